@@ -1,0 +1,5 @@
+"""The memory block, the linear-algebra wrapper and its backends. Only `available` is public."""
+
+from .registry import available
+
+__all__ = ["available"]

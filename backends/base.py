@@ -1,0 +1,176 @@
+"""Backend: the linear-algebra wrapper that the bunch step is written against."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, TypeAlias
+
+import numpy as np
+
+from .memory import HOST, Array, HostArray, MemoryBlock, Side
+from .plan import Layers, Plan, Stretch
+
+PRECISIONS = ("float32", "float64", "tf32")
+
+# Takes one bunch: (its rows' numbers, its step record, where its rows' losses go).
+StepFunction: TypeAlias = Callable[[Array, Array, Array], None]
+# Maps (rows, inputs) on the backend's side to the (rows, outputs) of the net, on the host.
+Predictor: TypeAlias = Callable[[Array], HostArray]
+
+
+@dataclass(frozen=True)
+class Options:
+    """How the caller wants a backend to run."""
+
+    precision: str = "float32"
+    threads: int | None = None  # None: chosen from the work and the cores
+    fused: bool = True
+    device: int | str = "auto"
+    wait_for_gpu: bool = False
+    shares_gpu: bool = False  # other nets of this process train at the same time
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.float64 if self.precision == "float64" else np.float32)
+
+
+class Runner(Protocol):
+    """Carries out the steps of one plan: a backend's fused epoch, or the generic bunch step."""
+
+    @property
+    def path(self) -> str:
+        """Name the code that runs: "fused", "blas" or "graph"."""
+
+    @property
+    def library(self) -> str:
+        """Say what does the matrix products."""
+
+    def run(self, stretch: Stretch) -> HostArray:
+        """Take the steps, and return each visited row's weighted loss before its update.
+
+        The blocks are true again when this returns. The bits do not depend on how an epoch is
+        cut into stretches.
+        """
+
+
+class Backend(ABC):
+    """BLAS and a few fused element-wise operations, over arrays on the backend's `side`.
+
+    Operations are called inside `active()`, and may be asynchronous until that ends.
+    """
+
+    name: ClassVar[str]
+    precisions: ClassVar[tuple[str, ...]] = ("float32",)
+
+    side: Side = HOST
+    path = "blas"  # how `take_steps` runs
+    threads = 1
+
+    def __init__(self, layers: Layers, bunch_size: int, options: Options) -> None:
+        """Get ready for this much work: choose the threads, or take a GPU."""
+        self.options = options
+        self.dtype = options.dtype
+
+    @classmethod
+    @abstractmethod
+    def check_usable(cls) -> None:
+        """Raise a BackendError that says what this machine lacks, if anything."""
+
+    @property
+    @abstractmethod
+    def library(self) -> str:
+        """Name the BLAS that is really called."""
+
+    @abstractmethod
+    def active(self) -> AbstractContextManager[None]:
+        """Set threads, device and floating-point state, and put the caller's back afterwards."""
+
+    @abstractmethod
+    def gemm(
+        self,
+        a: Array,
+        b: Array,
+        out: Array,
+        *,
+        transpose_a: bool = False,
+        transpose_b: bool = False,
+        alpha: float = 1.0,
+        beta: float = 0.0,
+    ) -> None:
+        """out <- alpha * op(a) @ op(b) + beta * out"""
+
+    @abstractmethod
+    def gemv(self, a: Array, x: Array, out: Array, *, transpose: bool = False) -> None:
+        """out <- op(a) @ x"""
+
+    @abstractmethod
+    def ger(self, x: Array, y: Array, out: Array) -> None:
+        """out <- outer(x, y)"""
+
+    @abstractmethod
+    def gather(self, inputs: Array, rows: Array, out: Array, noise: float, step: Array) -> None:
+        """out <- inputs[rows] + noise * N(0, 1)"""
+
+    @abstractmethod
+    def activate(self, activation: str, values: Array, bias: Array) -> None:
+        """values <- f(values + bias)"""
+
+    @abstractmethod
+    def activate_hidden(
+        self, plan: Plan, layer: int, values: Array, bias: Array, slopes: Array, step: Array
+    ) -> None:
+        """values, slopes <- dropout * f(values + bias), dropout * f'(values + bias)"""
+
+    @abstractmethod
+    def output_delta(
+        self,
+        plan: Plan,
+        values: Array,
+        bias: Array,
+        targets: Array,
+        weights: Array | None,
+        rows: Array,
+        losses: Array,
+    ) -> None:
+        """losses, values <- the weighted loss of the logits values + bias, and its gradient"""
+
+    @abstractmethod
+    def multiply(self, values: Array, factors: Array) -> None:
+        """values <- values * factors"""
+
+    @abstractmethod
+    def update(
+        self, plan: Plan, parameters: Array, gradient: Array, state: Array, step: Array
+    ) -> None:
+        """Apply the plan's rule to the flat buffers. The gradient may be overwritten."""
+
+    @abstractmethod
+    def all_finite(self, values: Array) -> bool:
+        """Tell whether no value is NaN or infinite."""
+
+    def take_steps(
+        self,
+        step: StepFunction,
+        buffers: Hashable,
+        bunch_size: int,
+        order: Array,
+        steps: Array,
+        losses: Array,
+    ) -> None:
+        """Call `step` for each bunch.
+
+        While `buffers` stays equal, `step` works on the same memory, so a backend may record its
+        operations once and replay them.
+        """
+        for index in range(len(steps)):
+            bunch = slice(index * bunch_size, (index + 1) * bunch_size)
+            step(order[bunch], steps[index : index + 1], losses[bunch])
+
+    def fused_epoch(self, plan: Plan) -> Runner | None:
+        """Offer to run many steps in one call, or decline."""
+        return None
+
+    def fused_forward(self, layers: Layers, parameters: MemoryBlock) -> Predictor | None:
+        """Offer a forward pass for the parameters as they are now, or decline."""
+        return None

@@ -1,0 +1,241 @@
+"""The reference formulas: activations, losses, update rules and noise, in NumPy.
+
+formulas.h states the same ones for C++ and CUDA. A name's place in its table here is its number
+in the enum there, so new entries go at the end.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from .memory import Array, HostArray
+
+Pair: TypeAlias = tuple[HostArray, HostArray]
+
+# Activations map z to f(z) and the slope f'(z).
+
+LEAK = 0.01
+
+
+def _linear(z: HostArray) -> Pair:
+    return z, np.ones_like(z)
+
+
+def _logistic(z: HostArray) -> Pair:
+    small = np.exp(-np.abs(z))
+    value = np.where(z < 0, small, 1) / (1 + small)
+    return value, value * (1 - value)
+
+
+def _tanh(z: HostArray) -> Pair:
+    value = np.tanh(z)
+    return value, 1 - value * value
+
+
+def _bipolar(z: HostArray) -> Pair:
+    value, slope = _tanh(0.5 * z)
+    return value, 0.5 * slope
+
+
+def _relu(z: HostArray) -> Pair:
+    return np.maximum(z, 0), (z > 0).astype(z.dtype)
+
+
+def _leaky_relu(z: HostArray) -> Pair:
+    slope = np.where(z > 0, z.dtype.type(1), z.dtype.type(LEAK))
+    return z * slope, slope
+
+
+def _silu(z: HostArray) -> Pair:
+    gate, gate_slope = _logistic(z)
+    return z * gate, gate + z * gate_slope
+
+
+def _gelu(z: HostArray) -> Pair:
+    from scipy.special import ndtr
+
+    gate = ndtr(z)
+    return z * gate, gate + z * np.exp(-0.5 * z * z) / math.sqrt(2 * math.pi)
+
+
+class Activation(NamedTuple):
+    apply: Callable[[HostArray], Pair]
+    is_rectifier: bool = False  # the ReLU family starts from He's weights, the rest from Glorot's
+
+
+ACTIVATIONS = {
+    "linear": Activation(_linear),
+    "logistic": Activation(_logistic),
+    "tanh": Activation(_tanh),
+    "bipolar": Activation(_bipolar),
+    "relu": Activation(_relu, is_rectifier=True),
+    "leaky_relu": Activation(_leaky_relu, is_rectifier=True),
+    "silu": Activation(_silu, is_rectifier=True),
+    "gelu": Activation(_gelu, is_rectifier=True),
+}
+OUTPUT_ACTIVATIONS = ("softmax", *ACTIVATIONS)  # softmax couples a row, so it only ends a net
+
+
+def _log_softmax(z: HostArray) -> HostArray:
+    shifted = z - z.max(axis=1, keepdims=True)
+    shifted -= np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+    return np.asarray(shifted)
+
+
+def activated(activation: str, z: HostArray) -> HostArray:
+    """Return f(z) for (rows, units) values, softmax included."""
+    if activation == "softmax":
+        return np.asarray(np.exp(_log_softmax(z)))
+    return ACTIVATIONS[activation].apply(z)[0]
+
+
+# Element-wise losses map the error, output - target, to the loss and its slope.
+
+
+def _mse(error: HostArray) -> Pair:
+    return 0.5 * error * error, error
+
+
+def _mae(error: HostArray) -> Pair:
+    return np.abs(error), np.sign(error)
+
+
+def _huber(error: HostArray) -> Pair:
+    slope = np.clip(error, -1, 1)
+    return slope * (error - 0.5 * slope), slope
+
+
+ELEMENTWISE_LOSSES = {"mse": _mse, "mae": _mae, "huber": _huber}
+LOSSES = ("cross_entropy", *ELEMENTWISE_LOSSES)
+
+
+def target_matrix(targets: HostArray, like: HostArray) -> HostArray:
+    """Return (rows, outputs) targets: a matrix as it is, and class labels one-hot."""
+    if targets.ndim == 2:
+        return targets
+    matrix = np.zeros_like(like)
+    matrix[np.arange(len(targets)), targets] = 1
+    return matrix
+
+
+def smoothed(targets: HostArray, activation: str, share: float) -> HostArray:
+    """Spread `share` of the targets evenly over the classes; a logistic unit has two."""
+    classes = targets.shape[1] if activation == "softmax" else 2
+    return (1 - share) * targets + share / classes
+
+
+def loss_and_delta(loss: str, activation: str, logits: HostArray, targets: HostArray) -> Pair:
+    """Return each row's loss (rows,) and its gradient by the logits (rows, outputs)."""
+    if loss == "cross_entropy" and activation == "softmax":
+        log_outputs = _log_softmax(logits)
+        terms = -targets * log_outputs
+        delta = np.exp(log_outputs) * targets.sum(axis=1, keepdims=True) - targets
+    elif loss == "cross_entropy":
+        terms = np.maximum(logits, 0) - targets * logits + np.log1p(np.exp(-np.abs(logits)))
+        delta = _logistic(logits)[0] - targets
+    elif activation == "softmax":
+        outputs = activated(activation, logits)
+        terms, pull = ELEMENTWISE_LOSSES[loss](outputs - targets)
+        delta = outputs * (pull - (pull * outputs).sum(axis=1, keepdims=True))
+    else:
+        outputs, slope = ACTIVATIONS[activation].apply(logits)
+        terms, pull = ELEMENTWISE_LOSSES[loss](outputs - targets)
+        delta = pull * slope
+    return terms.sum(axis=1), delta
+
+
+# Update rules change the parameters and their state in place, and use the gradient as scratch.
+# `step` is a record of plan.step_dtype. Biases do not decay.
+
+
+def _descent(weights: HostArray, gradient: HostArray, step: Array, decays: bool) -> HostArray:
+    # d = rate * (gradient_scale * g + l2 * W) + decay * W
+    gradient *= step["rate"] * step["gradient_scale"]
+    shrinkage = step["rate"] * step["l2"] + step["decay"]
+    if decays and shrinkage:
+        gradient += shrinkage * weights
+    return gradient
+
+
+def _momentum(
+    weights: HostArray, gradient: HostArray, state: HostArray, step: Array, decays: bool
+) -> None:
+    (velocity,) = state
+    velocity *= step["momentum"]
+    velocity -= _descent(weights, gradient, step, decays)
+    weights += velocity
+
+
+def _nesterov(
+    weights: HostArray, gradient: HostArray, state: HostArray, step: Array, decays: bool
+) -> None:
+    (velocity,) = state
+    descent = _descent(weights, gradient, step, decays)
+    velocity *= step["momentum"]
+    velocity -= descent
+    weights += step["momentum"] * velocity - descent
+
+
+def _adamw(
+    weights: HostArray, gradient: HostArray, state: HostArray, step: Array, decays: bool
+) -> None:
+    mean, square = state
+    gradient *= step["gradient_scale"]
+    if decays:
+        gradient += step["l2"] * weights
+        weights -= step["decay"] * weights
+    mean += (1 - step["momentum"]) * (gradient - mean)
+    square += step["square_share"] * (gradient * gradient - square)
+    weights -= step["rate"] * mean / (np.sqrt(square) * step["correction"] + step["epsilon"])
+
+
+class Rule(NamedTuple):
+    apply: Callable[[HostArray, HostArray, HostArray, Array, bool], None]
+    slots: int  # values of state for each parameter
+
+
+RULES = {
+    "momentum": Rule(_momentum, slots=1),
+    "nesterov": Rule(_nesterov, slots=1),
+    "adamw": Rule(_adamw, slots=2),
+}
+
+# Noise is a hash of (the epoch's key, layer, position in the epoch, unit). It has no state, so
+# every backend draws the same values and a run can resume at any bunch. Checkpoints rely on these
+# functions staying as they are.
+
+_GOLDEN = 0x9E3779B9  # 2^32 divided by the golden ratio
+
+
+def _mix(bits: HostArray) -> HostArray:
+    """Scramble uint32 values with MurmurHash3's finaliser."""
+    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
+    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
+    return bits ^ (bits >> 16)
+
+
+def _random_bits(step: Array, layer: int, shape: tuple[int, ...]) -> HostArray:
+    rows, units = (np.arange(count, dtype=np.uint32) for count in shape)
+    layer_key = _mix(np.array([(int(step["noise_key"]) + layer * _GOLDEN) % 2**32], np.uint32))
+    row_keys = _mix(layer_key ^ (rows + step["position"]))
+    return _mix(row_keys[:, None] + units * np.uint32(_GOLDEN))
+
+
+def _uniform(bits: HostArray) -> HostArray:
+    return (bits >> 8).astype(np.float32) * np.float32(2**-24)  # in [0, 1), and exact
+
+
+def dropout_factors(step: Array, layer: int, rate: float, like: HostArray) -> HostArray:
+    """Return 0 for each dropped unit and 1 / (1 - rate) for the rest. Layers count from 0."""
+    kept = _uniform(_random_bits(step, layer + 1, like.shape)) >= np.float32(rate)
+    return np.asarray(kept * like.dtype.type(1 / (1 - rate)))
+
+
+def input_noise(step: Array, like: HostArray) -> HostArray:
+    """Return standard normal values, by the Box-Muller transform."""
+    bits = _random_bits(step, 0, like.shape)
+    radius = np.sqrt(-2 * np.log(1 - _uniform(bits).astype(like.dtype)))
+    half_turns = _uniform(_mix(bits + np.uint32(_GOLDEN))).astype(like.dtype) - 0.5
+    return np.asarray(radius * np.sin(math.pi * half_turns))

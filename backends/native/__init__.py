@@ -1,0 +1,1 @@
+"""The `native` backend: SIMD kernels and threads of our own, in C++."""

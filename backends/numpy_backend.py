@@ -1,0 +1,137 @@
+"""The `numpy` backend: the reference, and the element-wise half of every CPU backend."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import ClassVar
+
+import numpy as np
+
+from . import formulas
+from .base import Backend, Options
+from .blas_libraries import BlasLibrary, numpy_library
+from .machine import usable_cores
+from .memory import Array
+from .plan import Layers, Plan
+
+# A BLAS thread pays for waking it from about this many multiply-adds in a forward pass.
+WORK_PER_BLAS_THREAD = 2_000_000
+# An update makes several passes; over this many values at a time they stay in the cache.
+UPDATE_BLOCK = 32_768
+
+
+class NumpyBackend(Backend):
+    name = "numpy"
+    precisions: ClassVar[tuple[str, ...]] = ("float32", "float64")
+
+    def __init__(self, layers: Layers, bunch_size: int, options: Options) -> None:
+        super().__init__(layers, bunch_size, options)
+        worthwhile = max(1, layers.weight_count * bunch_size // WORK_PER_BLAS_THREAD)
+        self.threads = options.threads or min(worthwhile, usable_cores())
+
+    @classmethod
+    def check_usable(cls) -> None:
+        """NumPy is always there."""
+
+    @property
+    def blas(self) -> BlasLibrary:
+        return numpy_library()
+
+    @property
+    def library(self) -> str:
+        return self.blas.description
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        # Overflow is no accident to warn of here: the trainer reports it as divergence.
+        with self.blas.limited_to(self.threads), np.errstate(all="ignore"):
+            yield
+
+    def gemm(
+        self,
+        a: Array,
+        b: Array,
+        out: Array,
+        *,
+        transpose_a: bool = False,
+        transpose_b: bool = False,
+        alpha: float = 1.0,
+        beta: float = 0.0,
+    ) -> None:
+        a, b = a.T if transpose_a else a, b.T if transpose_b else b
+        kept = beta * out if beta else None
+        np.matmul(a, b, out=out)
+        if alpha != 1:
+            out *= alpha
+        if kept is not None:
+            out += kept
+
+    def gemv(self, a: Array, x: Array, out: Array, *, transpose: bool = False) -> None:
+        np.matmul(a.T if transpose else a, x, out=out)
+
+    def ger(self, x: Array, y: Array, out: Array) -> None:
+        np.multiply(x[:, None], y, out=out)
+
+    def gather(self, inputs: Array, rows: Array, out: Array, noise: float, step: Array) -> None:
+        np.take(inputs, rows, axis=0, out=out, mode="clip")  # "raise" would buffer the output
+        if noise:
+            out += noise * formulas.input_noise(step[0], out)
+
+    def activate(self, activation: str, values: Array, bias: Array) -> None:
+        values += bias
+        values[...] = formulas.activated(activation, values)
+
+    def activate_hidden(
+        self, plan: Plan, layer: int, values: Array, bias: Array, slopes: Array, step: Array
+    ) -> None:
+        values += bias
+        values[...], slopes[...] = formulas.ACTIVATIONS[plan.layers.activations[layer]].apply(
+            values
+        )
+        if plan.dropout[layer]:
+            factors = formulas.dropout_factors(step[0], layer, plan.dropout[layer], values)
+            values *= factors
+            slopes *= factors
+
+    def output_delta(
+        self,
+        plan: Plan,
+        values: Array,
+        bias: Array,
+        targets: Array,
+        weights: Array | None,
+        rows: Array,
+        losses: Array,
+    ) -> None:
+        activation = plan.layers.activations[-1]
+        values += bias
+        wanted = formulas.target_matrix(targets[rows], values)
+        if plan.label_smoothing:
+            wanted = formulas.smoothed(wanted, activation, plan.label_smoothing)
+        losses[...], values[...] = formulas.loss_and_delta(plan.loss, activation, values, wanted)
+        if weights is not None:
+            losses *= weights[rows]
+            values *= weights[rows, None]
+
+    def multiply(self, values: Array, factors: Array) -> None:
+        values *= factors
+
+    def update(
+        self, plan: Plan, parameters: Array, gradient: Array, state: Array, step: Array
+    ) -> None:
+        rule, record = formulas.RULES[plan.rule].apply, step[0]
+        biases_at = plan.layers.weight_count
+        edges = [*range(0, biases_at, UPDATE_BLOCK), biases_at, len(parameters)]
+        # NumPy cannot flush subnormals, but it tells for free when an operation made one.
+        underflows: list[str] = []
+        with np.errstate(under="call", call=lambda kind, _: underflows.append(kind)):
+            for part in map(slice, edges, edges[1:]):
+                rule(
+                    parameters[part], gradient[part], state[:, part], record, part.start < biases_at
+                )
+                if underflows:
+                    for values in (parameters[part], state[:, part]):
+                        values[np.abs(values) < np.finfo(self.dtype).tiny] = 0
+                    underflows.clear()
+
+    def all_finite(self, values: Array) -> bool:
+        return bool(np.isfinite(values).all())

@@ -1,0 +1,84 @@
+"""Backends by name, and the fixed rule behind `auto`."""
+
+import warnings
+from functools import cache
+from importlib import import_module
+
+from .base import Backend, Options
+from .errors import BackendError, SettingError
+from .plan import Layers
+
+# Each module is imported when its backend is first asked for.
+_CLASSES = {
+    "numpy": ("numpy_backend", "NumpyBackend"),
+    "scipy": ("scipy_backend", "ScipyBackend"),
+    "mkl": ("scipy_backend", "MklBackend"),
+    "native": ("native.backend", "NativeBackend"),
+    "cupy": ("cuda.backend", "CupyBackend"),
+}
+NAMES = (*_CLASSES, "auto")
+
+# A GPU step takes a few microseconds however small it is, and starting CUDA takes seconds. So
+# `auto` leaves the CPU only for a net and a step that keep a CPU busy for longer than that.
+GPU_MIN_WEIGHTS = 50_000
+
+
+def backend_class(name: str) -> type[Backend]:
+    """Return a backend's class, or raise an error that says what this machine lacks."""
+    if name not in _CLASSES:
+        raise SettingError(f"unknown backend {name!r}; choose from {', '.join(NAMES)}")
+    module, class_name = _CLASSES[name]
+    found: type[Backend] = getattr(import_module(f".{module}", __package__), class_name)
+    found.check_usable()
+    return found
+
+
+@cache
+def why_unavailable(name: str) -> str | None:
+    """Say why a backend cannot run here and how to mend that, or return None if it can."""
+    try:
+        backend_class(name)
+    except BackendError as error:
+        return str(error)
+    return None
+
+
+def available() -> list[str]:
+    """Return the names of the backends that can run on this machine."""
+    return [name for name in _CLASSES if why_unavailable(name) is None]
+
+
+@cache
+def fastest_cpu_backend() -> str:
+    if why_unavailable("native") is None:
+        return "native"
+    warnings.warn(f"running on NumPy, which is slower: {why_unavailable('native')}", stacklevel=2)
+    return "numpy"
+
+
+def resolve(name: str, layers: Layers, bunch_size: int, options: Options) -> str:
+    """Return the backend that `name` stands for. Only "auto" stands for another."""
+    if name != "auto":
+        return name
+    if options.precision == "float64":
+        return "numpy"
+    if options.precision == "tf32" or options.device != "auto":
+        return "cupy"
+    if layers.weight_count >= GPU_MIN_WEIGHTS and why_unavailable("cupy") is None:
+        return "cupy"
+    return fastest_cpu_backend()
+
+
+def open_backend(name: str, layers: Layers, bunch_size: int, options: Options) -> Backend:
+    """Set a backend up for this work. One that is asked for by name never falls back."""
+    chosen = backend_class(resolve(name, layers, bunch_size, options))
+    if options.precision not in chosen.precisions:
+        raise BackendError(
+            f"the {chosen.name} backend cannot run precision={options.precision!r}: "
+            "float64 needs numpy, and tf32 needs cupy"
+        )
+    if options.device != "auto" and chosen.name != "cupy":
+        raise BackendError(
+            f"device={options.device} names a GPU, but {chosen.name} runs on the CPU"
+        )
+    return chosen(layers, bunch_size, options)

@@ -1,0 +1,5 @@
+"""Data sets."""
+
+from .dataset import Dataset, Splits
+
+__all__ = ["Dataset", "Splits"]

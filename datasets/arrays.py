@@ -1,0 +1,89 @@
+"""Turns what users pass as an array into checked numbers, on the host or the GPU where it is."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from april_bp.backends.errors import DataError
+from april_bp.backends.machine import require_memory
+from april_bp.backends.memory import HOST, Array, HostArray, MemoryBlock
+
+DLPACK_CUDA = 2  # DLPack's number for CUDA memory
+CHECKED_AT_ONCE = 1 << 20  # values; checking a large array must not need a large temporary
+SAMPLED_VALUES = 1 << 15
+
+
+def as_numbers(values: Any, name: str) -> Array:
+    """View `values` as a NumPy array of real numbers, or as a CuPy array if it is on a GPU."""
+    if type(values) is np.ndarray and values.dtype.kind in "fiub":
+        return values
+    if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
+        raise DataError(f"{name} has masked values; fill them first")
+    if hasattr(values, "toarray"):
+        raise DataError(f"{name} is a sparse matrix; pass {name}.toarray()")
+    try:
+        if hasattr(values, "__dlpack_device__") and values.__dlpack_device__()[0] == DLPACK_CUDA:
+            from april_bp.backends.cuda.device import from_dlpack
+
+            array = from_dlpack(values)
+        else:
+            array = np.asarray(values)
+            if array.dtype == object:
+                array = array.astype(np.float64)
+    except (TypeError, ValueError, RuntimeError, BufferError, OverflowError) as error:
+        raise DataError(f"{name} is not an array of numbers: {error}") from error
+    if array.dtype.kind not in "fiub":
+        kind = "text" if array.dtype.kind in "US" else f"{array.dtype} values"
+        raise DataError(f"{name} must hold real numbers, but it holds {kind}")
+    return array
+
+
+def on_host(array: Array) -> HostArray:
+    return array if isinstance(array, np.ndarray) else np.asarray(array.get())
+
+
+def sample_rows(array: Array) -> HostArray:
+    """Copy evenly spaced rows to the host: all of a small array, and some of a large one."""
+    rows = max(16, SAMPLED_VALUES * len(array) // array.size)
+    stride = max(1, len(array) // rows) | 1  # odd, so as not to fall in step with the data
+    return np.array(on_host(array[::stride]))
+
+
+def finite_block(array: Array, dtype: DTypeLike, name: str) -> MemoryBlock:
+    """Return `array` as a block of `dtype`, sharing its memory where that is possible."""
+    if isinstance(array, np.ndarray):
+        return MemoryBlock.of(finite_array(array, dtype, name), HOST)
+    from april_bp.backends.cuda.device import gpu_of
+
+    gpu = gpu_of(array)
+    with gpu.converting():
+        converted = array.astype(dtype, order="C", copy=False)
+        _check_finite(converted, array, name)
+    return MemoryBlock.of(converted, gpu)
+
+
+def finite_array(array: HostArray, dtype: DTypeLike, name: str) -> HostArray:
+    """Return `array` as C-contiguous `dtype`, or say where it holds NaN or infinity."""
+    converted = array
+    if not (array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned):
+        require_memory(array.size * np.dtype(dtype).itemsize, f"{name}, shaped {array.shape},")
+        with np.errstate(over="ignore"):
+            converted = np.array(array, dtype, order="C")
+    _check_finite(converted, array, name)
+    return converted
+
+
+def _check_finite(converted: Array, original: Array, name: str) -> None:
+    flat = converted.reshape(-1)
+    for start in range(0, flat.size, CHECKED_AT_ONCE):
+        finite = np.isfinite(flat[start : start + CHECKED_AT_ONCE])
+        if not finite.all():
+            place = np.unravel_index(start + int(finite.argmin()), converted.shape)
+            value = float(original[place])
+            cause = "NaN" if np.isnan(value) else f"{value:g}"
+            if np.isfinite(value):
+                cause += f", too large for {converted.dtype}"
+            raise DataError(
+                f"{name}[{', '.join(map(str, place))}] is {cause}; every value must be finite"
+            )
