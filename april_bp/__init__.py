@@ -3,6 +3,7 @@
 from april_bp import backends, datasets
 from april_bp.backends.errors import AprilError, DivergedError
 from april_bp.datasets import Dataset
+from april_bp.model import Model, load
 from april_bp.network import MLP
 from april_bp.optimizers import SGD, AdamW
 from april_bp.trainer import Trainer
@@ -16,7 +17,9 @@ __all__ = [
     "AprilError",
     "Dataset",
     "DivergedError",
+    "Model",
     "Trainer",
     "backends",
     "datasets",
+    "load",
 ]

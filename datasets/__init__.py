@@ -1,5 +1,6 @@
-"""Data sets."""
+"""Data sets: arrays that are ready for training, the built-in sets, and users' own files."""
 
+from .builtin import NAMES, load
 from .dataset import Dataset, Splits
 
-__all__ = ["Dataset", "Splits"]
+__all__ = ["NAMES", "Dataset", "Splits", "load"]
