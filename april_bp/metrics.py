@@ -8,19 +8,21 @@ from april_bp.backends import formulas
 from april_bp.backends.memory import HostArray
 from april_bp.backends.plan import Plan
 
+METRICS = ("loss", "error", "roc_auc")
 SCORED_AT_ONCE = 1 << 16  # values
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`loss` is the mean over rows. `error` is the share of wrong classes, or None for regression."""
+    """Means over the rows, weighted by their sample weights."""
 
     loss: float
-    error: float | None
+    error: float | None  # the share of rows with a wrong class; None for regression
+    roc_auc: float | None = None  # None unless it was asked for, and there are classes to rank
 
 
 def true_classes(targets: HostArray, activation: str) -> HostArray | None:
-    """Return (rows,) labels, or (rows, outputs) booleans for yes-or-no outputs. None: regression."""
+    """Return (rows,) labels, (rows, outputs) booleans for yes-or-no outputs, or else None."""
     if targets.ndim == 1:
         return targets
     if activation == "softmax":
@@ -34,24 +36,77 @@ def true_classes(targets: HostArray, activation: str) -> HostArray | None:
 
 
 def evaluate_logits(
-    plan: Plan, logits: HostArray, targets: HostArray, weights: HostArray | None
+    plan: Plan,
+    logits: HostArray,
+    targets: HostArray,
+    weights: HostArray | None,
+    with_roc_auc: bool = False,
 ) -> Evaluation:
     activation = plan.layers.activations[-1]
+    with np.errstate(all="ignore"):
+        loss = float(np.average(_row_losses(plan, logits, targets), weights=weights))
+        classes = true_classes(targets, activation)
+        if classes is None:
+            return Evaluation(loss, None)
+        # Each yes-or-no activation crosses the middle of its range where the logit is 0.
+        if classes.ndim == 1:
+            wrong = logits.argmax(axis=1) != classes
+        else:
+            wrong = ((logits > 0) != classes).any(axis=1)
+        error = float(np.average(wrong, weights=weights))
+        if not with_roc_auc:
+            return Evaluation(loss, error)
+        scores = _log_odds(logits) if activation == "softmax" else logits
+        return Evaluation(loss, error, roc_auc(scores, classes, weights))
+
+
+def majority_error(classes: HostArray, weights: HostArray | None) -> float:
+    """Return the error of always giving the commonest answer."""
+    if classes.ndim == 2:
+        packed = np.ascontiguousarray(np.packbits(classes, axis=1))
+        classes = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_inverse=True)[1]
+    totals = np.bincount(classes, weights)
+    return float(1 - totals.max() / totals.sum())
+
+
+def roc_auc(scores: HostArray, classes: HostArray, weights: HostArray | None) -> float | None:
+    """Return the area under the ROC curve of each column against the rest, averaged.
+
+    `scores` is (rows, columns), and `classes` is as `true_classes` gives it. A column with no
+    positive or no negative row has no curve and is left out; if all are, the result is None.
+    """
+    weights = np.ones(len(scores)) if weights is None else weights
+    areas = []
+    for column in range(scores.shape[1]):
+        is_positive = classes == column if classes.ndim == 1 else classes[:, column]
+        # The weight of the positive and of the negative rows at each distinct score, ascending.
+        ranks = np.unique(scores[:, column], return_inverse=True)[1]
+        positive = np.bincount(ranks, weights * is_positive)
+        negative = np.bincount(ranks, weights * ~is_positive)
+        if pairs := positive.sum() * negative.sum():
+            beaten = np.cumsum(negative) - negative / 2  # a tie counts half
+            areas.append((positive * beaten).sum() / pairs)
+    return float(np.mean(areas)) if areas else None
+
+
+def _row_losses(plan: Plan, logits: HostArray, targets: HostArray) -> HostArray:
     losses = np.empty(len(logits))
     at_once = max(1, SCORED_AT_ONCE // logits.shape[1])
-    with np.errstate(all="ignore"):
-        for start in range(0, len(logits), at_once):
-            rows = slice(start, start + at_once)
-            part = logits[rows].astype(np.float64)
-            wanted = formulas.target_matrix(targets[rows], part)
-            losses[rows] = formulas.loss_and_delta(plan.loss, activation, part, wanted)[0]
-        loss = float(np.average(losses, weights=weights))
+    for start in range(0, len(logits), at_once):
+        rows = slice(start, start + at_once)
+        # By columns, because NumPy is slow at sums along short rows.
+        part = logits[rows].astype(np.float64, order="F")
+        wanted = formulas.target_matrix(targets[rows], part)
+        losses[rows] = formulas.loss_and_delta(
+            plan.loss, plan.layers.activations[-1], part, wanted
+        )[0]
+    return losses
 
-    classes = true_classes(targets, activation)
-    if classes is None:
-        return Evaluation(loss, None)
-    # Each yes-or-no activation crosses the middle of its range where the logit is 0.
-    wrong = logits.argmax(axis=1) != classes if classes.ndim == 1 else (logits > 0) != classes
-    return Evaluation(
-        loss, float(np.average(wrong.reshape(len(wrong), -1).any(axis=1), weights=weights))
-    )
+
+def _log_odds(logits: HostArray) -> HostArray:
+    """Return log(p / (1 - p)) of the softmax. It ranks as p does, but is never rounded to a tie."""
+    z = logits.astype(np.float64)
+    before, after = np.full_like(z, -np.inf), np.full_like(z, -np.inf)
+    before[:, 1:] = np.logaddexp.accumulate(z[:, :-1], axis=1)
+    after[:, -2::-1] = np.logaddexp.accumulate(z[:, :0:-1], axis=1)
+    return np.asarray(z - np.logaddexp(before, after))

@@ -15,10 +15,17 @@ BUNCH_SCALES = {"sqrt": -0.5, "mean": -1.0, "sum": 0.0}
 class Optimizer(ABC):
     """Settings alone. The state belongs to the trainer, so one optimizer can serve many."""
 
+    learning_rate: float
+
     @property
     @abstractmethod
     def _rule(self) -> str:
         """The name of the update in formulas.RULES."""
+
+    @property
+    @abstractmethod
+    def _shrinkage(self) -> float:
+        """The share of a weight that weight decay takes away in a step."""
 
     @abstractmethod
     def _fill(self, steps: HostArray, factors: HostArray | float, taken: int) -> None:
@@ -69,6 +76,10 @@ class SGD(Optimizer):
     def _rule(self) -> str:
         return "nesterov" if self.nesterov else "momentum"
 
+    @property
+    def _shrinkage(self) -> float:
+        return self.weight_decay / (1 - self.momentum)  # momentum repeats every push
+
     def _fill(self, steps: HostArray, factors: HostArray | float, taken: int) -> None:
         steps["gradient_scale"] = steps["rows"] ** BUNCH_SCALES[self.bunch_scale]
         steps["l2"] = self.l2
@@ -107,6 +118,10 @@ class AdamW(Optimizer):
     @property
     def _rule(self) -> str:
         return "adamw"
+
+    @property
+    def _shrinkage(self) -> float:
+        return self.learning_rate * self.weight_decay
 
     def _fill(self, steps: HostArray, factors: HostArray | float, taken: int) -> None:
         counts = np.arange(taken + 1, taken + len(steps) + 1, dtype=np.float64)

@@ -16,9 +16,8 @@ _WEIGHTS, _ORDER, _NOISE = range(3)
 _DRAWN_AT_ONCE = 1 << 20  # values; the draws are float64, twice the size of the weights
 
 
-def _stream(seed: int, purpose: int, index: int) -> "np.random.RandomState":
-    sequence = np.random.SeedSequence(seed, spawn_key=(purpose, index))
-    return np.random.RandomState(np.random.PCG64(sequence))
+def _bits(seed: int, purpose: int, index: int) -> "np.random.PCG64":
+    return np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(purpose, index)))
 
 
 def initial_parameters(layers: Layers, seed: int) -> HostArray:
@@ -29,7 +28,7 @@ def initial_parameters(layers: Layers, seed: int) -> HostArray:
         activation = ACTIVATIONS.get(layers.activations[layer])
         fan = inputs if activation and activation.is_rectifier else inputs + outputs
         limit = math.sqrt(6 / fan)
-        stream = _stream(seed, _WEIGHTS, layer)
+        stream = np.random.RandomState(_bits(seed, _WEIGHTS, layer))
         for part in np.split(
             weights.reshape(-1), range(_DRAWN_AT_ONCE, weights.size, _DRAWN_AT_ONCE)
         ):
@@ -39,7 +38,13 @@ def initial_parameters(layers: Layers, seed: int) -> HostArray:
 
 def row_order(seed: int, epoch: int, rows: int) -> HostArray:
     """Return the shuffled (rows,) int32 order of an epoch, counted from 0."""
-    return _stream(seed, _ORDER, epoch).permutation(rows).astype(np.int32)
+    # Each row's number goes under 32 random bits. Sorting those keys is quicker than NumPy's
+    # shuffle, and lets other threads run meanwhile.
+    keys = _bits(seed, _ORDER, epoch).random_raw(rows)
+    keys <<= 32
+    keys |= np.arange(rows, dtype=np.uint64)
+    keys.sort()
+    return keys.astype(np.int32)
 
 
 def noise_key(seed: int, epoch: int) -> int:

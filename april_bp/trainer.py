@@ -1,38 +1,51 @@
-"""Trainer: a net, an optimizer and a backend, and how far their training has come."""
+"""Trainer: a net, an optimizer and a backend, and what users call to train with them."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 
-import numpy as np
-
-from april_bp import checks, randomness
+from april_bp import checks
 from april_bp.backends import registry
-from april_bp.backends.base import PRECISIONS, Options
-from april_bp.backends.errors import DataError, DivergedError, SettingError
-from april_bp.backends.formulas import LOSSES, RULES
-from april_bp.backends.memory import HostArray, MemoryBlock
-from april_bp.backends.plan import Examples, Layers, Plan, Stretch, step_dtype
+from april_bp.backends.errors import SettingError
+from april_bp.class_weights import ClassWeight, checked_class_weight
 from april_bp.datasets import Dataset
-from april_bp.engine import Engine, Execution
-from april_bp.metrics import Evaluation, evaluate_logits
+from april_bp.datasets.files import PathLike
+from april_bp.engine import Execution
+from april_bp.fitting import Callback, Fit, Goal
+from april_bp.history import History
+from april_bp.interrupts import HeldSignals
+from april_bp.learner import Learner
+from april_bp.metrics import Evaluation
 from april_bp.network import MLP
 from april_bp.optimizers import SGD, Optimizer
-
-MAX_THREADS = 1024
-
-
-@dataclass
-class Cursor:
-    """Where training stands. With the seed it decides all row orders and noise to come."""
-
-    epoch: int = 0  # finished epochs
-    position: int = 0  # rows of the current epoch that are done
-    steps: int = 0  # updates since the start
-    loss_sum: float = 0.0  # of those rows
+from april_bp.planning import checked_options, checked_plan
+from april_bp.schedules import Schedule, as_schedule
 
 
 class Trainer:
-    """Trains `net` in place by bunch-mode backprop."""
+    """Trains `net` in place by bunch-mode backprop, with `SGD()` unless given an optimizer.
+
+    What is computed:
+
+    - `loss`: "cross_entropy" (the default after softmax or logistic), "mse" (the default
+      otherwise), "mae" or "huber".
+    - `bunch_size`: the rows of one update; 1 is on-line mode.
+    - `schedule`: one of `april_bp.schedules`, or its name.
+    - `dropout`: one rate for all hidden layers, or one for each.
+    - `input_noise`: the standard deviation of Gaussian noise added to the inputs.
+    - `label_smoothing`: the share of each target that is spread over all classes.
+    - `class_weight`: "balanced", a mapping from class to weight, or a weight for each class.
+    - `seed`: decides the row orders, dropout masks and noise, alike on every backend.
+
+    Where it is computed:
+
+    - `backend`: "auto", or one of `april_bp.backends.available()`.
+    - `device`: a GPU's number, or "auto" for a free one. With `wait_for_gpu` the trainer waits
+      when all are busy, and otherwise shares one.
+    - `threads`: by default chosen from the work and the cores.
+    - `precision`: "float32", "float64" (on numpy) or "tf32" (on cupy).
+    - `fused`: False sends every product through the BLAS, and not through our own kernels.
+
+    A pickled or deep-copied trainer has its own net, and learns exactly as the original would.
+    """
 
     def __init__(
         self,
@@ -41,9 +54,11 @@ class Trainer:
         *,
         loss: str | None = None,
         bunch_size: int = 32,
+        schedule: Schedule | str | None = None,
         dropout: float | Sequence[float] = 0.0,
         input_noise: float = 0.0,
         label_smoothing: float = 0.0,
+        class_weight: ClassWeight = None,
         seed: int = 0,
         backend: str = "auto",
         device: int | str = "auto",
@@ -54,128 +69,124 @@ class Trainer:
     ) -> None:
         if not isinstance(net, MLP):
             raise SettingError(f"net must be an MLP, not {net!r}")
-        if not isinstance(optimizer, Optimizer | None):
-            raise SettingError(f"optimizer must be an SGD or an AdamW, not {optimizer!r}")
-        self.net = net
-        self.optimizer = optimizer or SGD()
-        self._seed = checks.seed_number(seed)
-        layers = net._layers
-        plan = Plan(
-            layers,
-            loss=_checked_loss(loss, layers),
-            rule=self.optimizer._rule,
-            bunch_size=checks.whole_number("bunch_size", bunch_size, minimum=1),
-            dropout=_checked_dropout(dropout, layers),
-            input_noise=checks.real_number("input_noise", input_noise),
-            label_smoothing=checks.real_number("label_smoothing", label_smoothing, below=1),
+        optimizer = SGD() if optimizer is None else _checked_optimizer(optimizer)
+        plan = checked_plan(
+            net._layers,
+            optimizer,
+            loss=loss,
+            bunch_size=bunch_size,
+            dropout=dropout,
+            input_noise=input_noise,
+            label_smoothing=label_smoothing,
         )
-        options = Options(
-            precision=checks.choice("precision", precision, PRECISIONS),
-            threads=None
-            if threads is None
-            else checks.whole_number("threads", threads, 1, MAX_THREADS),
-            fused=checks.flag("fused", fused),
-            device=device if device == "auto" else checks.whole_number("device", device),
-            wait_for_gpu=checks.flag("wait_for_gpu", wait_for_gpu),
+        options = checked_options(
+            precision=precision,
+            threads=threads,
+            fused=fused,
+            device=device,
+            wait_for_gpu=wait_for_gpu,
         )
-        self._engine = Engine(plan, checks.choice("backend", backend, registry.NAMES), options)
-        self._state = MemoryBlock((RULES[plan.rule].slots, layers.parameter_count), options.dtype)
-        self._cursor = Cursor()
-        with net._parameters.held():
-            net._parameters.convert(options.dtype)
+        self._learner = Learner(
+            net,
+            plan,
+            optimizer,
+            as_schedule(schedule),
+            checked_class_weight(class_weight, plan.layers),
+            checks.seed_number(seed),
+            checks.choice("backend", backend, registry.NAMES),
+            options,
+        )
+
+    @property
+    def net(self) -> MLP:
+        return self._learner.net
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """The optimizer. Assign one of the same kind to change its settings and keep its state."""
+        return self._learner.optimizer
+
+    @optimizer.setter
+    def optimizer(self, optimizer: Optimizer) -> None:
+        rule = self._learner.plan.rule
+        if _checked_optimizer(optimizer)._rule != rule:
+            raise SettingError(
+                f"this trainer updates by {rule}; make a new Trainer to update by {optimizer._rule}"
+            )
+        self._learner.optimizer = optimizer
 
     @property
     def execution(self) -> Execution:
         """The backend, path, library and threads that are really used."""
-        return self._engine.execution
+        return self._learner.engine.execution
 
     def train_epoch(self, data: Dataset, *, shuffle: bool = True) -> float:
-        """Visit every row once, and return the mean training loss, taken before each update."""
-        for _ in self._stretches(data, shuffle):
-            pass
-        return self._close_epoch()
+        """Visit every row once, and return the mean training loss, taken before each update.
 
-    def evaluate(self, data: Dataset) -> Evaluation:
-        """Measure the net as it is, without dropout, noise or label smoothing."""
-        examples, parameters = self._examples(data), self.net._parameters
-        with parameters.held():
-            logits = self._engine.logits(parameters.convert(self._state.dtype), examples.inputs)
-        return evaluate_logits(
-            self._engine.plan, logits, examples.targets.read(), data.sample_weight
-        )
+        Ctrl-C stops it between two bunches; the next call on the same data finishes that epoch.
+        On a DivergedError the net gets back the weights that it had before the call.
+        """
+        learner = self._learner
+        with HeldSignals() as signals:
+            for _ in learner.stretches(data, checks.flag("shuffle", shuffle)):
+                signals.deliver()
+                learner.raise_if_interrupted()
+            loss = learner.close_epoch()
+            learner.observe("train_loss", loss)
+        learner.raise_if_interrupted()
+        return loss
 
-    def _examples(self, data: Dataset) -> Examples:
-        if not isinstance(data, Dataset):
-            raise DataError(f"expected a Dataset(x, y), not a {type(data).__name__}")
-        return data._examples(self.net._layers, self._state.dtype)
+    def evaluate(self, data: Dataset, *, roc_auc: bool = False) -> Evaluation:
+        """Measure the net as it is, without dropout, noise, label smoothing or class weights."""
+        return self._learner.evaluate(data, checks.flag("roc_auc", roc_auc))
 
-    def _stretches(self, data: Dataset, shuffle: bool) -> Iterator[None]:
-        """Train on the rest of the current epoch, and yield at a bunch boundary now and then."""
-        examples, cursor, engine = self._examples(data), self._cursor, self._engine
-        parameters, bunch_size = self.net._parameters, engine.plan.bunch_size
-        if shuffle:
-            order = randomness.row_order(self._seed, cursor.epoch, len(data))
-        else:
-            order = np.arange(len(data), dtype=np.int32)
-        while cursor.position < len(order):
-            rows = order[cursor.position : cursor.position + engine.stretch_steps * bunch_size]
-            steps = self._step_records(len(rows))
-            with parameters.held():
-                block = parameters.convert(self._state.dtype)
-                losses = engine.run(Stretch(block, self._state, examples, rows, steps))
-                self._advance(losses, engine.all_finite(block))
-            yield
+    def fit(
+        self,
+        train: Dataset,
+        *,
+        validation: Dataset | None = None,
+        epochs: int,
+        patience: int | None = None,
+        metric: str = "loss",
+        time_budget: float | None = None,
+        shuffle: bool = True,
+        callbacks: Iterable[Callback] = (),
+        progress: bool = False,
+        checkpoint: PathLike | None = None,
+        checkpoint_interval: float | None = None,
+        final_checkpoint: bool = True,
+        resume: bool = False,
+    ) -> History:
+        """Train for `epochs` more epochs, and leave the net with its best epoch's weights.
 
-    def _step_records(self, rows: int) -> HostArray:
-        plan, cursor = self._engine.plan, self._cursor
-        starts = np.arange(0, rows, plan.bunch_size)
-        steps = np.zeros(len(starts), step_dtype(self._state.dtype))
-        steps["position"] = cursor.position + starts
-        steps["rows"] = np.minimum(plan.bunch_size, rows - starts)
-        if plan.input_noise or any(plan.dropout):
-            steps["noise_key"] = randomness.noise_key(self._seed, cursor.epoch)
-        self.optimizer._fill(steps, 1.0, cursor.steps)
-        return steps
+        - `validation` is measured after each epoch. Without it the last weights stay.
+        - `metric` says which epoch is best: "loss", "error" or "roc_auc".
+        - `patience` ends the run after that many epochs without a new best.
+        - `time_budget` ends it after that many seconds of this call, in mid-epoch if need be.
+        - `callbacks` get each epoch's record. One that returns True ends the run.
+        - `progress` shows a bar on standard error, or plain lines where that is no terminal.
+        - `checkpoint` is a file that is written every `checkpoint_interval` seconds (by default so
+          as to cost about 1% of the time), on Ctrl-C or SIGTERM, and, if `final_checkpoint`, at
+          the end.
+        - `resume` goes on from that file, if it exists. `epochs` is then the run's total.
+        """
+        goal = Goal(epochs, patience, metric, time_budget, shuffle)
+        run = Fit(self._learner, train, validation, goal, callbacks, progress)
+        if checkpoint is not None:
+            return run.run_durably(checkpoint, checkpoint_interval, final_checkpoint, resume)
+        if checks.flag("resume", resume) or checkpoint_interval is not None:
+            raise SettingError("resume and checkpoint_interval need checkpoint=, the file's path")
+        return run.run()
 
-    def _advance(self, losses: HostArray, weights_are_finite: bool) -> None:
-        cursor, bunch_size = self._cursor, self._engine.plan.bunch_size
-        # Summed bunch by bunch in order, so that the bits do not depend on the stretches.
-        with np.errstate(all="ignore"):
-            sums = np.add.reduceat(losses.astype(np.float64), np.arange(0, len(losses), bunch_size))
-            sums[0] += cursor.loss_sum
-            totals = np.cumsum(sums)
-        if not (weights_are_finite and np.isfinite(totals[-1])):
-            finite = int(np.isfinite(totals).sum())
-            what = "the loss" if finite < len(totals) else "a weight"
-            bunch = cursor.position // bunch_size + min(finite + 1, len(totals))
-            raise DivergedError(
-                f"training diverged in epoch {cursor.epoch + 1}, by bunch {bunch}: {what} is no "
-                "longer finite. Lower the learning rate, or scale the inputs and targets"
-            )
-        cursor.position += len(losses)
-        cursor.steps += len(sums)
-        cursor.loss_sum = float(totals[-1])
+    def interrupt(self) -> None:
+        """Do to `fit` or `train_epoch` what Ctrl-C would, in whichever thread it runs or next will.
 
-    def _close_epoch(self) -> float:
-        done = self._cursor
-        self._cursor = Cursor(epoch=done.epoch + 1, steps=done.steps)
-        return done.loss_sum / done.position
+        It returns at once, and may be called from any thread.
+        """
+        self._learner.is_interrupted = True
 
 
-def _checked_loss(loss: str | None, layers: Layers) -> str:
-    output = layers.activations[-1]
-    gives_probabilities = output in ("softmax", "logistic")
-    if loss is None:
-        return "cross_entropy" if gives_probabilities else "mse"
-    if loss == "cross_entropy" and not gives_probabilities:
-        raise SettingError(f"cross_entropy needs a softmax or logistic output, not {output}")
-    return checks.choice("loss", loss, LOSSES)
-
-
-def _checked_dropout(dropout: float | Sequence[float], layers: Layers) -> tuple[float, ...]:
-    hidden = len(layers.activations) - 1
-    if not isinstance(dropout, list | tuple | np.ndarray):
-        return (checks.real_number("dropout", dropout, below=1),) * hidden
-    if len(dropout) != hidden:
-        raise SettingError(f"dropout lists {len(dropout)} rates for {hidden} hidden layers")
-    return tuple(checks.real_number("dropout", rate, below=1) for rate in dropout)
+def _checked_optimizer(optimizer: object) -> Optimizer:
+    if not isinstance(optimizer, Optimizer):
+        raise SettingError(f"optimizer must be an SGD or an AdamW, not {optimizer!r}")
+    return optimizer

@@ -1,0 +1,259 @@
+"""Checkpoints: all that a run needs to go on, in one file that is whole or absent."""
+
+import glob
+import json
+import math
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, TypeVar
+
+import numpy as np
+
+from april_bp import checks
+from april_bp.backends.errors import DataError, FormatError, SettingError, StorageError
+from april_bp.backends.memory import HostArray, MemoryBlock
+from april_bp.datasets import Dataset
+from april_bp.datasets.files import PathLike, as_path
+from april_bp.fingerprints import fingerprint
+from april_bp.history import EpochRecord
+from april_bp.learner import Cursor, Learner
+from april_bp.planning import MAX_THREADS, Placement
+from april_bp.schedules import Pace
+from april_bp.storage import load_tensors, save_tensors
+
+KIND, VERSION = "checkpoint", 1
+
+SHORTEST_INTERVAL = 5.0  # seconds
+WAIT_FOR_EACH_SECOND_SPENT = 100  # so saving costs 1% of a run
+FIRST_GUESS_BYTES_PER_SECOND = 3e8
+
+HISTORY_COLUMNS = [column.name for column in fields(EpochRecord)]
+
+Record = TypeVar("Record", Cursor, Pace, Placement, EpochRecord, "Standing")
+
+
+@dataclass
+class Standing:
+    """What a run has found so far."""
+
+    records: list[EpochRecord] = field(default_factory=list)
+    best_epoch: int | None = None
+    best_score: float = 0.0  # less is better
+    best_weights: MemoryBlock | None = None
+    epoch_seconds: float = 0.0  # spent on the unfinished epoch
+
+
+def run_settings(learner: Learner) -> dict[str, Any]:
+    """Return each of a trainer's settings that changes the result by more than rounding."""
+    plan = learner.plan
+    return {
+        "topology": learner.net.topology,
+        "optimizer": type(learner.optimizer).__name__,
+        **vars(learner.optimizer),
+        "schedule": type(learner.schedule).__name__,
+        **{f"schedule {name}": value for name, value in vars(learner.schedule).items()},
+        "loss": plan.loss,
+        "bunch_size": plan.bunch_size,
+        "dropout": plan.dropout,
+        "input_noise": plan.input_noise,
+        "label_smoothing": plan.label_smoothing,
+        "class_weight": learner.class_weight,
+        "seed": learner.seed,
+        "precision": learner.options.dtype.name,
+    }
+
+
+class Checkpoint:
+    """The checkpoint file of a run with these settings and this data."""
+
+    def __init__(
+        self,
+        path: PathLike,
+        interval: float | None,
+        settings: Mapping[str, Any],
+        data: Mapping[str, Dataset | None],
+    ) -> None:
+        self.path = as_path(path)
+        if interval is not None:
+            interval = checks.real_number("checkpoint_interval", interval)
+        self._interval = interval
+        self._settings = json.loads(json.dumps(settings))  # as they will be read back
+        self._data = {part: rows and fingerprint(rows) for part, rows in data.items()}
+        self._saved_at = time.monotonic()
+        self._seconds_to_save: float | None = None
+
+    @contextmanager
+    def locked(self, may_exist: bool) -> Iterator[None]:
+        """Keep other runs off the file. The system lifts the lock when its process dies."""
+        from filelock import FileLock, Timeout
+
+        target = as_path(os.path.realpath(self.path))
+        try:
+            if target.is_dir():
+                raise IsADirectoryError("it is a folder, and checkpoint= names a file")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(target.with_name(f".{target.name}.lock"))
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise StorageError(
+                f"another run is using {self.path}; wait for it to end, or choose another folder"
+            ) from None
+        except OSError as error:
+            raise StorageError(f"cannot write {self.path}: {error.strerror or error}") from error
+        try:
+            if target.exists() and not may_exist:
+                raise StorageError(
+                    f"{self.path} already exists; resume to go on from it, or choose another path"
+                )
+            for leftover in target.parent.glob(f".{glob.escape(target.name)}.????????.tmp"):
+                with suppress(OSError):  # left by a process that was killed while it wrote
+                    leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def is_due(self, learner: Learner) -> bool:
+        interval = self._interval
+        if interval is None:
+            state = learner.state
+            size = (state.shape[0] + 2) * state.shape[1] * state.dtype.itemsize
+            cost = self._seconds_to_save or size / FIRST_GUESS_BYTES_PER_SECOND
+            interval = max(SHORTEST_INTERVAL, WAIT_FOR_EACH_SECOND_SPENT * cost)
+        return time.monotonic() - self._saved_at >= interval
+
+    def save(self, learner: Learner, standing: Standing) -> None:
+        started = time.monotonic()
+        with learner.net._parameters.held() as block:
+            weights = block.read().astype(learner.options.dtype)
+        rows = [[getattr(record, name) for name in HISTORY_COLUMNS] for record in standing.records]
+        tensors = {
+            "weights": weights,
+            "optimizer_state": learner.state.read(),
+            "history": np.array(rows, np.float64).reshape(-1, len(HISTORY_COLUMNS)),  # None is NaN
+        }
+        if standing.best_weights is not None:
+            tensors["best_weights"] = standing.best_weights.read()
+        contents = {
+            "settings": self._settings,
+            "data": self._data,
+            "cursor": {k: v for k, v in asdict(learner.cursor).items() if k != "visit"},
+            "schedule": asdict(learner.pace),
+            "plan": asdict(learner.placement),
+            "standing": {
+                name: getattr(standing, name)
+                for name in ("best_epoch", "best_score", "epoch_seconds")
+            },
+        }
+        save_tensors(self.path, KIND, VERSION, tensors, contents)
+        self._saved_at = time.monotonic()
+        self._seconds_to_save = self._saved_at - started
+
+    def restore(self, learner: Learner, epochs: int) -> Standing | None:
+        """Put the learner where the file's run stood, if it exists. A refusal changes nothing."""
+        if not self.path.exists():
+            return None
+        tensors, contents = load_tensors(self.path, KIND, VERSION)
+        with self._reading():
+            settings, data = dict(contents["settings"]), contents["data"]
+            data = {part: data[part] and dict(data[part]) for part in self._data}
+        self._compare_settings(settings)
+        self._compare_data(data)
+        with self._reading():
+            cursor = _typed(Cursor, {**contents["cursor"], "visit": ""})  # the data was compared
+            pace = _typed(Pace, contents["schedule"])
+            placement = _typed(Placement, contents["plan"])
+            like_weights = learner.new_weights_block()
+            weights = _block(tensors, "weights", like_weights)
+            state = _block(tensors, "optimizer_state", learner.state)
+            standing = _typed(Standing, contents["standing"], complete=False)
+            standing.records = [_record(row) for row in tensors["history"].tolist()]
+            if standing.best_epoch is not None:
+                standing.best_weights = _block(tensors, "best_weights", like_weights)
+            self._check_ranges(cursor, placement, standing)
+        if (begun := len(standing.records) + bool(cursor.position)) > epochs:
+            raise SettingError(
+                f"cannot resume from {self.path}: its run has reached epoch {begun}, "
+                f"so epochs must be at least {begun}, not {epochs}"
+            )
+        learner.move_to(placement)
+        learner.take_weights_from(weights)
+        learner.state, learner.cursor, learner.pace = state, cursor, pace
+        return standing
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise FormatError(f"{self.path} is damaged: {cause}") from error
+
+    def _compare_settings(self, saved: dict[str, Any]) -> None:
+        differences = [
+            f"{name} was {saved[name]!r} and is now {value!r}"
+            for name, value in self._settings.items()
+            if name in saved and saved[name] != value
+        ]
+        if differences:
+            raise SettingError(f"cannot resume from {self.path}: {'; '.join(differences)}")
+        if missing := self._settings.keys() - saved.keys():
+            raise FormatError(f"{self.path} is damaged: it lacks the setting {min(missing)!r}")
+
+    def _compare_data(self, saved: dict[str, Any]) -> None:
+        for part, now in self._data.items():
+            before = saved[part]
+            if before == now:
+                continue
+            if not (before and now):
+                difference = f"its run had {'' if before else 'no '}{part} data"
+            elif before.get("rows") != now["rows"]:
+                difference = (
+                    f"the {part} data had {before.get('rows')} rows and now has {now['rows']}"
+                )
+            else:
+                changed = " and ".join(name for name in now if before.get(name) != now[name])
+                difference = f"the {part} data has other {changed or 'contents'}"
+            raise DataError(f"cannot resume from {self.path}: {difference}")
+
+    def _check_ranges(self, cursor: Cursor, placement: Placement, standing: Standing) -> None:
+        training = self._data["training"] or {}
+        epochs = [record.epoch for record in standing.records]
+        in_range = {
+            "epoch": len(epochs) <= cursor.epoch < 2**53,
+            "count of steps": 0 <= cursor.steps < 2**53,
+            "position": 0 <= cursor.position < training["rows"],
+            "count of threads": 1 <= placement.threads <= MAX_THREADS,
+            "best epoch": standing.best_epoch in (None, *epochs),
+        }
+        for name, is_in_range in in_range.items():
+            if not is_in_range:
+                raise ValueError(f"its {name} is out of range")
+
+
+def _typed(kind: type[Record], values: Mapping[str, Any], complete: bool = True) -> Record:
+    """Make a dataclass from JSON values, each of which must have its field's type."""
+    types: dict[str, Any] = {entry.name: entry.type for entry in fields(kind)}
+    for name in types if complete else values:
+        value = values[name]
+        is_finite = not isinstance(value, float) or math.isfinite(value)
+        if not (isinstance(value, types[name]) and is_finite):
+            raise ValueError(f"its {name} is {value!r}")
+    return kind(**values)
+
+
+def _block(tensors: Mapping[str, HostArray], name: str, like: MemoryBlock) -> MemoryBlock:
+    array = tensors[name]
+    # An optimizer's squares can overflow while the weights stay finite.
+    is_broken = np.isnan(array).any() if name == "optimizer_state" else not np.isfinite(array).all()
+    if array.shape != like.shape or array.dtype != like.dtype or is_broken:
+        raise ValueError(f"its {name} must be {like.shape} finite {like.dtype} values")
+    return MemoryBlock.of(np.array(array))
+
+
+def _record(row: list[float]) -> EpochRecord:
+    values = zip(HISTORY_COLUMNS, row, strict=True)
+    named = {name: None if math.isnan(value) else value for name, value in values}
+    return _typed(EpochRecord, named | {"epoch": int(row[0])})

@@ -1,0 +1,53 @@
+"""Holds Ctrl-C and SIGTERM back until training is between two bunches."""
+
+import os
+import signal
+import threading
+from types import FrameType
+from typing import Any, Self
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class HeldSignals:
+    """A context in which a signal is only noted, and reaches its own handler at `deliver()`.
+
+    A second signal is not held back. Python gives signals to the main thread alone, so in any
+    other this does nothing.
+    """
+
+    def __init__(self) -> None:
+        self.pending: int | None = None
+        self._handlers: dict[int, Any] = {}
+        self._process = os.getpid()
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in SIGNALS:
+                # None stands for a handler set outside Python, which could not be put back.
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                    self._handlers[number] = signal.signal(number, self._note)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for number, handler in self._handlers.items():
+            signal.signal(number, handler)
+        self.deliver()
+
+    def deliver(self) -> None:
+        """Pass any signal on. By default SIGINT raises KeyboardInterrupt, and SIGTERM kills."""
+        number, self.pending = self.pending, None
+        if number is None:
+            return
+        current = signal.signal(number, self._handlers[number])
+        try:
+            signal.raise_signal(number)
+        finally:
+            signal.signal(number, current)
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        # A child that was forked meanwhile inherits this handler, but trains nothing.
+        is_urgent = self.pending is not None or os.getpid() != self._process
+        self.pending = number
+        if is_urgent:
+            self.deliver()

@@ -1,0 +1,249 @@
+"""Learner: all that changes while a net trains, and the loop over the stretches of one epoch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from april_bp import advice, randomness
+from april_bp.backends.base import Options
+from april_bp.backends.errors import DataError, DivergedError
+from april_bp.backends.formulas import RULES
+from april_bp.backends.memory import HostArray, MemoryBlock
+from april_bp.backends.plan import Examples, Plan, Stretch, step_dtype
+from april_bp.class_weights import CheckedClassWeight, row_weights
+from april_bp.datasets import Dataset
+from april_bp.engine import Engine
+from april_bp.fingerprints import glance
+from april_bp.metrics import Evaluation, evaluate_logits
+from april_bp.network import MLP
+from april_bp.optimizers import Optimizer
+from april_bp.planning import Placement, placed_as_before
+from april_bp.schedules import Pace, Schedule
+
+DIVERGENCE_ADVICE = "Lower the learning rate, or scale the inputs and targets"
+
+
+@dataclass
+class Cursor:
+    """Where training stands. With the seed it decides all row orders and noise to come."""
+
+    epoch: int = 0  # finished epochs
+    steps: int = 0  # updates that the optimizer's state has seen
+    position: int = 0  # rows of the current epoch that are done
+    loss_sum: float = 0.0  # of those rows
+    factor: float = 1.0  # the schedule's, at the last of those steps
+    visit: str = ""  # tells which data, in which order, an unfinished epoch is visiting
+
+
+class Learner:
+    """What Trainer, `fit`, checkpoints and the estimators share. Its arguments are checked."""
+
+    def __init__(
+        self,
+        net: MLP,
+        plan: Plan,
+        optimizer: Optimizer,
+        schedule: Schedule,
+        class_weight: CheckedClassWeight,
+        seed: int,
+        backend: str,
+        options: Options,
+    ) -> None:
+        self.net, self.plan, self.optimizer, self.schedule = net, plan, optimizer, schedule
+        self.class_weight, self.seed = class_weight, seed
+        self.backend, self.options = backend, options  # as the caller asked for them
+        self.state = MemoryBlock(
+            (RULES[plan.rule].slots, plan.layers.parameter_count), options.dtype
+        )
+        self.cursor, self.pace = Cursor(), Pace()
+        self.is_interrupted = False
+        self._earlier_placement: Placement | None = None
+        self._decay_checked_for: tuple[Optimizer, int] | None = None
+        self._fallback = self.new_weights_block()
+        _ = self.engine  # so that a missing backend is reported now
+        with net._parameters.held():
+            net._parameters.convert(options.dtype)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy opens its backend on first use, so it loads on a machine that lacks that backend.
+        state = {name: value for name, value in vars(self).items() if name != "engine"}
+        if "engine" in vars(self):
+            state["_earlier_placement"] = self.placement
+        return state | {"_fallback": None, "is_interrupted": False}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._fallback = self.new_weights_block()
+
+    @cached_property
+    def engine(self) -> Engine:
+        return Engine(self.plan, *self._wanted(self._earlier_placement))
+
+    @property
+    def placement(self) -> Placement:
+        execution, options = self.engine.execution, self.engine.backend.options
+        return Placement(execution.backend, execution.path, options.fused, execution.threads)
+
+    def move_to(self, placement: Placement) -> None:
+        """Run where an earlier run did, as far as the caller's choices and the machine allow."""
+        if placement != self.placement:
+            self.engine = Engine(self.plan, *self._wanted(placement))
+
+    def new_weights_block(self) -> MemoryBlock:
+        return MemoryBlock((self.plan.layers.parameter_count,), self.options.dtype)
+
+    def copy_weights_to(self, target: MemoryBlock) -> None:
+        with self.net._parameters.held():
+            self._copy(self._weights(), target)
+
+    def take_weights_from(self, source: MemoryBlock) -> None:
+        with self.net._parameters.held():
+            self._copy(source, self._weights())
+
+    def examples(self, data: Dataset) -> Examples:
+        """Return the data's blocks, or say why it does not fit the net."""
+        if not isinstance(data, Dataset):
+            raise DataError(f"expected a Dataset(x, y), not a {type(data).__name__}")
+        return data._examples(self.plan.layers, self.options.dtype)
+
+    def training_examples(self, data: Dataset) -> Examples:
+        """The same, with any class weights."""
+        examples = self.examples(data)
+        if self.class_weight is None:
+            return examples
+        # Kept with the data's own blocks, so that refresh() drops it and a GPU gets it once.
+        layers = self.plan.layers
+        key = ("class weights", self.class_weight, layers, self.options.dtype)
+        if key not in data._blocks:
+            data._blocks[key] = row_weights(self.class_weight, examples, layers.activations[-1])
+        return replace(examples, weights=data._blocks[key])
+
+    def evaluate(self, data: Dataset, with_roc_auc: bool = False) -> Evaluation:
+        examples = self.examples(data)
+        with self.net._parameters.held():
+            logits = self.engine.logits(self._weights(), examples.inputs)
+        targets = examples.targets.read()
+        return evaluate_logits(self.plan, logits, targets, data.sample_weight, with_roc_auc)
+
+    def stretches(self, data: Dataset, shuffle: bool | HostArray) -> Iterator[None]:
+        """Train on the rest of the epoch. `shuffle` may also be the (rows,) int32 order itself.
+
+        Between two stretches it yields, and the caller may stop there. After the last, the caller
+        closes the epoch.
+        """
+        examples, order = self.training_examples(data), self._order(len(data), shuffle)
+        self._check_decay(len(order))
+        if self.cursor.visit and self.cursor.visit != glance(data, order):
+            self.cursor = Cursor(self.cursor.epoch, self.cursor.steps)
+        self.engine.prepare(len(order))
+        self.copy_weights_to(self._fallback)
+        cursor, start = self.cursor, replace(self.cursor)
+        while True:
+            length = self.engine.stretch_steps * self.plan.bunch_size
+            rows = order[cursor.position : cursor.position + length]
+            steps, factor = self._step_records(len(rows), len(order))
+            with self.net._parameters.held():
+                self._run(Stretch(self._weights(), self.state, examples, rows, steps), start)
+            cursor.factor = factor
+            if cursor.position == len(order):
+                return
+            cursor.visit = cursor.visit or glance(data, order)
+            yield
+
+    def close_epoch(self) -> float:
+        """Move on to the next epoch, and return this one's mean loss."""
+        done = self.cursor
+        self.cursor = Cursor(done.epoch + 1, done.steps)
+        return done.loss_sum / done.position
+
+    def observe(self, name: str, score: float) -> None:
+        """Tell the schedule how the epoch went; less is better."""
+        self.schedule._observe(name, score, self.pace)
+
+    def raise_if_interrupted(self) -> None:
+        if self.is_interrupted:
+            self.is_interrupted = False
+            raise KeyboardInterrupt
+
+    def _wanted(self, earlier: Placement | None) -> tuple[str, Options]:
+        if earlier is None:
+            return self.backend, self.options
+        return placed_as_before(self.backend, self.options, earlier)
+
+    def _weights(self) -> MemoryBlock:
+        """Return the live parameters. Call this while they are held."""
+        return self.net._parameters.convert(self.options.dtype)
+
+    def _copy(self, source: MemoryBlock, target: MemoryBlock) -> None:
+        backend = self.engine.backend
+        values = source.read(backend.side)
+        if backend.side is None:
+            target.write()[:] = values
+        else:
+            with backend.active():
+                target.write(backend.side)[:] = values
+
+    def _order(self, rows: int, shuffle: bool | HostArray) -> HostArray:
+        if isinstance(shuffle, np.ndarray):
+            return shuffle
+        if shuffle:
+            return randomness.row_order(self.seed, self.cursor.epoch, rows)
+        return np.arange(rows, dtype=np.int32)
+
+    def _check_decay(self, rows: int) -> None:
+        case = self.optimizer, -(-rows // self.plan.bunch_size)
+        if case != self._decay_checked_for:
+            advice.check_decay(*case)
+            self._decay_checked_for = case
+
+    def _step_records(self, rows: int, epoch_rows: int) -> tuple[HostArray, float]:
+        """Return the records of the steps over the next `rows`, and the schedule's last factor."""
+        plan, cursor = self.plan, self.cursor
+        starts = np.arange(cursor.position, cursor.position + rows, plan.bunch_size)
+        ends = np.minimum(starts + plan.bunch_size, epoch_rows)
+        steps = np.zeros(len(starts), step_dtype(self.options.dtype))
+        steps["position"], steps["rows"] = starts, ends - starts
+        if plan.input_noise or any(plan.dropout):
+            steps["noise_key"] = randomness.noise_key(self.seed, cursor.epoch)
+        factors = self.schedule._factors(
+            cursor.epoch + starts / epoch_rows, cursor.epoch + ends / epoch_rows, self.pace
+        )
+        with np.errstate(over="ignore"):  # a rate beyond float32 is reported as divergence
+            self.optimizer._fill(steps, factors, cursor.steps)
+        return steps, float(factors[-1]) if isinstance(factors, np.ndarray) else factors
+
+    def _run(self, stretch: Stretch, start: Cursor) -> None:
+        version = stretch.parameters.version
+        try:
+            losses = self.engine.run(stretch)
+            self._advance(losses, self.engine.all_finite(stretch.parameters))
+        except BaseException:
+            # The weights are not finite, or half updated: go back to where `stretches` began. The
+            # optimizer starts afresh, as a copy of its state would cost time in every epoch.
+            if stretch.parameters.version != version:
+                self.state = MemoryBlock(self.state.shape, self.state.dtype)
+                self.cursor = replace(start, steps=0)
+                self._copy(self._fallback, stretch.parameters)
+            raise
+
+    def _advance(self, losses: HostArray, weights_are_finite: bool) -> None:
+        cursor, bunch_size = self.cursor, self.plan.bunch_size
+        # Summed bunch by bunch in order, so that the bits do not depend on the stretches.
+        with np.errstate(all="ignore"):
+            sums = np.add.reduceat(losses.astype(np.float64), np.arange(0, len(losses), bunch_size))
+            sums[0] += cursor.loss_sum
+            totals = np.cumsum(sums)
+        if not (weights_are_finite and np.isfinite(totals[-1])):
+            finite = int(np.isfinite(totals).sum())
+            what = "the loss" if finite < len(totals) else "a weight"
+            bunch = cursor.position // bunch_size + min(finite + 1, len(totals))
+            raise DivergedError(
+                f"training diverged in epoch {cursor.epoch + 1}, by bunch {bunch}: {what} is no "
+                f"longer finite. {DIVERGENCE_ADVICE}"
+            )
+        cursor.position += len(losses)
+        cursor.steps += len(sums)
+        cursor.loss_sum = float(totals[-1])
