@@ -1,0 +1,43 @@
+# `make demo` and `make test` do all their own set-up, in a virtual environment under $(VENV).
+# They need Python 3.11 or newer and a C++17 compiler.
+
+PYTHON ?= python3
+VENV ?= .venv
+# Further packages for the tests, such as peers to compare with: make test ALSO="torch jax"
+ALSO ?=
+PYTEST_FLAGS ?= --numprocesses=auto --maxprocesses=4
+
+BIN := $(VENV)/bin
+BUILD_INPUTS := setup.cfg setup.py pyproject.toml \
+	$(wildcard backends/*.h backends/native/*.h backends/native/*.cpp)
+
+.PHONY: demo test lint format clean
+
+demo: $(VENV)/.installed
+	$(BIN)/april-bp train digits --out runs/demo --overwrite
+
+test: lint
+	$(BIN)/python -m pytest -ra $(PYTEST_FLAGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p april_bp
+
+format: $(VENV)/.installed-dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+clean:
+	rm -rf build dist *.egg-info backends/native/*.so $(VENV)/.installed*
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-dev: $(BUILD_INPUTS) | $(BIN)/python
+	APRIL_BP_WERROR=1 $(BIN)/python -m pip install --quiet --editable ".[dev,mkl]" $(ALSO)
+	touch $@ $(VENV)/.installed

@@ -1,0 +1,53 @@
+"""Joins the commands, and turns a user's mistake into one message and an exit status."""
+
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+import april_bp
+from april_bp.cli.doctor import doctor
+from april_bp.cli.evaluate import evaluate
+from april_bp.cli.output import note
+from april_bp.cli.train import train
+
+# Every start imports all of these, so each imports what is heavy inside its function.
+COMMANDS = (train, evaluate, doctor)
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for command in COMMANDS:
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"april-bp {april_bp.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    """Train multilayer perceptrons fast, on a CPU or a GPU."""
+
+
+def _show_warning(message: Warning | str, *where: object, **more: object) -> None:
+    note(f"warning: {message}")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            app(arguments, prog_name="april-bp")
+        except (april_bp.AprilError, OSError) as error:
+            note(f"error: {error}")
+            sys.exit(1)
+        except MemoryError as error:
+            note(f"error: out of memory. {error}".strip())
+            sys.exit(1)

@@ -1,0 +1,68 @@
+"""Flags that several commands share. Most are made from the tables that Python callers use."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+import typer
+
+from april_bp import datasets, setting_kinds, settings
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+Data: TypeAlias = Annotated[
+    str,
+    typer.Argument(metavar="DATA", help=f"A file, or one of {', '.join(datasets.NAMES)}."),
+]
+DataDir: TypeAlias = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="Holds mnist/ and the like; by default APRIL_BP_DATA."),
+]
+Json: TypeAlias = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Quiet: TypeAlias = Annotated[bool, typer.Option("--quiet", help="Show no progress.")]
+CheckpointInterval: TypeAlias = Annotated[
+    float | None, typer.Option(metavar="SECONDS", help="The time between two checkpoints.")
+]
+
+
+def with_flags(*added: inspect.Parameter) -> Callable[[Command], Command]:
+    """Show Typer these flags in the place of a command's `**flags`."""
+
+    def decorate(command: Command) -> Command:
+        own = inspect.signature(command).parameters.values()
+        parameters = [*(each for each in own if each.kind != each.VAR_KEYWORD), *added]
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {each.name: each.annotation for each in parameters}
+        return command
+
+    return decorate
+
+
+def setting_flags() -> Iterator[inspect.Parameter]:
+    for name, setting in settings.SETTINGS.items():
+        value_type = bool if setting.kind is setting_kinds.FLAG else str
+        yield _flag(name, value_type, setting.kind.placeholder, setting.help, setting.group)
+
+
+def given_settings(flags: Mapping[str, Any]) -> settings.Values:
+    """Return the settings that the user named, read and checked."""
+    return {
+        name: settings.from_text(name, str(flags[name]))
+        for name in settings.SETTINGS
+        if flags[name] is not None
+    }
+
+
+def _flag(
+    name: str, value_type: Any, placeholder: str | None, text: str, panel: str
+) -> inspect.Parameter:
+    option = typer.Option(
+        metavar=placeholder or None, help=text, rich_help_panel=panel, show_default=False
+    )
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[value_type | None, option],
+    )

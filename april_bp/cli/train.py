@@ -1,0 +1,73 @@
+"""april-bp train"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from april_bp import datasets, runs, settings
+from april_bp.cli import flags as shared
+from april_bp.cli.output import note, print_facts, print_json, score
+from april_bp.datasets.builtin import defaults
+
+STOP_REASONS = {"patience": "patience ran out", "time_budget": "the time budget ran out"}
+
+
+@shared.with_flags(*shared.setting_flags())
+def train(
+    data: shared.Data,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Gets the model, a checkpoint, the history and curves."),
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the checkpoint in --out, if there is one.")
+    ] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the run that is in --out.")
+    ] = False,
+    checkpoint_interval: shared.CheckpointInterval = None,
+    data_dir: shared.DataDir = None,
+    json: shared.Json = False,
+    quiet: shared.Quiet = False,
+    **flags: Any,
+) -> None:
+    """Train a net. A setting that you leave out gets a default that suits the data."""
+    given = shared.given_settings(flags)
+    runs.check_folder(out, resume=resume, overwrite=overwrite)  # before the data's long loading
+    splits = datasets.load(data, data_dir)
+    run = runs.run(
+        splits,
+        settings.complete(given, splits, defaults(data)),
+        out=out,
+        resume=resume,
+        overwrite=overwrite,
+        checkpoint_interval=checkpoint_interval,
+        progress=not quiet,
+    )
+    if json:
+        print_json(run.summary())
+        return
+    print_facts(_facts(run, out))
+    if out is None and not quiet:
+        note("The model was not saved; --out DIR keeps it.")
+
+
+def _facts(run: runs.Run, out: Path | None) -> dict[str, object]:
+    measures = run.measures()
+    epochs = [f"{measures['epochs']} at {measures['seconds_per_epoch']:.3g} s each"]
+    if run.history.best_epoch is not None:
+        epochs.append(f"kept epoch {run.history.best_epoch}")
+    if run.history.stop_reason in STOP_REASONS:
+        epochs.append(STOP_REASONS[run.history.stop_reason])
+    area = measures["validation_roc_auc"]
+    return {
+        "net": run.model.net.topology,
+        "backend": run.execution,
+        "epochs": "; ".join(epochs),
+        "training": score(measures["train_loss"], None),
+        "validation": score(measures["validation_loss"], measures["validation_error"]),
+        "ROC-AUC": None if area is None else f"{area:.4f} on the validation data",
+        "test": score(measures["test_loss"], measures["test_error"]),
+        "saved": None if out is None else out / runs.MODEL,
+    }

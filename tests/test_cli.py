@@ -1,0 +1,205 @@
+"""`april-bp train`, `evaluate` and `doctor`, as their user sees them."""
+
+import csv
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import april_bp as ab
+from april_bp import runs, settings
+from april_bp.backends import registry
+from tests.command_line import CHECKOUT, april_bp, contents, start, wait_until
+
+SMALL = ("train", "digits", "--hidden", "16", "--epochs", "3")
+
+
+def weights(folder):
+    pairs = ab.load(folder / "model.safetensors").net.get_weights()
+    return np.concatenate([array.ravel() for pair in pairs for array in pair])
+
+
+def test_digits_trains_with_no_flags_and_keeps_progress_off_standard_output():
+    outcome = april_bp("train", "digits", "--json")
+    result = outcome.json()
+    assert result["backend"] == "native"
+    assert result["epochs"] == result["settings"]["epochs"]
+    assert 0 < result["train_loss"] < 0.1
+    assert result["validation_error"] <= 0.04
+    assert result["test_error"] <= 0.04
+    assert result["seconds_per_epoch"] > 0
+    assert "epoch 1/" in outcome.err
+    assert "\x1b" not in outcome.err
+
+
+def test_a_part_that_the_data_lacks_is_null():
+    result = april_bp("train", "xor", "--json", "--quiet").json()
+    assert (result["validation_error"], result["test_error"]) == (None, 0)
+
+
+def test_flags_give_the_weights_that_python_gives(tmp_path):
+    flags = (
+        "--hidden 12x8 --activation gelu --optimizer adamw --learning-rate 0.01 --beta1 0.8 "
+        "--schedule cosine --warmup 0.5 --schedule-floor 0.1 --dropout 0.1,0.2 --input-noise 0.05 "
+        "--label-smoothing 0.1 --class-weight balanced --bunch-size 20 --epochs 3 --seed 7 "
+        "--metric error --backend numpy --threads 1 --no-fused"
+    )
+    assert april_bp("train", "digits", *flags.split(), "--out", tmp_path / "cli").status == 0
+
+    data, net = ab.datasets.load("digits"), ab.MLP("64 inputs 12 gelu 8 gelu 10 softmax", seed=7)
+    ab.Trainer(
+        net,
+        ab.AdamW(0.01, beta1=0.8),
+        schedule=ab.schedules.Cosine(warmup=0.5, floor=0.1),
+        dropout=[0.1, 0.2],
+        input_noise=0.05,
+        label_smoothing=0.1,
+        class_weight="balanced",
+        bunch_size=20,
+        seed=7,
+        backend="numpy",
+        threads=1,
+    ).fit(data.train, validation=data.validation, epochs=3, metric="error")
+    ab.Model(net).save(tmp_path / "model.safetensors")
+    np.testing.assert_array_equal(weights(tmp_path / "cli"), weights(tmp_path))
+
+
+def test_out_holds_the_run_and_evaluate_agrees_with_it(tmp_path):
+    result = april_bp(*SMALL, "--out", tmp_path, "--json").json()
+    assert set(contents(tmp_path)) >= set(runs.FILES)
+    with (tmp_path / "history.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [row["epoch"] for row in rows] == ["1", "2", "3"]
+    assert float(rows[result["best_epoch"] - 1]["validation_error"]) == result["validation_error"]
+    with Image.open(tmp_path / "curves.png") as image:
+        assert len(image.getcolors(1 << 20)) > 50
+
+    model = tmp_path / "model.safetensors"
+    measured = april_bp("evaluate", model, "digits", "--json").json()
+    assert measured["error"] == result["test_error"]
+    assert f"{result['test_error']:.2%}" in april_bp("evaluate", model, "digits").out
+    assert "64 inputs" in april_bp("evaluate", model, "xor").error()
+
+
+def test_nothing_in_out_is_replaced_unasked(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    assert april_bp(*SMALL, "--out", tmp_path).status == 0
+    before = contents(tmp_path)
+    assert "--overwrite" in april_bp(*SMALL, "--out", tmp_path).error()
+    assert "seed" in april_bp(*SMALL, "--out", tmp_path, "--resume", "--seed", 1).error()
+    unfit = ("train", "digits", "--topology", "3 inputs 10 softmax")
+    assert "3 inputs" in april_bp(*unfit, "--out", tmp_path, "--overwrite").error()
+    assert contents(tmp_path) == before
+
+    assert april_bp(*SMALL, "--out", tmp_path, "--overwrite", "--seed", 1).status == 0
+    assert contents(tmp_path)["model.safetensors"] != before["model.safetensors"]
+    assert contents(tmp_path)["notes.txt"] == b"mine"
+
+
+def test_resume_does_not_replace_a_model_that_has_no_checkpoint(tmp_path):
+    (tmp_path / "model.safetensors").write_text("mine")
+    assert "model.safetensors" in april_bp(*SMALL, "--out", tmp_path, "--resume").error()
+    assert contents(tmp_path) == {"model.safetensors": b"mine"}
+
+
+def test_resume_starts_afresh_and_then_counts_the_runs_total_of_epochs(tmp_path):
+    parts, whole = tmp_path / "parts", tmp_path / "whole"
+    for epochs in (2, 5, 5):
+        result = april_bp(*SMALL, "--epochs", epochs, "--out", parts, "--resume", "--json").json()
+        assert result["epochs"] == epochs
+    april_bp(*SMALL, "--epochs", 5, "--out", whole)
+    np.testing.assert_array_equal(weights(parts), weights(whole))
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -15)])
+def test_a_signal_saves_says_how_to_resume_and_gives_the_usual_status(tmp_path, number, status):
+    command = (*SMALL, "--epochs", 10**7, "--out", tmp_path)
+    with start(*command, "--checkpoint-interval", 0.01) as process:
+        try:
+            wait_until((tmp_path / "checkpoint.safetensors").exists)
+            assert "another run" in april_bp(*command, "--overwrite").error()
+            process.send_signal(number)
+            _, err = process.communicate(timeout=60)
+        finally:
+            process.kill()
+    assert process.returncode == status
+    assert "--resume" in err
+    assert "Traceback" not in err
+    assert not (tmp_path / "model.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["train", "digts"], "digits"),
+        (["train", "xor", "--topology", "2 inputs 4 tahn 1 logistic"], "did you mean 'tanh'"),
+        (["train", "xor", "--topology", "2 inputs 1 linear", "--hidden", "4"], "leave out hidden"),
+        (["train", "xor", "--hidden", "4 by 4"], "256x128"),
+        (["train", "xor", "--hidden", "1000000x1000000"], "memory"),
+        (["train", "xor", "--bunch-size", "0"], "bunch_size must be at least 1"),
+        (["train", "xor", "--learning-rate", "nan"], "learning_rate must be"),
+        (["train", "xor", "--learning-rate", "0,1"], "learning_rate must be a number"),
+        (["train", "xor", "--optimizer", "adamw", "--momentum", "0.9"], "sgd, not adamw"),
+        (["train", "xor", "--schedule-floor", "0.1"], "cosine, not constant"),
+        (["train", "xor", "--patience", "3"], "validation data"),
+        (["train", "xor", "--backend", "cuda"], "unknown backend"),
+        (["train", "xor", "--device", "gpu"], "'auto' or a GPU's number"),
+        (["train", "xor", "--resume"], "--out"),
+        (["train", "xor", "--out", __file__], "cannot write"),
+        (["train", "xor", "--topology", "2 inputs 1 linear", "--learning-rate", "1e6"], "diverged"),
+        (["evaluate", "absent.safetensors", "xor"], "absent.safetensors"),
+        (["evaluate", __file__, "xor"], "test_cli.py"),
+    ],
+)
+def test_a_mistake_gets_one_message(arguments, cause):
+    assert cause in april_bp(*arguments).error()
+
+
+def test_a_warning_is_one_line():
+    lines = april_bp(*SMALL, "--weight-decay", "0.5", "--quiet").err.splitlines()
+    assert lines[0].startswith("warning: weight_decay")
+    assert all(line.startswith("warning: ") for line in lines)
+
+
+def test_training_digits_imports_nothing_heavy():
+    script = (
+        "import atexit, sys; from april_bp.cli.app import main;"
+        "atexit.register(lambda: print(*sys.modules)); main(['train', 'digits', '--epochs', '1'])"
+    )
+    result = subprocess.run(
+        [sys.executable, "-c", script], cwd=CHECKOUT, capture_output=True, text=True, check=True
+    )
+    heavy = {"scipy", "matplotlib", "cupy", "pandas", "pyarrow", "sklearn", "pooch", "distributed"}
+    assert not heavy & set(result.stdout.splitlines()[-1].split())
+
+
+def test_help_and_the_manual_list_every_setting():
+    shown = april_bp("train", "--help").out
+    manual = (CHECKOUT / "docs" / "commands.md").read_text()
+    for name in settings.SETTINGS:
+        flag = "--" + name.replace("_", "-")
+        assert flag[:14] in shown  # a narrow terminal cuts a long one
+        assert f"`{flag}" in manual
+
+
+def test_doctor_reports_each_backend_with_its_library_or_its_remedy():
+    report = april_bp("doctor", "--json").json()
+    working = [name for name, state in report["backends"].items() if state["available"]]
+    assert working == ab.backends.available()
+    assert report["instruction_sets"]
+    text = april_bp("doctor").out
+    for name, state in report["backends"].items():
+        assert state["problem"] == registry.why_unavailable(name)
+        assert (state["library"] or state["problem"]) in text
+
+
+def test_the_mnist_example_reaches_its_error(data_root):
+    result = april_bp(
+        *("train", "mnist", "--topology", "784 inputs 256 tanh 128 tanh 10 softmax"),
+        *("--bunch-size", 32, "--learning-rate", 0.02, "--epochs", 10, "--threads", 1),
+        *("--data-dir", data_root, "--json"),
+    ).json()
+    assert result["test_error"] <= 0.028

@@ -1,0 +1,42 @@
+"""Runs a page's `sh` and `python` examples in order, in one empty folder."""
+
+import re
+import shlex
+
+import pytest
+
+from tests.command_line import CHECKOUT, april_bp
+
+PAGES = ["README.md", "docs/guide.md"]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    text = (CHECKOUT / page).read_text()
+    examples = re.findall(r"^```(sh|python)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    assert examples
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for language, code in examples:
+        if language == "python":
+            exec(compile(code, page, "exec"), names)
+            continue
+        for line in code.replace("\\\n", "").splitlines():
+            program, *arguments = shlex.split(line, comments=True)
+            assert program == "april-bp"
+            outcome = april_bp(*arguments)
+            assert outcome.status == 0, f"{line}\n{outcome.err}"
+            assert "warning" not in outcome.err
+
+
+def test_the_readme_links_every_page_of_the_manual_and_no_link_is_broken():
+    pages = [CHECKOUT / "README.md", *(CHECKOUT / "docs").glob("*.md")]
+    links = {
+        page: {
+            (page.parent / target).resolve()
+            for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+        }
+        for page in pages
+    }
+    assert not [target for targets in links.values() for target in targets if not target.exists()]
+    assert links[pages[0]] >= {page.resolve() for page in pages[1:]}
