@@ -161,6 +161,7 @@ def test_nan_input_is_not_called_divergence():
 
 
 @both_paths
+@pytest.mark.filterwarnings("ignore:weight_decay shrinks")  # here it is meant to wipe them out
 @pytest.mark.parametrize(
     "optimizer",
     [ab.SGD(0.01, 0.9), ab.SGD(0.01, 0.9, 0.03, nesterov=True), ab.AdamW(beta2=0.97)],
@@ -172,7 +173,7 @@ def test_inputs_that_go_silent_leave_no_subnormals(backend, fused, optimizer):
     x[1:, :4] = 0
     trainer = case.trainer(backend, fused=fused)
     trainer.train_epoch(ab.Dataset(x, y), shuffle=False)
-    for values in (*arrays_of(trainer.net), trainer._state.read()):
+    for values in (*arrays_of(trainer.net), trainer._learner.state.read()):
         assert ((values == 0) | (np.abs(values) >= np.finfo(np.float32).tiny)).all()
 
 
