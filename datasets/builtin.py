@@ -66,21 +66,31 @@ def _april_digits(root: Path) -> Splits:
 
 class _Builtin(NamedTuple):
     read: Callable[[Path], Splits]
-    topology: str
-    bunch_size: int
-    learning_rate: float
-    momentum: float
-    epochs: int
+    defaults: Mapping[str, Any]
+
+
+def _sgd(topology: str, rate: float, momentum: float, epochs: int) -> dict[str, Any]:
+    return {
+        "topology": topology,
+        "bunch_size": 32,
+        "learning_rate": rate,
+        "momentum": momentum,
+        "epochs": epochs,
+    }
 
 
 _IMAGE_NET = "784 inputs 256 tanh 128 tanh 10 softmax"
 _BUILTINS = {
-    "xor": _Builtin(_xor, "2 inputs 8 tanh 1 logistic", 4, 0.2, 0.9, 200),
-    "digits": _Builtin(_digits, "64 inputs 128 relu 10 softmax", 32, 0.02, 0.9, 30),
-    "april-digits": _Builtin(_april_digits, "256 inputs 256 relu 10 softmax", 32, 0.01, 0.9, 30),
-    "mnist": _Builtin(partial(load_published, MNIST), _IMAGE_NET, 32, 0.02, 0.02, 20),
+    "xor": _Builtin(_xor, _sgd("2 inputs 8 tanh 1 logistic", 0.2, 0.9, 100) | {"bunch_size": 4}),
+    "digits": _Builtin(
+        _digits,
+        _sgd("64 inputs 128 relu 10 softmax", 0.03, 0.9, 30)
+        | {"input_noise": 0.1, "label_smoothing": 0.1},
+    ),
+    "april-digits": _Builtin(_april_digits, _sgd("256 inputs 256 relu 10 softmax", 0.01, 0.9, 30)),
+    "mnist": _Builtin(partial(load_published, MNIST), _sgd(_IMAGE_NET, 0.02, 0.02, 20)),
     "fashion-mnist": _Builtin(
-        partial(load_published, FASHION_MNIST), _IMAGE_NET, 32, 0.01, 0.02, 20
+        partial(load_published, FASHION_MNIST), _sgd(_IMAGE_NET, 0.01, 0.02, 20)
     ),
 }
 NAMES = tuple(_BUILTINS)
@@ -99,6 +109,4 @@ def load(name: str, root: PathLike | None = None) -> Splits:
 
 def defaults(name: str) -> Mapping[str, Any]:
     """Return a built-in data set's default settings, under their Python names."""
-    settings = _BUILTINS[checks.choice("data set", name, NAMES)]._asdict()
-    del settings["read"]
-    return settings
+    return dict(_BUILTINS[checks.choice("data set", name, NAMES)].defaults)
