@@ -1,0 +1,160 @@
+"""The cases, done by JAX: the epoch is one compiled scan, and several nets are one vmap."""
+
+import math
+import os
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import cache, lru_cache, partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .contestant import Prediction, Training
+from .work import Array, Case, Series, arrays, flat_weights, new_net
+
+GPU_STEPS = 7500  # at most: the whole of MNIST from bunch 8 on
+
+jax.config.update("jax_default_matmul_precision", "highest")
+
+
+def logits(parameters: Sequence[jax.Array], x: jax.Array) -> jax.Array:
+    for index in range(0, len(parameters) - 2, 2):
+        x = jnp.tanh(x @ parameters[index] + parameters[index + 1])
+    return x @ parameters[-2] + parameters[-1]
+
+
+def summed_loss(parameters: Sequence[jax.Array], x: jax.Array, labels: jax.Array) -> jax.Array:
+    log_outputs = jax.nn.log_softmax(logits(parameters, x))
+    return -(jax.nn.one_hot(labels, log_outputs.shape[1]) * log_outputs).sum()
+
+
+def epoch(
+    shape: tuple[int, int], unroll: int, state: Any, rates: Any, x: Any, y: Any, order: Any
+) -> Any:
+    """Take shape[0] steps of shape[1] rows. `state` is (parameters, velocities)."""
+    rate, momentum, decay = rates[0] / math.sqrt(shape[1]), rates[1], rates[2]
+
+    def step(state: Any, rows: jax.Array) -> tuple[Any, None]:
+        parameters, velocities = state
+        bunch = (array.at[rows].get(mode="promise_in_bounds") for array in (x, y))
+        gradients = jax.grad(summed_loss)(parameters, *bunch)
+        velocities = [
+            momentum * v - (rate * g + decay * p if p.ndim == 2 else rate * g)
+            for p, v, g in zip(parameters, velocities, gradients, strict=True)
+        ]
+        return ([p + v for p, v in zip(parameters, velocities, strict=True)], velocities), None
+
+    return jax.lax.scan(step, state, order[: math.prod(shape)].reshape(shape), unroll=unroll)[0]
+
+
+def compiled_steps(case: Case, series: Series) -> int:
+    """A scan's length is fixed when it is compiled, so it comes from an estimate of its speed."""
+    if series.on_gpu:
+        return min(case.steps, GPU_STEPS)
+    weights = len(case.rates) * sum(a * b for a, b in pairwise(case.widths))
+    step_seconds = 1e-5 + weights * (case.bunch_size + 8) * 5e-11
+    return min(case.steps, max(case.checked_steps, 8, int(series.seconds / step_seconds)))
+
+
+def first_state(case: Case) -> tuple[Any, Array]:
+    """Return the state and the rates. With several nets, each array has an axis for them."""
+    parameters, rates = flat_weights(new_net(case)), np.array(case.rates, np.float32)
+    if len(rates) > 1:
+        parameters = [np.stack([array] * len(rates)) for array in parameters]
+    state = parameters, [np.zeros_like(array) for array in parameters]
+    return state, rates if len(rates) > 1 else rates[0]
+
+
+@cache
+def program(case: Case, series: Series) -> Any:
+    function = partial(
+        epoch, (compiled_steps(case, series), case.bunch_size), 8 if series.on_gpu else 1
+    )
+    if len(case.rates) > 1:
+        function = jax.vmap(function, in_axes=(0, 0, None, None, None))
+    x = jax.ShapeDtypeStruct((case.rows, case.widths[0]), np.float32)
+    numbers = jax.ShapeDtypeStruct((case.rows,), np.int32)
+    lowered = jax.jit(function, donate_argnums=0).lower(*first_state(case), x, numbers, numbers)
+    return lowered.compile()
+
+
+@lru_cache(maxsize=1)
+def device_arrays(case: Case) -> tuple[jax.Array, jax.Array]:
+    x, y = arrays(case)
+    return jax.device_put(x), jax.device_put(y.astype(np.int32))
+
+
+@partial(jax.jit, static_argnums=1)
+def shuffled_on_device(seed: int, rows: int) -> jax.Array:
+    return jax.random.permutation(jax.random.key(seed), rows)
+
+
+class Train(Training):
+    has_fixed_steps = True
+
+    def __init__(self, case: Case, series: Series, steps: int) -> None:
+        self._case, self._on_gpu = case, series.on_gpu
+        self._program = program(case, series)
+        self._x, self._y = device_arrays(case)
+        self._state, self._rates = jax.device_put(first_state(case))
+        self._visited = compiled_steps(case, series) * case.bunch_size
+        self._order = np.arange(case.rows, dtype=np.int32)
+        self._random = np.random.default_rng(0)
+        self.share = self._visited / case.rows
+        self.execution = jax.devices()[0].device_kind
+
+    def epoch(self, shuffle: bool) -> None:
+        order = self._order
+        if shuffle and self._on_gpu:
+            order = shuffled_on_device(int(self._random.integers(2**31)), len(order))
+        elif shuffle:
+            self._random.shuffle(order[: self._visited])
+        state = self._program(self._state, self._rates, self._x, self._y, order)
+        self._state = jax.block_until_ready(state)
+
+    def weights(self) -> list[Array]:
+        parameters, nets = [np.array(array) for array in self._state[0]], len(self._case.rates)
+        return (
+            [array[net] for net in range(nets) for array in parameters] if nets > 1 else parameters
+        )
+
+    @classmethod
+    def answer(cls, case: Case, series: Series) -> tuple[Case, list[Array]]:
+        # The very program that is timed is checked, though it takes more steps than the reference
+        # can. Its first steps get rows of class -1, which have no gradient, and nothing decays.
+        contestant, rows = cls(case, series, 0), case.checked_steps * case.bunch_size
+        if rows < contestant._visited:
+            case = case.without_decay()
+            contestant._rates = jax.device_put(first_state(case)[1])
+            labels = np.where(contestant._order < rows, arrays(case)[1], -1)
+            contestant._y = jax.device_put(labels.astype(np.int32))
+            visited = contestant._order[: contestant._visited]
+            visited[:] = np.roll(visited, -rows)
+        contestant.epoch(shuffle=False)
+        return case, contestant.weights()
+
+    @classmethod
+    def compile_ahead(cls, jobs: Sequence[tuple[Case, Series]]) -> None:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "april_bp", "jax")
+        jax.config.update("jax_compilation_cache_dir", str(folder.expanduser()))
+        jax.devices()
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            futures = [pool.submit(program, *job) for job in jobs]
+            for done, _ in enumerate(as_completed(futures), start=1):
+                print(f"JAX has compiled {done} of {len(jobs)}", file=sys.stderr, flush=True)
+
+
+class Predict(Prediction):
+    def predictor(self, case: Case, series: Series) -> Callable[[Array], Array]:
+        # As constants, the weights need not be passed and checked in each call.
+        parameters = flat_weights(new_net(case))
+        predict = jax.jit(lambda x: jax.nn.softmax(logits(parameters, x)))
+        return lambda x: np.asarray(predict(x))
+
+
+TASKS = {"train": Train, "predict": Predict}

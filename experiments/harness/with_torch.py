@@ -1,0 +1,109 @@
+"""The cases, done by PyTorch: bare tensors, the fused optimizer, and CUDA graphs if asked for."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .contestant import Prediction, Training
+from .work import Array, Case, Series, arrays, flat_weights, new_net
+
+GRAPH_STEPS = 64  # at most
+
+torch.set_float32_matmul_precision("highest")
+
+
+def first_parameters(case: Case, device: str) -> list[Tensor]:
+    # PyTorch's own layers keep W shaped (outputs, inputs).
+    return [torch.tensor(array.T.copy(), device=device) for array in flat_weights(new_net(case))]
+
+
+def logits(parameters: Sequence[Tensor], x: Tensor) -> Tensor:
+    for index in range(0, len(parameters) - 2, 2):
+        x = torch.tanh(functional.linear(x, parameters[index], parameters[index + 1]))
+    return functional.linear(x, parameters[-2], parameters[-1])
+
+
+@lru_cache(maxsize=1)
+def tensors(case: Case, device: str) -> tuple[Tensor, Tensor]:
+    x, y = arrays(case)
+    return torch.from_numpy(x).to(device), torch.tensor(y, dtype=torch.int64, device=device)
+
+
+class Train(Training):
+    def __init__(self, case: Case, series: Series, steps: int) -> None:
+        self._device = "cuda" if series.on_gpu else "cpu"
+        self._x, self._y = tensors(case, self._device)
+        self._parameters = [each.requires_grad_() for each in first_parameters(case, self._device)]
+        ((learning_rate, momentum, weight_decay),) = case.rates
+        # It steps by rate * (the mean gradient + weight_decay * W).
+        rate = learning_rate * math.sqrt(case.bunch_size)
+        groups = [
+            {"params": self._parameters[::2], "weight_decay": weight_decay / rate},
+            {"params": self._parameters[1::2]},
+        ]
+        self._optimizer = torch.optim.SGD(groups, lr=rate, momentum=momentum, fused=True)
+        steps = min(steps, case.steps)
+        self._graph = None
+        if series.graphs:
+            replays = math.ceil(steps / GRAPH_STEPS)
+            self._shape: tuple[int, ...] = (replays, steps // replays, case.bunch_size)
+            self._capture(case)
+        else:
+            self._shape = (steps, case.bunch_size)
+        self.share = math.prod(self._shape) / case.rows
+
+    def _step(self, rows: Tensor) -> None:
+        self._optimizer.zero_grad(set_to_none=True)
+        outputs = logits(self._parameters, self._x.index_select(0, rows))
+        functional.cross_entropy(outputs, self._y.index_select(0, rows)).backward()
+        self._optimizer.step()
+
+    def _capture(self, case: Case) -> None:
+        self._graph_rows = torch.zeros(self._shape[1:], dtype=torch.int64, device="cuda")
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            for _ in range(3):  # these make the velocities and cuBLAS's workspace
+                self._step(self._graph_rows[0])
+        torch.cuda.synchronize()
+        self._optimizer.zero_grad(set_to_none=True)
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self._graph, stream=stream):
+            for rows in self._graph_rows:
+                self._step(rows)
+        self._undo_steps(case)
+
+    def _undo_steps(self, case: Case) -> None:
+        firsts = first_parameters(case, self._device)
+        with torch.no_grad():
+            for parameter, first in zip(self._parameters, firsts, strict=True):
+                parameter.copy_(first)
+                self._optimizer.state[parameter]["momentum_buffer"].zero_()
+
+    def epoch(self, shuffle: bool) -> None:
+        make_order = torch.randperm if shuffle else torch.arange
+        order = make_order(math.prod(self._shape), device=self._device)
+        for rows in order.view(self._shape):
+            if self._graph is None:
+                self._step(rows)
+            else:
+                self._graph_rows.copy_(rows)
+                self._graph.replay()
+        if self._device == "cuda":
+            torch.cuda.synchronize()
+
+    def weights(self) -> list[Array]:
+        return [parameter.detach().cpu().numpy().T for parameter in self._parameters]
+
+
+class Predict(Prediction):
+    def predictor(self, case: Case, series: Series) -> Callable[[Array], Array]:
+        parameters = first_parameters(case, "cpu")  # they need no gradient, so none is recorded
+        return lambda x: logits(parameters, torch.from_numpy(x)).softmax(dim=1).numpy()
+
+
+TASKS = {"train": Train, "predict": Predict}
