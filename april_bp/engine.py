@@ -40,7 +40,7 @@ class Engine:
         self.backend = registry.open_backend(backend, plan.layers, plan.bunch_size, options)
         self._runner: Runner | None = None
         self._runner_rows = 0
-        work = plan.layers.weight_count * (plan.bunch_size + 8)  # an update costs about 8 rows
+        work = plan.layers.step_work(plan.bunch_size)
         self._stretch_steps = min(FIRST_STRETCH_WORK // work, FIRST_STRETCH_STEPS)
         self._require_memory(rows=1)
 

@@ -1,9 +1,10 @@
 """Backend: the linear-algebra wrapper that the bunch step is written against."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
@@ -19,6 +20,19 @@ StepFunction: TypeAlias = Callable[[Array, Array, Array], None]
 Predictor: TypeAlias = Callable[[Array], HostArray]
 
 
+_SHARING_GPU = ContextVar("sharing_gpu", default=False)
+
+
+@contextmanager
+def sharing_gpu() -> Iterator[None]:
+    """Make the trainers that this thread creates here leave room on the GPU for others."""
+    token = _SHARING_GPU.set(True)
+    try:
+        yield
+    finally:
+        _SHARING_GPU.reset(token)
+
+
 @dataclass(frozen=True)
 class Options:
     """How the caller wants a backend to run."""
@@ -28,7 +42,7 @@ class Options:
     fused: bool = True
     device: int | str = "auto"
     wait_for_gpu: bool = False
-    shares_gpu: bool = False  # other nets of this process train at the same time
+    shares_gpu: bool = field(default_factory=_SHARING_GPU.get)
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -202,6 +202,11 @@ RULES = {
     "adamw": Rule(_adamw, slots=2),
 }
 
+ACTIVATION_NUMBERS, LOSS_NUMBERS, RULE_NUMBERS = (
+    {name: number for number, name in enumerate(table)}
+    for table in (OUTPUT_ACTIVATIONS, LOSSES, RULES)
+)
+
 # Noise is a hash of (the epoch's key, layer, position in the epoch, unit). It has no state, so
 # every backend draws the same values and a run can resume at any bunch. Checkpoints rely on these
 # functions staying as they are.

@@ -35,6 +35,10 @@ class Layers:
     def parameter_count(self) -> int:
         return self.weight_count + sum(self.widths[1:])
 
+    def step_work(self, bunch_size: int) -> int:
+        """Measure a step in a forward pass's multiply-adds. The update costs about 8 rows."""
+        return self.weight_count * (bunch_size + 8)
+
     def split(self, flat: Array) -> list[tuple[Array, Array]]:
         """Return each layer's (W, b) as views of a flat buffer."""
         pairs = []

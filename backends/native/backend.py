@@ -1,8 +1,128 @@
-from ..errors import BackendError
+"""The `native` backend: offers the C++ kernels, and is NumPy's backend where they are turned off."""
+
+import os
+from typing import ClassVar
+
+import numpy as np
+
+from ..base import Options, Predictor, Runner
+from ..errors import BackendError, TooLargeError
+from ..formulas import ACTIVATION_NUMBERS, LOSS_NUMBERS, RULE_NUMBERS
+from ..machine import usable_cores
+from ..memory import HostArray, MemoryBlock
 from ..numpy_backend import NumpyBackend
+from ..plan import Layers, Plan, Stretch
+
+try:
+    from . import _kernels
+except ImportError as error:
+    raise BackendError(
+        f"the native extension is not built ({error}); install a C++17 compiler, such as g++ "
+        "or Apple's command line tools, and install april_bp again"
+    ) from error
+
+# Multiply-adds of a forward pass that pay for a thread: in a step, its barriers and the traffic
+# between caches; in a prediction, starting it.
+STEP_WORK_PER_THREAD = 400_000
+FORWARD_WORK_PER_THREAD = 8_000_000
+
+
+def instruction_sets() -> list[str]:
+    """Return those that this processor can run, best first."""
+    return _kernels.instruction_sets()
+
+
+def instruction_set() -> str:
+    """Return the best instruction set, or the one that APRIL_BP_SIMD names."""
+    usable = instruction_sets()
+    chosen = os.environ.get("APRIL_BP_SIMD") or usable[0]
+    if chosen not in usable:
+        raise BackendError(
+            f"APRIL_BP_SIMD is {chosen!r}, but this processor has {', '.join(usable)}"
+        )
+    return chosen
+
+
+def _step_threads(layers: Layers, bunch_size: int) -> int:
+    worthwhile = layers.step_work(bunch_size) // STEP_WORK_PER_THREAD
+    # A thread needs 64 neurons of the first layer, or 16 rows, to itself.
+    shares = max(layers.widths[1] // 64, bunch_size // 16)
+    return max(1, min(worthwhile, shares, usable_cores()))
 
 
 class NativeBackend(NumpyBackend):
-    @classmethod
-    def check_usable(cls) -> None:
-        raise BackendError("the native extension is not built")
+    name = "native"
+    precisions: ClassVar[tuple[str, ...]] = ("float32",)
+
+    def __init__(self, layers: Layers, bunch_size: int, options: Options) -> None:
+        super().__init__(layers, bunch_size, options)
+        self._instruction_set = instruction_set()
+        if options.fused:
+            self.threads = options.threads or _step_threads(layers, bunch_size)
+
+    def fused_epoch(self, plan: Plan) -> Runner:
+        return NativeEpoch(plan, self._instruction_set, self.threads)
+
+    def fused_forward(self, layers: Layers, parameters: MemoryBlock) -> Predictor:
+        activations = [ACTIVATION_NUMBERS[name] for name in layers.activations]
+        kernel = _kernels.Forward(
+            self._instruction_set, layers.widths, activations, parameters.read()
+        )
+
+        def predict(inputs: HostArray) -> HostArray:
+            outputs = np.empty((len(inputs), layers.widths[-1]), np.float32)
+            threads = len(inputs) * layers.weight_count // FORWARD_WORK_PER_THREAD
+            if threads > 1:
+                threads = min(
+                    threads, -(-len(inputs) // 64), self.options.threads or usable_cores()
+                )
+            kernel.run(inputs, outputs, max(1, threads))
+            return outputs
+
+        return predict
+
+
+class NativeEpoch:
+    """The kernel keeps its own copy of the parameters, and reloads it when others changed them."""
+
+    path = "fused"
+
+    def __init__(self, plan: Plan, instruction_set: str, threads: int) -> None:
+        self.library = f"april_bp {instruction_set}"
+        self._loaded: object = None
+        try:
+            self._kernel = _kernels.Epoch(
+                instruction_set,
+                plan.layers.widths,
+                [ACTIVATION_NUMBERS[name] for name in plan.layers.activations],
+                LOSS_NUMBERS[plan.loss],
+                RULE_NUMBERS[plan.rule],
+                plan.bunch_size,
+                plan.dropout,
+                plan.input_noise,
+                plan.label_smoothing,
+                threads,
+            )
+        except MemoryError:
+            raise TooLargeError(
+                f"there is not enough memory to train {plan.layers.parameter_count:,} parameters "
+                f"in bunches of {plan.bunch_size:,} on {threads} threads"
+            ) from None
+
+    def run(self, stretch: Stretch) -> HostArray:
+        blocks, examples = (stretch.parameters, stretch.state), stretch.examples
+        changed = self._loaded != [(block, block.version) for block in blocks]
+        losses = np.empty(len(stretch.order), np.float32)
+        self._kernel.run(
+            stretch.parameters.modify(),
+            stretch.state.modify(),
+            changed,
+            examples.inputs.read(),
+            examples.targets.read(),
+            None if examples.weights is None else examples.weights.read(),
+            stretch.order,
+            stretch.steps,
+            losses,
+        )
+        self._loaded = [(block, block.version) for block in blocks]
+        return losses

@@ -1,0 +1,244 @@
+// The fused epoch: many steps in one call, on a crew of workers that meet at barriers.
+//
+// The first `split` layers are divided by neurons. A worker owns some of their columns, runs all
+// rows through them and updates them, so those weights never leave its cache. Going backward it
+// contributes a partial sum to the layer below. The remaining layers, too narrow for that, are
+// divided by rows and need no barrier until their update. No sum's order depends on timing.
+
+constexpr int kColumnGrain = 32;  // two cache lines, which processors fetch as a pair
+
+class Epoch final : public FusedEpoch {
+ public:
+  explicit Epoch(const Plan& plan)
+      : plan_(plan),
+        arena_(wants_huge_pages(plan.layers)),
+        layers_(make_layers(arena_, plan.layers, slots_of(plan.rule))),
+        last_(plan.layers.count() - 1),
+        split_(layers_split_by_neurons()) {
+    const int rows = plan.bunch_size;
+    int widest_hidden = 0, widest = 0;
+    for (int l = 0; l <= last_; ++l) {
+      const int outputs = layers_[l].outputs;
+      outputs_.push_back(Panels(arena_, rows, outputs));
+      deltas_.push_back(l < last_ ? Panels(arena_, rows, outputs) : outputs_[l]);
+      if (l < last_) widest_hidden = std::max(widest_hidden, outputs);
+      if (l > 0) widest = std::max(widest, outputs);
+    }
+    for (int index = 0; index < plan.threads; ++index) {
+      // Whoever needs every row gathers its own copy, which is faster than reading another core's.
+      const bool has_own_inputs = index == 0 || split_ > 0;
+      workers_.push_back(
+          {index, has_own_inputs ? Panels(arena_, rows, layers_[0].inputs) : workers_[0].inputs,
+           Panels(arena_, rows, widest_hidden),
+           arena_.floats(size_t(round_up(widest, kLanes)) * kPanel)});
+    }
+  }
+
+  void run(const Stretch& stretch) override {
+    Barrier barrier(plan_.threads);
+    run_crew(plan_.threads, [&](int index) {
+      const Worker& worker = workers_[index];
+      if (stretch.changed) exchange(worker, stretch, /*inward=*/true);
+      barrier.wait();
+      const Step* step = static_cast<const Step*>(stretch.steps);
+      for (int64_t first = 0; first < stretch.rows; first += plan_.bunch_size)
+        take_step(worker, {stretch, *step++, first}, barrier);
+      exchange(worker, stretch, /*inward=*/false);
+    });
+  }
+
+ private:
+  struct Worker {
+    int index;
+    Panels inputs;   // (bunch, inputs)
+    Panels partial;  // (bunch, widest hidden layer): its share of delta @ W'
+    float* scratch;  // for dense_backward
+  };
+
+  struct Bunch {
+    const Stretch& stretch;
+    const Step& step;
+    int64_t first;  // its place in the stretch's order and losses
+  };
+
+  // The part of a layer's weights that one worker updates.
+  struct Part {
+    Range inputs, columns;
+  };
+
+  int layers_split_by_neurons() const {
+    const int threads = plan_.threads;
+    int count = 0;
+    for (; threads > 1 && count <= last_; ++count) {
+      // By neurons, the busiest worker sets the pace. By rows, each step costs about as much as
+      // 24 more rows to fetch the weights that others have changed.
+      const int outputs = layers_[count].outputs;
+      const int grains = pieces(pieces(outputs, kColumnGrain), threads);
+      const int64_t by_neurons = int64_t(std::max(grains * kColumnGrain, kPanel * 3 / 4)) * plan_.bunch_size;
+      const int64_t by_rows = int64_t(outputs) * (pieces(plan_.bunch_size, threads) + 24);
+      if (outputs <= kColumnGrain || by_neurons > by_rows) break;
+    }
+    return count;
+  }
+
+  Range own_columns(const Worker& worker, int l) const {
+    return share(layers_[l].outputs, kColumnGrain, worker.index, plan_.threads);
+  }
+
+  Part own_part(const Worker& worker, int l) const {
+    const Layer& layer = layers_[l];
+    if (l < split_) return {{0, layer.inputs}, own_columns(worker, l)};
+    // A grid of workers, with as many columns as divide both the crew and the layer's strips.
+    const int strips = pieces(layer.outputs, kStripVectors * kLanes);
+    const int across = std::gcd(strips, plan_.threads), down = plan_.threads / across;
+    return {share(layer.inputs, kLanes, worker.index / across, down),
+            share(layer.outputs, kStripVectors * kLanes, worker.index % across, across)};
+  }
+
+  static bool has_bias(const Part& part) { return part.inputs.begin == 0 && part.inputs.end > 0; }
+
+  void take_step(const Worker& worker, const Bunch& bunch, Barrier& barrier) const {
+    const Range all_rows = {0, bunch.step.rows};
+    const Range own_rows = share(bunch.step.rows, 1, worker.index, plan_.threads);
+
+    bool sparse = false;
+    for (int l = 0; l <= last_; ++l) {
+      const Range rows = l < split_ ? all_rows : own_rows;
+      const Range columns = l < split_ ? own_columns(worker, l) : Range{0, layers_[l].outputs};
+      if (l == 0) sparse = forward_inputs(worker, bunch, rows, columns);
+      else layers_[l].forward(outputs_[l - 1], rows, columns, outputs_[l]);
+      if (l < last_) activate_hidden(bunch.step, l, rows, columns);
+      if (l < split_) barrier.wait();
+    }
+    output_deltas(bunch, own_rows);
+
+    for (int l = last_; l >= std::max(split_, 1); --l) {
+      propagate(worker, l, own_rows, {0, layers_[l].outputs});
+      finish_deltas(l - 1, own_rows, {0, layers_[l].inputs}, {worker.index, worker.index + 1});
+    }
+    barrier.wait();
+
+    for (int l = last_; l >= 0; --l) {
+      const bool propagates = l > 0 && l < split_;
+      if (propagates) propagate(worker, l, all_rows, own_columns(worker, l));
+      update_layer(worker, bunch.step, l, l == 0 && sparse);
+      if (propagates) {
+        barrier.wait();
+        finish_deltas(l - 1, all_rows, own_columns(worker, l - 1), {0, plan_.threads});
+        if (l > 1) barrier.wait();  // before the partial sums are overwritten
+      }
+    }
+    // Otherwise the barriers above and in the next step already keep the workers apart.
+    if (split_ < 2) barrier.wait();
+  }
+
+  // Gathers the rows and runs them through the first layer. Tells whether they were sparse.
+  bool forward_inputs(const Worker& worker, const Bunch& bunch, Range rows, Range columns) const {
+    const Stretch& stretch = bunch.stretch;
+    const int width = layers_[0].inputs;
+    const int32_t* order = stretch.order + bunch.first;
+    Gatherer gatherer(width);
+    for (int first = rows.begin; first < rows.end; first += kBlock) {
+      const Range block = {first, std::min(first + kBlock, rows.end)};
+      for (int row = block.begin; row < block.end; ++row) {
+        const float* values = stretch.inputs + size_t(order[row]) * width;
+        if (plan_.input_noise == 0.f) gatherer.copy(values, worker.inputs, row);
+        else gatherer.copy_with_noise(values, worker.inputs, row, plan_.input_noise, row_key(bunch.step, 0, row));
+      }
+      // This worker's next block, in this bunch or the one after.
+      const int64_t next = std::min<int64_t>(
+          stretch.rows, bunch.first + (block.end < rows.end ? block.end : int64_t(plan_.bunch_size) + rows.begin));
+      const int count = int(std::min<int64_t>({kBlock, rows.size(), stretch.rows - next}));
+      layers_[0].forward(worker.inputs, block, columns, outputs_[0], gatherer.is_sparse(),
+                         Lookahead(stretch.inputs, width, stretch.order + next, count));
+    }
+    return gatherer.is_sparse();
+  }
+
+  // Leaves f(z) in the outputs, and f'(z) where the deltas will be.
+  void activate_hidden(const Step step, int l, Range rows, Range columns) const {
+    const Panels outputs = outputs_[l], slopes = deltas_[l];
+    const int activation = layers_[l].activation;
+    const float dropout = plan_.dropout[l];
+    for (int row = rows.begin; row < rows.end; ++row) {
+      const unsigned key = dropout ? row_key(step, l + 1, row) : 0;
+      for (int j = columns.begin; j < columns.end; j += kLanes) {
+        Point point = activate(activation, load(outputs.at(row, j)));
+        if (dropout) point = dropped_out(point, key, Bits(counting_from(j)), dropout);
+        store(outputs.at(row, j), point.value);
+        store(slopes.at(row, j), point.slope);
+      }
+    }
+  }
+
+  void output_deltas(const Bunch& bunch, Range rows) const {
+    const Stretch& stretch = bunch.stretch;
+    const Layer& layer = layers_[last_];
+    for (int row = rows.begin; row < rows.end; ++row) {
+      const size_t example = size_t(stretch.order[bunch.first + row]);
+      OutputRow output = {outputs_[last_], row, layer.outputs};
+      if (stretch.labels) output.label = stretch.labels[example];
+      else output.targets = stretch.targets + example * layer.outputs;
+      stretch.losses[bunch.first + row] =
+          loss_and_delta(output, layer.activation, plan_.loss, plan_.label_smoothing,
+                         stretch.weights ? stretch.weights[example] : 1.f);
+    }
+  }
+
+  void propagate(const Worker& worker, int l, Range rows, Range columns) const {
+    dense_backward(deltas_[l], rows, layers_[l].weights.values, layers_[l].inputs, columns,
+                   worker.partial, worker.scratch);
+  }
+
+  // delta = f'(z) * the sum of some workers' partial sums
+  void finish_deltas(int l, Range rows, Range columns, Range workers) const {
+    const Panels deltas = deltas_[l];
+    for (int j = columns.begin; j < columns.end; j += kPanel - j % kPanel) {
+      const int width = std::min(columns.end - j, kPanel - j % kPanel);
+      for (int row = rows.begin; row < rows.end; ++row)
+        for (int i = j; i < j + width; i += kLanes) {
+          Real sum = load(workers_[workers.begin].partial.at(row, i));
+          for (int w = workers.begin + 1; w < workers.end; ++w) sum += load(workers_[w].partial.at(row, i));
+          store(deltas.at(row, i), sum * load(deltas.at(row, i)));
+        }
+    }
+  }
+
+  void update_layer(const Worker& worker, const Step& step, int l, bool sparse) const {
+    const Layer& layer = layers_[l];
+    const Panels& inputs = l == 0 ? worker.inputs : outputs_[l - 1];
+    const Part part = own_part(worker, l);
+    with_constant<kRuleCount>(plan_.rule + 1, [&](auto number) {
+      constexpr int rule = number - 1;
+      (sparse ? sparse_update<rule> : dense_update<rule>)(inputs, deltas_[l], step, layer.weights,
+                                                          part.inputs, part.columns);
+      if (has_bias(part)) update_bias<rule>(deltas_[l], step, layer.bias, part.columns);
+    });
+  }
+
+  // Copies a worker's parameters and state from the flat buffers into the panels, or back.
+  void exchange(const Worker& worker, const Stretch& stretch, bool inward) const {
+    const size_t parameter_count = layers_[last_].bias_at + layers_[last_].outputs;
+    for (int l = 0; l <= last_; ++l) {
+      const Layer& layer = layers_[l];
+      const Part part = own_part(worker, l);
+      const auto copy = [&](const Trainable& matrix, size_t at, Range rows) {
+        for (int slot = -1; slot < slots_of(plan_.rule); ++slot) {
+          const Panels& panels = slot < 0 ? matrix.values : matrix.state[slot];
+          float* flat = (slot < 0 ? stretch.parameters : stretch.state + slot * parameter_count) + at;
+          if (inward) pack(flat, layer.outputs, rows, part.columns, panels);
+          else unpack(panels, rows, part.columns, flat, layer.outputs);
+        }
+      };
+      copy(layer.weights, layer.weights_at, part.inputs);
+      if (has_bias(part)) copy(layer.bias, layer.bias_at, {0, 1});
+    }
+  }
+
+  const Plan plan_;
+  Arena arena_;
+  const std::vector<Layer> layers_;
+  const int last_, split_;
+  std::vector<Panels> outputs_, deltas_;  // (bunch, a layer's outputs); the same for the last
+  std::vector<Worker> workers_;
+};

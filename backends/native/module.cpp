@@ -1,0 +1,94 @@
+// The Python module. backend.py is its only caller, and has checked shapes, labels and row numbers.
+
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <optional>
+#include <string>
+
+#include "interface.h"
+
+namespace py = pybind11;
+using namespace april;
+
+namespace {
+
+using Floats = py::array_t<float, py::array::c_style>;
+using Ints = py::array_t<int32_t, py::array::c_style>;
+
+// Those that this processor and its operating system can run, best first.
+std::vector<std::pair<std::string, const Kernels*>> instruction_sets() {
+  std::vector<std::pair<std::string, const Kernels*>> sets;
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+      __builtin_cpu_supports("bmi2")) {
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512vl"))
+      sets.emplace_back("avx512", &avx512::kernels);
+    sets.emplace_back("avx2", &avx2::kernels);
+  }
+#endif
+  sets.emplace_back("baseline", &baseline::kernels);
+  return sets;
+}
+
+const Kernels& kernels_for(const std::string& name) {
+  for (const auto& set : instruction_sets())
+    if (set.first == name) return *set.second;
+  throw py::value_error("this processor cannot run " + name);
+}
+
+void run_epoch(FusedEpoch& epoch, Floats parameters, Floats state, bool changed, Floats inputs,
+               py::array targets, std::optional<Floats> weights, Ints order, py::array steps,
+               Floats losses) {
+  const bool has_labels = targets.ndim() == 1;
+  const Stretch stretch = {
+      parameters.mutable_data(),
+      state.mutable_data(),
+      changed,
+      inputs.data(),
+      has_labels ? static_cast<const int32_t*>(targets.data()) : nullptr,
+      has_labels ? nullptr : static_cast<const float*>(targets.data()),
+      weights ? weights->data() : nullptr,
+      order.data(),
+      order.size(),
+      steps.data(),
+      losses.mutable_data()};
+  const py::gil_scoped_release unlocked;
+  epoch.run(stretch);
+}
+
+void run_forward(const FusedForward& forward, Floats inputs, Floats outputs, int threads) {
+  float* results = outputs.mutable_data();
+  const py::gil_scoped_release unlocked;
+  forward.run(inputs.data(), inputs.shape(0), results, threads);
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_kernels, module) {
+  module.def("instruction_sets", [] {
+    std::vector<std::string> names;
+    for (const auto& set : instruction_sets()) names.push_back(set.first);
+    return names;
+  });
+
+  py::class_<FusedEpoch>(module, "Epoch")
+      .def(py::init([](const std::string& instruction_set, std::vector<int> widths,
+                       std::vector<int> activations, int loss, int rule, int bunch_size,
+                       std::vector<float> dropout, float input_noise, float label_smoothing,
+                       int threads) {
+        return kernels_for(instruction_set)
+            .make_epoch({{widths, activations}, loss, rule, bunch_size, dropout, input_noise,
+                         label_smoothing, threads});
+      }))
+      .def("run", run_epoch);
+
+  py::class_<FusedForward>(module, "Forward")
+      .def(py::init([](const std::string& instruction_set, std::vector<int> widths,
+                       std::vector<int> activations, Floats parameters) {
+        return kernels_for(instruction_set).make_forward({widths, activations}, parameters.data());
+      }))
+      .def("run", run_forward);
+}
