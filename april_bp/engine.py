@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import dataclass, replace
-from typing import Any
 
 from april_bp.backends import registry
 from april_bp.backends.base import Options, Runner
@@ -43,10 +42,6 @@ class Engine:
         work = plan.layers.step_work(plan.bunch_size)
         self._stretch_steps = min(FIRST_STRETCH_WORK // work, FIRST_STRETCH_STEPS)
         self._require_memory(rows=1)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        options = replace(self.backend.options, threads=self.backend.threads)
-        return Engine, (self.plan, self.backend.name, options)
 
     def prepare(self, rows: int) -> Runner:
         """Get ready for a data set of this many rows; a larger bunch shrinks to fit it."""

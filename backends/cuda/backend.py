@@ -1,8 +1,152 @@
-from ..errors import BackendError
-from ..numpy_backend import NumpyBackend
+"""The `cupy` backend: the wrapper on cuBLAS and element-wise kernels, and the resident kernel."""
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from ..base import Options, Runner, StepFunction
+from ..column_major import ColumnMajorProducts
+from ..formulas import ACTIVATION_NUMBERS, LOSS_NUMBERS, RULE_NUMBERS
+from ..memory import Array, MemoryBlock
+from ..plan import Layers, Plan
+from . import cublas
+from .device import take_gpu, visible_gpus
+from .planner import plan_layout
+from .replay import Replay
+from .resident import ResidentEpoch
+from .tiling import THREADS, pieces
+
+MAX_BLOCKS = 4096  # kernels loop over what a grid of this many blocks does not cover
 
 
-class CupyBackend(NumpyBackend):
+def _flat_grid(threads: int) -> tuple[int, int]:
+    return min(pieces(threads, THREADS), MAX_BLOCKS), 1
+
+
+def _matrix_grid(matrix: Array) -> tuple[int, int]:
+    across = _flat_grid(matrix.shape[1])[0]
+    return across, min(len(matrix), pieces(MAX_BLOCKS, across))
+
+
+class CupyBackend(ColumnMajorProducts):
+    name = "cupy"
+    precisions: ClassVar[tuple[str, ...]] = ("float32", "tf32")
+    path = "graph"
+
+    def __init__(self, layers: Layers, bunch_size: int, options: Options) -> None:
+        super().__init__(layers, bunch_size, options)
+        self.side = self._gpu = take_gpu(options.device, options.wait_for_gpu)
+        self._replay: Replay | None = None
+
     @classmethod
     def check_usable(cls) -> None:
-        raise BackendError("CuPy is not installed")
+        visible_gpus()
+
+    @property
+    def library(self) -> str:
+        cores = " with TF32" if self.options.precision == "tf32" else ""
+        return f"cuBLAS {cublas.version()}{cores} on {self._gpu.name}"
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with self._gpu.active():
+            yield
+
+    def fused_epoch(self, plan: Plan) -> Runner | None:
+        # TF32 allows tensor cores; where the resident kernel is faster, it runs in full float32.
+        layout = plan_layout(plan, self._gpu.limits, self.options.shares_gpu)
+        return None if layout is None else ResidentEpoch(self._gpu, layout)
+
+    def take_steps(
+        self,
+        step: StepFunction,
+        buffers: Hashable,
+        bunch_size: int,
+        order: Array,
+        steps: Array,
+        losses: Array,
+    ) -> None:
+        if self._replay is None or self._replay.buffers != buffers:
+            self._replay = Replay(self._gpu, buffers, bunch_size, steps.shape[1])
+        take = partial(super().take_steps, step, buffers, bunch_size)
+        self._replay.run(self._gpu.lane, take, order, steps, losses)
+
+    def call_blas(self, routine: str, *arguments: bool | int | float | Array) -> None:
+        self._gpu.lane.cublas.call(routine, arguments, tf32=self.options.precision == "tf32")
+
+    def ger(self, x: Array, y: Array, out: Array) -> None:
+        self.gemm(x[:, None], y[None, :], out)  # one kernel, where cuBLAS's ger needs zeros first
+
+    def gather(self, inputs: Array, rows: Array, out: Array, noise: float, step: Array) -> None:
+        self._launch("gather", _matrix_grid(out), inputs, rows, out, float(noise), step, *out.shape)
+
+    def activate(self, activation: str, values: Array, bias: Array) -> None:
+        if activation == "softmax":
+            self._launch("softmax_rows", _flat_grid(32 * len(values)), values, bias, *values.shape)
+        else:
+            self._activate_units(activation, values, bias, None, 0.0, 0, None)
+
+    def activate_hidden(
+        self, plan: Plan, layer: int, values: Array, bias: Array, slopes: Array, step: Array
+    ) -> None:
+        activation, dropout = plan.layers.activations[layer], float(plan.dropout[layer])
+        self._activate_units(activation, values, bias, slopes, dropout, layer, step)
+
+    def _activate_units(self, activation: str, values: Array, *rest: Array | float | None) -> None:
+        number = ACTIVATION_NUMBERS[activation]
+        self._launch("activate_units", _matrix_grid(values), number, values, *rest, *values.shape)
+
+    def output_delta(
+        self,
+        plan: Plan,
+        values: Array,
+        bias: Array,
+        targets: Array,
+        weights: Array | None,
+        rows: Array,
+        losses: Array,
+    ) -> None:
+        formula = ACTIVATION_NUMBERS[plan.layers.activations[-1]], LOSS_NUMBERS[plan.loss]
+        labels_or_matrix = (targets, None) if targets.ndim == 1 else (None, targets)
+        self._launch(
+            "output_delta",
+            _flat_grid(32 * len(values)),
+            *(*formula, float(plan.label_smoothing), values, bias),
+            *(*labels_or_matrix, weights, rows, losses, *values.shape),
+        )
+
+    def multiply(self, values: Array, factors: Array) -> None:
+        self._launch("multiply", _flat_grid(values.size), values, factors, np.int64(values.size))
+
+    def update(
+        self, plan: Plan, parameters: Array, gradient: Array, state: Array, step: Array
+    ) -> None:
+        sizes = np.int64(plan.layers.weight_count), np.int64(parameters.size)
+        arrays = parameters, gradient, state, step
+        self._launch(
+            "update_all", _flat_grid(parameters.size), RULE_NUMBERS[plan.rule], *arrays, *sizes
+        )
+
+    def all_finite(self, values: Array) -> bool:
+        found = MemoryBlock((1,), np.int32)
+        with self.active():
+            flag = found.modify(self.side)
+            self._launch(
+                "find_nonfinite", _flat_grid(values.size), values, flag, np.int64(values.size)
+            )
+        return not found.read()[0]
+
+    def _launch(self, name: str, grid: tuple[int, int], *arguments: object) -> None:
+        # CuPy would pass a Python number as 64 bits.
+        narrowed = tuple(
+            np.int32(value)
+            if type(value) is int
+            else np.float32(value)
+            if type(value) is float
+            else value
+            for value in arguments
+        )
+        self._gpu.elementwise(name)(grid, (THREADS,), narrowed)

@@ -1,0 +1,66 @@
+"""cuBLAS through a handle of our own. CuPy's own calls refuse to be captured in a graph."""
+
+import ctypes
+from functools import cache
+
+from ..errors import BackendError
+from ..memory import Array
+
+WORKSPACE_BYTES = 32 << 20  # what NVIDIA recommends for Hopper
+_STRICT_FLOAT32, _TF32 = 0, 3  # cublasMath_t
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+
+    try:
+        loaded = load_nvidia_dynamic_lib("cublas")
+    except RuntimeError as error:
+        raise BackendError(
+            f"cuBLAS was not found; install april_bp[cuda13] or [cuda12]: {error}"
+        ) from error
+    return ctypes.CDLL(loaded.abs_path)
+
+
+@cache
+def version() -> str:
+    parts = [ctypes.c_int() for _ in range(3)]
+    for kind, part in enumerate(parts):
+        _library().cublasGetProperty(kind, ctypes.byref(part))
+    return ".".join(str(part.value) for part in parts)
+
+
+def _as_argument(value: bool | int | float | Array) -> object:
+    if isinstance(value, int):  # a bool is also cublasOperation_t
+        return int(value)
+    if isinstance(value, float):
+        return ctypes.byref(ctypes.c_float(value))
+    return ctypes.c_void_p(value.data.ptr)
+
+
+class Cublas:
+    """A handle tied to one stream. With its own workspace it allocates nothing during a capture."""
+
+    def __init__(self, stream: int, workspace: Array) -> None:
+        self._handle, self._workspace = ctypes.c_void_p(), workspace
+        _check("cublasCreate", _library().cublasCreate_v2(ctypes.byref(self._handle)))
+        self._call("cublasSetStream_v2", ctypes.c_void_p(stream))
+        self._call(
+            "cublasSetWorkspace_v2", _as_argument(workspace), ctypes.c_size_t(workspace.nbytes)
+        )
+
+    def call(
+        self, routine: str, arguments: tuple[bool | int | float | Array, ...], tf32: bool
+    ) -> None:
+        self._call("cublasSetMathMode", _TF32 if tf32 else _STRICT_FLOAT32)
+        self._call(f"cublas{routine.capitalize()}_v2", *map(_as_argument, arguments))
+
+    def _call(self, name: str, *arguments: object) -> None:
+        _check(name, getattr(_library(), name)(self._handle, *arguments))
+
+
+def _check(name: str, status: int) -> None:
+    if status:
+        hint = "; the GPU may be out of memory" if status in (1, 3) else ""
+        raise BackendError(f"{name} failed with status {status}{hint}")

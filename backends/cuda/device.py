@@ -1,0 +1,220 @@
+"""Gpu: one device's memory, streams, kernels and limits."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, cached_property
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..errors import BackendError, TooLargeError
+from ..machine import format_bytes
+from ..memory import Array, HostArray
+from .choice import claim_gpu, explain_missing_cuda
+from .cublas import WORKSPACE_BYTES, Cublas
+from .launch import Launch
+from .planner import CLUSTER_SIZES, Limits
+from .sources import OPTIONS, elementwise_source
+from .tiling import THREADS
+
+try:
+    import cupy
+    from cupy.cuda import runtime
+except ImportError as error:
+    raise BackendError(explain_missing_cuda(error)) from error
+
+# With the default of 8 hardware queues, the streams of a dozen nets would wait for each other.
+os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+
+_LOCK = threading.Lock()
+_GPUS: dict[int, Gpu] = {}
+
+
+class Lane:
+    """A stream with its cuBLAS handle. One thread uses it at a time."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu = gpu
+        self.stream = cupy.cuda.Stream(non_blocking=True)
+
+    @cached_property
+    def cublas(self) -> Cublas:
+        return Cublas(self.stream.ptr, self._gpu.empty((WORKSPACE_BYTES,), np.uint8))
+
+    def copy(self, source: Array, target: Array) -> None:
+        """Queue a copy of the source's bytes. Either array may be on the host."""
+        to, start = (
+            a.ctypes.data if isinstance(a, np.ndarray) else a.data.ptr for a in (target, source)
+        )
+        runtime.memcpyAsync(to, start, source.nbytes, runtime.memcpyDefault, self.stream.ptr)
+
+    def clear(self, array: Array) -> None:
+        runtime.memsetAsync(array.data.ptr, 0, array.nbytes, self.stream.ptr)
+
+
+class Gpu:
+    """A memory.Device. Work is complete whenever a lane is given back, so lanes share freely."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        self._properties = runtime.getDeviceProperties(ordinal)
+        self.name: str = self._properties["name"].decode()
+        self._idle_lanes: list[Lane] = []
+        self._held = threading.local()
+        self._modules: dict[str, Any] = {}
+        self._compiling: dict[str, threading.Lock] = {}
+        self._turnstile, self._room, self._occupied = threading.Lock(), threading.Condition(), 0.0
+
+    @contextmanager
+    def active(self) -> Iterator[Lane]:
+        """Give this thread a lane, and wait for its work at the end."""
+        if (held := getattr(self._held, "lane", None)) is not None:
+            yield held
+            return
+        with cupy.cuda.Device(self.ordinal):
+            with _LOCK:
+                lane = self._held.lane = self._idle_lanes.pop() if self._idle_lanes else Lane(self)
+            try:
+                with lane.stream:
+                    yield lane
+            finally:
+                self._held.lane = None
+                lane.stream.synchronize()
+                self._idle_lanes.append(lane)
+
+    @property
+    def lane(self) -> Lane:
+        """The lane that this thread holds, inside `active()`."""
+        lane: Lane = self._held.lane
+        return lane
+
+    @contextmanager
+    def occupying(self, share: float) -> Iterator[None]:
+        """Wait until `share` of the GPU is free of resident kernels.
+
+        A launch that waited inside the GPU would hold up the short kernels queued behind it.
+        """
+        with self._turnstile, self._room:
+            self._room.wait_for(lambda: self._occupied + share < 1.001)
+            self._occupied += share
+        try:
+            yield
+        finally:
+            with self._room:
+                self._occupied -= share
+                self._room.notify_all()
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        if np.dtype(dtype).names:  # CuPy has no records, so each becomes a row of bytes
+            shape, dtype = (*shape, np.dtype(dtype).itemsize), np.uint8
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        # CuPy pools memory for each stream; under the null stream all lanes share one pool.
+        with self._allocating(f"an array shaped {shape}", size), cupy.cuda.Stream.null:
+            return cupy.empty(shape, dtype)
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        array = self.empty(shape, dtype)
+        with self.active() as lane:
+            lane.clear(array)
+        return array
+
+    def upload(self, source: HostArray, target: Array) -> None:
+        with self.active() as lane:
+            lane.copy(source, target)
+            lane.stream.synchronize()
+
+    download = upload
+
+    @contextmanager
+    def converting(self) -> Iterator[None]:
+        """Run CuPy's own operations on a caller's array, and wait for them."""
+        with self._allocating("a converted copy of the data", None):
+            yield
+            cupy.cuda.get_current_stream().synchronize()
+
+    @contextmanager
+    def _allocating(self, purpose: str, size: int | None) -> Iterator[None]:
+        with cupy.cuda.Device(self.ordinal):
+            try:
+                yield
+            except cupy.cuda.memory.OutOfMemoryError as error:
+                free, total = runtime.memGetInfo()
+                needs = f"needs {format_bytes(size)}" if size else f"does not fit ({error})"
+                raise TooLargeError(
+                    f"GPU {self.ordinal} ({self.name}) is out of memory: {purpose} {needs}, and "
+                    f"{format_bytes(free)} of {format_bytes(total)} are free. Use a smaller net, "
+                    "bunch or data set, or a CPU backend"
+                ) from None
+
+    def module(self, source: str) -> Any:
+        """Compile once for each process. CuPy also keeps the result on disk."""
+        with self._compiling.setdefault(source, threading.Lock()), cupy.cuda.Device(self.ordinal):
+            if source not in self._modules:
+                module = cupy.RawModule(code=source, options=OPTIONS)
+                module.compile()
+                self._modules[source] = module
+        return self._modules[source]
+
+    @cache  # noqa: B019 - a Gpu lives as long as the process
+    def elementwise(self, name: str) -> Any:
+        return self.module(elementwise_source()).get_function(name)
+
+    @cached_property
+    def limits(self) -> Limits:
+        multiprocessors = self._properties["multiProcessorCount"]
+        shared_bytes = self._properties["sharedMemPerBlockOptin"]
+        clusters = [0] * len(CLUSTER_SIZES)
+        if self._properties["major"] >= 9:
+            with self.active():
+                # Any kernel can tell, if it asks for a whole multiprocessor's shared memory.
+                probe = self.elementwise("find_nonfinite").kernel.ptr
+                for index, size in enumerate(CLUSTER_SIZES):
+                    with suppress(BackendError):  # this GPU has no clusters of that size
+                        launch = Launch(probe, size, THREADS, shared_bytes, size, cooperative=False)
+                        clusters[index] = launch.clusters_at_once()
+        return Limits(multiprocessors, shared_bytes, tuple(clusters))
+
+
+@cache
+def _started() -> tuple[int, list[str]]:
+    """Start CUDA. Return the process that did, and the visible GPUs' UUIDs."""
+    try:
+        found = [runtime.getDeviceProperties(n)["uuid"] for n in range(runtime.getDeviceCount())]
+    except (runtime.CUDARuntimeError, OSError, RuntimeError) as error:
+        raise BackendError(explain_missing_cuda(error)) from error
+    uuids = [UUID(bytes=uuid[:16].ljust(16, b"\0")) for uuid in found]
+    return os.getpid(), [f"GPU-{uuid}" for uuid in uuids]
+
+
+def visible_gpus() -> list[str]:
+    process, uuids = _started()
+    if process != os.getpid():
+        raise BackendError("CUDA cannot be used in a forked child; start processes with 'spawn'")
+    return uuids
+
+
+def _gpu(ordinal: int) -> Gpu:
+    with _LOCK:
+        if ordinal not in _GPUS:
+            _GPUS[ordinal] = Gpu(ordinal)
+        return _GPUS[ordinal]
+
+
+def take_gpu(device: int | str, wait: bool) -> Gpu:
+    return _gpu(claim_gpu(visible_gpus(), device, wait))
+
+
+def gpu_of(array: Array) -> Gpu:
+    return _gpu(array.device.id)
+
+
+def from_dlpack(values: Any) -> Array:
+    """View another library's GPU tensor as a CuPy array."""
+    return values if isinstance(values, cupy.ndarray) else cupy.from_dlpack(values)

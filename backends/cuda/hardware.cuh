@@ -1,0 +1,71 @@
+// Every instruction that is written in PTX or depends on the GPU's generation. The tests replace
+// this file to run the resident kernel on a CPU.
+
+extern __shared__ __align__(16) float shared_memory[];
+
+__device__ __forceinline__ float approximate_sqrt(float x) {  // within two units in the last place
+  asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+__device__ __forceinline__ void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+}
+
+// Starts copying 1 or 4 floats from global to shared memory. Before Ampere it also waits for them.
+template <int Floats>
+__device__ __forceinline__ void start_copy(float* to, const float* from) {
+#if __CUDA_ARCH__ >= 800
+  const unsigned address = unsigned(__cvta_generic_to_shared(to));
+  if (Floats == 4)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" : : "r"(address), "l"(from) : "memory");
+  else
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" : : "r"(address), "l"(from) : "memory");
+#else
+  if (Floats == 4) *reinterpret_cast<float4*>(to) = *reinterpret_cast<const float4*>(from);
+  else *to = *from;
+#endif
+}
+
+__device__ __forceinline__ void finish_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" : : : "memory");
+#endif
+}
+
+// Waits until `counter` has been passed `goal` times in all, by whole blocks.
+__device__ __forceinline__ void counter_barrier(unsigned* counter, unsigned goal) {
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    asm volatile("red.release.gpu.global.add.u32 [%0], 1;" : : "l"(counter) : "memory");
+    unsigned seen;
+    do {
+      asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+    } while (int(seen - goal) < 0);
+  }
+  __syncthreads();
+}
+
+// Clusters exist from Hopper on. Elsewhere the planner never asks for these two.
+__device__ __forceinline__ void cluster_barrier() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;" : : : "memory");
+#endif
+}
+
+// Reads the float or float4 at the same place in another block's shared memory.
+template <class Value>
+__device__ __forceinline__ Value read_from_peer(const float* own, int peer) {
+  Value value = {};
+#if __CUDA_ARCH__ >= 900
+  unsigned address = unsigned(__cvta_generic_to_shared(own));
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(peer));
+  if constexpr (sizeof(Value) == 4)
+    asm volatile("ld.shared::cluster.f32 %0, [%1];" : "=f"(value) : "r"(address));
+  else
+    asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
+                 : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w)
+                 : "r"(address));
+#endif
+  return value;
+}

@@ -1,0 +1,47 @@
+"""The `cupy` backend's fused epoch: launches the resident kernel (resident.cu)."""
+
+import numpy as np
+
+from ..memory import HostArray, MemoryBlock
+from ..plan import Stretch
+from .arguments import Arguments
+from .device import Gpu
+from .launch import Launch
+from .layout import Layout
+from .sources import resident_source
+from .tiling import THREADS
+
+
+class ResidentEpoch:
+    path = "fused"
+
+    def __init__(self, gpu: Gpu, layout: Layout) -> None:
+        shape = layout.shape
+        self.library = f"april_bp resident kernel on {gpu.name}"
+        self._gpu = gpu
+        self._share = shape.replicas / gpu.limits.teams_at_once(shape.team, shape.link)
+        self._arguments = Arguments(layout, gpu, lambda array: int(array.data.ptr))
+        # Blocks that wait for each other at a counter must all be running.
+        self._has_counters = shape.link == "Global" or shape.replicas > 1
+        with gpu.active():
+            self._kernel = gpu.module(resident_source(layout)).get_function("train")
+            self._launch = Launch(
+                self._kernel.kernel.ptr,
+                blocks=shape.team * shape.replicas,
+                threads=THREADS,
+                shared_bytes=4 * layout.shared_size,
+                cluster=shape.team if shape.link == "Cluster" else 1,
+                cooperative=self._has_counters,
+            )
+
+    def run(self, stretch: Stretch) -> HostArray:
+        losses = MemoryBlock(stretch.order.shape, np.float32)
+        with self._gpu.active() as lane:
+            arguments = self._arguments.pack(stretch, losses)
+            if self._has_counters:
+                lane.clear(self._arguments.counters)
+            with self._gpu.occupying(self._share):
+                self._launch.start(lane.stream.ptr, arguments)
+                lane.stream.synchronize()
+            result: HostArray = losses.read()
+        return result

@@ -1,0 +1,30 @@
+"""Joins the CUDA files into single strings: CuPy's cache of kernels would not see an include."""
+
+from importlib.resources import files
+
+from .layout import Layout
+
+OPTIONS = ("-std=c++17",)
+
+
+def _read(*names: str) -> str:
+    backends = files("april_bp.backends")
+    return "\n".join(f'#line 1 "{name}"\n{backends.joinpath(name).read_text()}' for name in names)
+
+
+def hardware_source() -> str:
+    return _read("cuda/hardware.cuh")
+
+
+def elementwise_source() -> str:
+    return hardware_source() + _read("cuda/primitives.cuh", "formulas.h", "cuda/elementwise.cu")
+
+
+def resident_source(layout: Layout) -> str:
+    kernel = ("product.cuh", "team.cuh", "feed.cuh", "backprop.cuh", "resident.cu")
+    return (
+        hardware_source()
+        + _read("cuda/primitives.cuh", "formulas.h", "cuda/layout.cuh")
+        + layout.constants()
+        + _read(*(f"cuda/{name}" for name in kernel))
+    )

@@ -1,0 +1,118 @@
+// Stands in for hardware.cuh and CUDA's built-ins, so that the resident kernel runs on a CPU.
+//
+// Each GPU thread is a coroutine that runs until it must wait. Threads therefore run as far apart
+// as the barriers allow, and a missing barrier shows as a wrong result.
+
+#include <ucontext.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <vector>
+
+#define __device__
+#define __global__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+using std::max;
+using std::min;
+
+struct float4 {
+  float x, y, z, w;
+};
+
+struct Thread {
+  ucontext_t context;
+  std::unique_ptr<char[]> stack;
+  unsigned block, index;
+};
+
+static struct { unsigned x; } threadIdx, blockIdx;
+static float* shared_memory;
+static std::vector<std::vector<float>> shared_memories;
+static std::vector<float> shuffled;
+static std::map<std::pair<const void*, unsigned>, std::vector<Thread*>> meetings;
+static std::deque<Thread*> ready;
+static Thread* current;
+static ucontext_t scheduler;
+static unsigned block_size, cluster_size;
+static std::function<void()> kernel;
+
+static void meet(const void* kind, unsigned number, unsigned threads) {
+  std::vector<Thread*>& waiting = meetings[{kind, number}];
+  waiting.push_back(current);
+  if (waiting.size() == threads) {  // the latest to be released run first, and so get far ahead
+    ready.insert(ready.begin(), waiting.rbegin(), waiting.rend());
+    waiting.clear();
+  }
+  swapcontext(&current->context, &scheduler);
+}
+
+static void __syncthreads() { meet(&block_size, blockIdx.x, block_size); }
+static void cluster_barrier() {
+  meet(&cluster_size, blockIdx.x / cluster_size, cluster_size * block_size);
+}
+
+static void counter_barrier(unsigned* counter, unsigned goal) {
+  const unsigned blocks = goal - *counter;
+  meet(counter, 0, blocks * block_size);
+  *counter = goal;
+}
+
+static float __shfl_xor_sync(unsigned mask, float value, int distance) {
+  const unsigned thread = blockIdx.x * block_size + threadIdx.x;
+  shuffled[thread] = value;
+  meet(&shuffled, thread / 32, __builtin_popcount(mask));
+  value = shuffled[thread ^ distance];
+  meet(&shuffled, thread / 32, __builtin_popcount(mask));
+  return value;
+}
+
+template <class Value>
+Value read_from_peer(const float* own, int peer) {
+  const unsigned block = blockIdx.x / cluster_size * cluster_size + peer;
+  return *reinterpret_cast<const Value*>(&shared_memories[block].at(own - shared_memory));
+}
+
+template <int Floats>
+void start_copy(float* to, const float* from) { std::memcpy(to, from, 4 * Floats); }
+template <class Value>
+Value __ldcg(const Value* from) { return *from; }
+static void __stcg(float4* to, float4 value) { *to = value; }
+static void finish_copies() {}
+static void prefetch_to_l2(const void*) {}
+static float approximate_sqrt(float x) { return std::sqrt(x); }
+static float __fdividef(float a, float b) { return a / b; }
+#define sinpif(x) float(std::sin(M_PI * (x)))
+
+// Returns how many threads never finished.
+static int launch(unsigned blocks, unsigned threads, unsigned cluster, unsigned shared_floats) {
+  constexpr size_t kStack = 32 << 10;
+  static int running;
+  block_size = threads, cluster_size = cluster, running = blocks * threads;
+  shared_memories.assign(blocks, std::vector<float>(shared_floats, NAN));
+  shuffled.resize(running);
+  std::vector<Thread> all(running);
+  for (unsigned i = 0; i < all.size(); ++i) {
+    Thread& thread = all[i];
+    thread.stack.reset(new char[kStack]);
+    thread.block = i / threads, thread.index = i % threads;
+    getcontext(&thread.context);
+    thread.context.uc_stack = {thread.stack.get(), 0, kStack};
+    thread.context.uc_link = &scheduler;
+    makecontext(&thread.context, [] { kernel(), --running; }, 0);
+    ready.push_back(&thread);
+  }
+  while (!ready.empty()) {
+    current = ready.front();
+    ready.pop_front();
+    threadIdx.x = current->index, blockIdx.x = current->block;
+    shared_memory = shared_memories[current->block].data();
+    swapcontext(&scheduler, &current->context);
+  }
+  return running;
+}
