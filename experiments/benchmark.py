@@ -1,9 +1,9 @@
 """Times april_bp beside scikit-learn, PyTorch and JAX, and reports the figures.
 
-    python experiments/benchmark.py run                 every CPU suite
-    python experiments/benchmark.py run --gpu           every GPU suite
-    python experiments/benchmark.py run --suite mnist --case "bunch 32" --series native JAX
-    python experiments/benchmark.py report              tables and plots of what was run
+    python -m experiments.benchmark run                 every CPU suite
+    python -m experiments.benchmark run --gpu           every GPU suite
+    python -m experiments.benchmark run --suite mnist --case "bunch 32" --series native JAX
+    python -m experiments.benchmark report              tables and plots of what was run
 
 All libraries do the same arithmetic in strict float32, on data that is already on the device, with
 rows shuffled in each epoch. Each result is checked against the float64 reference, and each series
@@ -22,11 +22,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+sys.path.insert(0, str(Path(__file__).parents[1]))  # so that it also runs without `-m`
+
 import april_bp as ab
-from harness import race, results, suites
-from harness.report import figure_text, write_report
-from harness.suites import Suite
-from harness.work import Series
+from experiments.harness import race, results, suites
+from experiments.harness.report import figure_text, write_report
+from experiments.harness.suites import Suite
+from experiments.harness.work import Series
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -21,7 +21,7 @@ from .work import Case, Series
 
 PATIENCE_SECONDS = 90  # for one call to a worker
 COMPILE_SECONDS = 400
-CLEARLY_SLOWER = 1.2  # such a thread count of a peer is dropped after two rounds
+CLEARLY_SLOWER = (1.6, 1.2)  # such a thread count of a peer is dropped after one round, or two
 
 
 class Worker:
@@ -52,6 +52,10 @@ class Workers:
         if (key := self._key(series)) not in self._running:
             self._running[key] = [Worker(series) for _ in range(series.copies)]
         return self._running[key]
+
+    def start(self, field: Sequence[Series]) -> None:
+        for series in field:  # so that they come up at the same time
+            self._of(series)
 
     def call(self, series: Series, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """Call a function in each of the series' processes at once."""
@@ -138,6 +142,7 @@ def check(case: Case, series: Series, answer: tuple[Case, list[work.Array]]) -> 
 def race(workers: Workers, case: Case, field: Sequence[Series], rounds: int) -> list[Entry]:
     """Return the fastest entry of each name."""
     entries = [Entry(series) for series in field]
+    workers.start(field)
     for entry in entries:
         series, own_case = entry.series, changed(case, entry.series)
         with entry.recording_failure():
@@ -153,11 +158,9 @@ def race(workers: Workers, case: Case, field: Sequence[Series], rounds: int) -> 
                 entry.samples.append(
                     max(workers.call(entry.series, worker.time_once, entry.series))
                 )
-        if turn == 1:
-            best = _fastest(running)
-            running = [
-                e for e in running if e.median <= CLEARLY_SLOWER * best[e.series.name].median
-            ]
+        if turn < len(CLEARLY_SLOWER):
+            best, factor = _fastest(running), CLEARLY_SLOWER[turn]
+            running = [e for e in running if e.median <= factor * best[e.series.name].median]
 
     for entry in entries:
         if not entry.failure:

@@ -141,7 +141,7 @@ def plot(suite: dict[str, Any], machine: str) -> Figure | None:
     panels[0].set_yticks(range(len(names)), labels)
     panels[0].set_ylim(len(names) - 0.5, -0.5)
     title = textwrap.fill(suite["title"], int(size[0] * 10))
-    subtitle = f"Time {suite['unit'].split(' ', 1)[-1]} on {machine}; shorter is faster"
+    subtitle = f"Time for {suite['unit'].split(' ', 1)[-1]} on {machine}; shorter is faster"
     figure.suptitle(f"{title}\n{subtitle}", x=0.01, ha="left", fontsize=11)
     return figure
 

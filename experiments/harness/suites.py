@@ -14,7 +14,7 @@ from .work import STANDARD, STUDY_BUNCH_SIZES, STUDY_RATES, Case, Series
 BUNCH_SIZES = (1, 8, 32, 128, 1024)
 SMALL, WIDE = (54, 64, 32, 7), (784, 2048, 2048, 10)
 EPOCH = "seconds an epoch"
-LONG = 0.45  # seconds for a timing of the front-runners, so that theirs are mostly whole epochs
+LONG = 0.35  # seconds for a timing of the front-runners, so that theirs are mostly whole epochs
 WHOLE = float("inf")
 
 
@@ -65,6 +65,13 @@ def cpu_suites(cores: int) -> dict[str, Suite]:
     everyone = [native, *blas, *sklearn, *torch, *jax]
     brief = [replace(series, seconds=0.1) for series in (native, blas[0], *sklearn, *torch, *jax)]
 
+    # A wide net gains from a second thread everywhere, and a few of its bunches take a second.
+    wide = [
+        replace(series, seconds=3 * series.seconds)
+        for series in everyone
+        if series.threads != 1 or cores == 1
+    ]
+
     scaling = [replace(native, name="default", seconds=0.2)] + [
         replace(native, name=f"threads={count}", threads=count, seconds=0.2)
         for count in (1, 2, 4, 8, 16, 32, 64)
@@ -84,17 +91,7 @@ def cpu_suites(cores: int) -> dict[str, Suite]:
             [native, *sklearn, *torch, *jax],
         ),
         "shapes": Suite("A small net on 60,000 dense rows", [_shape(SMALL, 32)], everyone),
-        "wide": Suite(
-            "A wide net on MNIST",
-            [_shape(WIDE, 256)],
-            [
-                replace(native, seconds=1.5),
-                *blas,
-                *sklearn,
-                *torch,
-                *(replace(each, seconds=1.5) for each in jax),
-            ],
-        ),
+        "wide": Suite("A wide net on MNIST", [_shape(WIDE, 256)], wide),
         "predict": Suite(
             "Prediction through 784-256-128-10",
             [
