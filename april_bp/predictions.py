@@ -1,0 +1,84 @@
+"""Writes a model's answers for a table as CSV, a row for each record."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from april_bp.backends.errors import SettingError
+from april_bp.backends.memory import HostArray
+from april_bp.datasets.columns import Columns
+from april_bp.datasets.encoding import open_for, read_inputs
+from april_bp.datasets.options import ReadOptions
+from april_bp.datasets.table import Table
+from april_bp.datasets.targets import Classes, Target
+from april_bp.model import Model
+
+WRITTEN_AT_ONCE = 1 << 18  # cells
+_HARMLESS = re.compile(r"\s*[-+]+\s*|\s*[-+]?[0-9.,]+(?:[eE][-+]?[0-9]+)?%?\s*")
+
+
+def prediction_csv(
+    model: Model, data: Any, keep: Sequence[str], options: ReadOptions, backend: str
+) -> tuple[Iterator[bytes], list[str]]:
+    """Return the CSV in parts, and notes on the reading. Bad data raises before the first part."""
+    preprocessing = model._preprocessing
+    table = open_for(preprocessing, data, options)
+    kept = list(dict.fromkeys(map(table.find, keep)))
+    inputs = read_inputs(preprocessing, model.net._layers.widths[0], table, options, kept)
+    answers = _answer_columns(preprocessing.target, model.net.forward(inputs, backend))
+    if clashes := [name for name in kept if name in answers]:
+        raise SettingError(f"cannot keep the column {clashes[0]!r}: the answers have that name")
+    return _parts(_kept_columns(table, kept, options) | answers), table.notes
+
+
+def as_text(text: str) -> str:
+    """Keep a spreadsheet from running text as a formula. Numbers, such as -1, stay as they are."""
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
+    return f"'{text}" if is_formula and not _HARMLESS.fullmatch(text) else text
+
+
+def _answer_columns(target: Target, outputs: HostArray) -> dict[str, HostArray]:
+    if isinstance(target, Classes):
+        labels = np.array([as_text(label) for label in target.labels], object)
+        names = (f"probability_{label}" for label in target.labels)
+        probabilities = zip(names, target.probabilities(outputs).T, strict=True)
+        return {"prediction": labels[target.choose(outputs)], **dict(probabilities)}
+    values = target.decode(outputs).T
+    if len(values) == 1:
+        return {"prediction": values[0]}
+    suffixes = target.columns or range(1, len(values) + 1)
+    return {f"prediction_{name}": column for name, column in zip(suffixes, values, strict=True)}
+
+
+def _kept_columns(table: Table, kept: list[str], options: ReadOptions) -> dict[str, HostArray]:
+    if not kept:
+        return {}
+    columns, spread = Columns(table, dict.fromkeys(kept, "text"), options), {}
+    for name in kept:
+        texts = columns.take_texts(name)
+        levels = np.array([as_text(level) for level in texts.levels.to_pylist()], object)
+        spread[name] = texts.spread(levels, "")
+    return spread
+
+
+def _parts(columns: dict[str, HostArray]) -> Iterator[bytes]:
+    yield _lines([[as_text(name) for name in columns]])
+    rows, step = len(next(iter(columns.values()))), max(1, WRITTEN_AT_ONCE // len(columns))
+    for start in range(0, rows, step):
+        cells = (_cells(column[start : start + step]) for column in columns.values())
+        yield _lines(zip(*cells, strict=True))
+
+
+def _cells(column: HostArray) -> list[Any]:
+    """A float32 gets the fewest digits that read back as itself; so does a float64, from csv."""
+    return list((column.astype(str) if column.dtype == np.float32 else column).tolist())
+
+
+def _lines(rows: Any) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode()

@@ -1,0 +1,51 @@
+"""`train`: the whole job of `april-bp train`, as one function."""
+
+import sys
+from typing import Any
+
+from april_bp import checks
+from april_bp.datasets.files import PathLike, as_path
+from april_bp.datasets.preparation import TableOptions, prepare
+from april_bp.model import Model
+
+
+def train(
+    data: Any,
+    target: Any = None,
+    *,
+    out: PathLike | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    checkpoint_interval: float | None = None,
+    data_dir: PathLike | None = None,
+    quiet: bool = False,
+    **options: Any,
+) -> Model:
+    """Train on a file, a frame, a pair (x, y) of arrays or a built-in set, and return the model.
+
+    `options` are the flags of `april-bp train`, with underscores: `hidden`, `epochs`, `group`, ...
+    Unless `quiet`, standard error gets what each column was taken for, and the held-out results.
+    """
+    from april_bp import runs, settings  # on first use, to keep `import april_bp` light
+
+    for name in options:
+        checks.choice("option", name, [*TableOptions.names(), *settings.SETTINGS])
+    given = settings.checked({name: options[name] for name in options if name in settings.SETTINGS})
+    table = TableOptions(target=target, **{name: options[name] for name in options.keys() - given})
+    runs.check_folder(None if out is None else as_path(out), resume=resume, overwrite=overwrite)
+    prepared = prepare(data, table, seed=given.get("seed", 0), root=data_dir)
+    if prepared.notes and not quiet:
+        print(*prepared.notes, sep="\n", file=sys.stderr)
+    run = runs.run(
+        prepared.splits,
+        settings.complete(given, prepared.splits, prepared.defaults),
+        prepared.preprocessing,
+        out=out,
+        resume=resume,
+        overwrite=overwrite,
+        checkpoint_interval=checkpoint_interval,
+        progress=not quiet and sys.stderr.isatty(),
+    )
+    if prepared.splits.test is not None and not quiet:
+        print(f"On the test part:\n{run.model.evaluate(prepared.splits.test)}", file=sys.stderr)
+    return run.model

@@ -1,0 +1,135 @@
+"""How one column becomes inputs of the net. Each feature is fitted on the training rows alone."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from april_bp.backends.memory import HostArray
+
+if TYPE_CHECKING:  # loading a model must not load pyarrow
+    from .columns import Texts
+
+# A scaled number passes unchanged up to this size. Beyond it only its logarithm counts, so that an
+# outlier keeps its rank but cannot swamp the net. Saved models rely on this value.
+LINEAR_LIMIT = 5.0
+FENCE = 3  # scaling ignores how far values lie beyond this many (90% - 10%) spreads
+MAX_LEVELS = 100  # of a category; rarer ones share one input
+FEW_LEVELS = 10  # among so few, even a level that occurs once gets its own input
+
+
+@dataclass(frozen=True)
+class Number:
+    """One input: compress((value - center) / scale), with `fill` for a missing value."""
+
+    name: str
+    center: float
+    scale: float
+    fill: float
+    is_date: bool = False
+    date_order: str | None = None  # as the training file wrote its dates, if it showed
+
+    width = 1
+
+    @classmethod
+    def fit(cls, name: str, values: HostArray) -> Number:
+        """Fit to the training rows' values, of which at least one is present."""
+        present = values[~np.isnan(values)].astype(np.float64, copy=False)
+        unit = magnitude(present)
+        present /= unit
+        low, median, high = np.quantile(present, (0.1, 0.5, 0.9), method="nearest")
+        if high > low:
+            np.clip(present, low - FENCE * (high - low), high + FENCE * (high - low), out=present)
+            center, scale = present.mean(), present.std()
+        else:  # most rows share one value, which becomes 0; the others typically become 2
+            gaps = np.abs(present[present != median] - median)
+            center, scale = median, np.median(gaps) / 2 if len(gaps) else 0
+        scale = float(scale * unit) or max(abs(float(center * unit)), 1.0)
+        return cls(name, float(center * unit), scale, float(median * unit))
+
+    def encode(self, values: HostArray) -> HostArray:
+        """Return (rows,) float32. It scales in float64, so that close large values stay apart."""
+        scaled = values.astype(np.float64)
+        scaled[np.isnan(scaled)] = self.fill
+        with np.errstate(over="ignore"):
+            scaled -= self.center
+            scaled /= self.scale
+        far = np.flatnonzero(np.abs(scaled) > LINEAR_LIMIT)
+        excess = np.minimum(np.abs(scaled[far]), 1e300) - LINEAR_LIMIT
+        scaled[far] = np.copysign(LINEAR_LIMIT + np.log1p(excess), scaled[far])
+        return scaled.astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Category:
+    """One input for each level; then one for all pooled levels, and one for missing, if needed."""
+
+    name: str
+    levels: Sequence[str]
+    has_pool: bool
+    has_missing: bool
+
+    @property
+    def width(self) -> int:
+        return len(self.levels) + self.has_pool + self.has_missing
+
+    @property
+    def missing_input(self) -> int:
+        return self.width - 1 if self.has_missing else -1
+
+    @classmethod
+    def fit(cls, name: str, texts: Texts, rows: HostArray) -> Category:
+        counts = texts.counts(rows)
+        seen = np.count_nonzero(counts)
+        commonest = np.argsort(-counts, kind="stable")[:MAX_LEVELS]
+        kept = commonest[counts[commonest] >= (1 if seen <= FEW_LEVELS else 2)]
+        levels = sorted(texts.levels.take(kept).to_pylist())
+        return cls(name, levels, bool(len(kept) < seen), bool(counts.sum() < len(rows)))
+
+    def encode(self, texts: Texts) -> tuple[HostArray, HostArray]:
+        """Return each row's input that is 1, or -1 for none; and whether its level is unknown."""
+        inputs = texts.spread(match_levels(self.levels, texts), self.missing_input)
+        is_unknown = (inputs < 0) & (texts.codes >= 0)
+        if self.has_pool:
+            inputs[is_unknown] = len(self.levels)
+        return inputs, is_unknown
+
+
+Feature: TypeAlias = Number | Category
+
+
+def magnitude(values: HostArray) -> float:
+    """Return a power of two near the largest value. Dividing by it is exact and safe."""
+    return float(np.ldexp(1.0, np.frexp(max(values.max(), -values.min()))[1] - 1))
+
+
+def match_levels(known: Sequence[str], texts: Texts) -> HostArray:
+    """Return the place in `known` of each of the texts' levels, or -1.
+
+    A level that is not known as it stands matches the one known level, if there is just one, that
+    differs only in letter case or is the same number: programs respell TRUE, 1.0 and 007.
+    """
+    exact = {level: index for index, level in enumerate(known)}
+    similar: dict[object, int] = {}
+    for level, index in exact.items():
+        similar[level_key(level)] = -1 if level_key(level) in similar else index
+    places = [
+        exact[level] if level in exact else similar.get(level_key(level), -1)
+        for level in texts.levels.to_pylist()
+    ]
+    return np.array(places, np.int32)
+
+
+def level_key(level: str) -> Decimal | str:
+    if level[-1:].isdigit():
+        try:
+            if (number := Decimal(level.replace(",", ".").replace("_", " "))).is_finite():
+                return number
+        except ArithmeticError:
+            pass
+    return unicodedata.normalize("NFC", " ".join(level.split())).casefold()

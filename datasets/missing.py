@@ -1,0 +1,18 @@
+"""The texts that mark a missing value, unless the user names others. An empty cell always does."""
+
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+
+MISSING_TEXTS = frozenset({"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "?"})
+# These could be categories' names, so they count only among numbers and dates.
+MISSING_NUMBERS = MISSING_TEXTS | {"None", "none", "na", "NAN", "NaT", "-", "--", ".", "\\N"}
+
+
+def numeric_marks(marks: Iterable[str]) -> list[float]:
+    """Return the marks that are numbers, such as -999. They also count in columns of numbers."""
+    numbers = []
+    for mark in marks:
+        with suppress(ValueError):
+            numbers.append(float(mark))
+    return [number for number in numbers if not math.isnan(number)]

@@ -1,0 +1,77 @@
+"""Numbers as people write them: 1,234.5 and 1.234,5, with a currency, or as a percentage."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from april_bp.backends.memory import HostArray
+
+from .table import Cells
+
+_GAPS = " \u00a0\u202f\u2009'\u2019"  # between thousands, in any country
+_CURRENCY = "[\\s\u00a0\u202f]*(?:[$\u20ac\u00a3\u00a5\u20b9]|%$)[\\s\u00a0\u202f]*"
+_CODE = r"^0\d+$"
+
+
+def _pattern(decimal: str) -> str:
+    group = f"[{',' if decimal == '.' else '.'}{_GAPS}]"
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}})"
+    return rf"^[-+]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?$"
+
+
+def cleaned(cells: Cells, missing: Collection[str]) -> Cells:
+    """Trim the texts, and turn the empty and the missing ones into nulls."""
+    trimmed = pc.utf8_trim_whitespace(cells)
+    is_missing = pc.is_in(trimmed, value_set=pa.array(["", *missing], pa.string()))
+    return pc.if_else(is_missing, None, trimmed) if is_missing.true_count else trimmed
+
+
+def parse_numbers(cells: Cells, decimal: str) -> HostArray:
+    """Return cleaned texts as float64, with NaN for nulls and for whatever is not a number."""
+    if decimal == "." or not pc.match_substring(cells, ".").true_count:
+        with suppress(pa.ArrowInvalid):
+            return _floats(cells if decimal == "." else pc.replace_substring(cells, ",", "."))
+    bare = _bare(cells)
+    valid = pc.if_else(pc.match_substring_regex(bare, _pattern(decimal)), bare, None)
+    digits = pc.replace_substring_regex(valid, rf"^\+|[^-+0-9eE{decimal}]", "")
+    is_percentage = pc.fill_null(pc.ends_with(cells, "%"), False).to_numpy(zero_copy_only=False)
+    return _floats(pc.replace_substring(digits, ",", ".")) / np.where(is_percentage, 100, 1)
+
+
+def decimal_evidence(cells: Cells) -> tuple[str | None, int | None]:
+    """Return the decimal mark that cleaned texts prove, if any.
+
+    If they prove none, also return the place of the first text that the mark would change.
+    """
+    if not pc.match_substring_regex(cells, "[.,]").true_count:
+        return None, None
+    bare = _bare(cells)
+    point, comma = (pc.match_substring_regex(bare, _pattern(mark)) for mark in ".,")
+    only_point, only_comma = (
+        pc.and_not(*pair).true_count for pair in ((point, comma), (comma, point))
+    )
+    if only_point or only_comma:
+        return "." if only_point >= only_comma else ",", None
+    is_open = pc.and_(point, pc.match_substring_regex(bare, "[.,]"))
+    return None, pc.index(is_open, True).as_py() if is_open.true_count else None
+
+
+def has_codes(cells: Cells) -> bool:
+    """Whether cleaned texts are digits alone, some with a leading zero, as postal codes are."""
+    if not pc.starts_with(cells, "0").true_count or pc.ascii_is_decimal(cells).false_count:
+        return False
+    return bool(pc.match_substring_regex(cells, _CODE).true_count)
+
+
+def _bare(cells: Cells) -> Cells:
+    """Take off currency and percent signs, and write the minus sign and (12.5) with a hyphen."""
+    bare = pc.replace_substring_regex(pc.replace_substring(cells, "\u2212", "-"), _CURRENCY, "")
+    return pc.replace_substring_regex(bare, r"^\((.*)\)$", r"-\1")
+
+
+def _floats(cells: Any) -> HostArray:
+    return np.asarray(pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False))

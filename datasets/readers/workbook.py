@@ -1,0 +1,70 @@
+"""Excel and OpenDocument workbooks. Their cells become text, and are then typed as a CSV's are."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from april_bp.backends.errors import DataError, FormatError
+
+from ..files import reading
+from ..options import ReadOptions
+from ..table import CELLS_PER_BATCH, Batch, Table, counted, listing, name_key
+from .layout import HEAD_ROWS, Record, find_layout
+
+
+def read_workbook(path: Path, options: ReadOptions, expected: Sequence[str]) -> Table:
+    sheets, chosen, rows = _read_sheet(path, options.sheet)
+    lines = enumerate(rows[options.skip_lines :], start=1 + (options.skip_lines or 0))
+    records = [Record(line, [_as_text(cell) for cell in row]) for line, row in lines]
+    records = [record for record in records if record.filled]
+    margin = min((_margin(record) for record in records), default=0)
+    records = [Record(line, cells[margin:]) for line, cells in records]
+    layout = find_layout(str(path), "row", records[:HEAD_ROWS], options, expected)
+    data = records[layout.skipped :]
+
+    def batches() -> Iterator[Batch]:
+        step = max(1, CELLS_PER_BATCH // len(layout.names))
+        return (layout.batch(data[start : start + step]) for start in range(0, len(data), step))
+
+    table = Table(
+        str(path),
+        layout.names,
+        len(data),
+        batches,
+        has_names=layout.has_header,
+        is_text=True,
+        notes=layout.notes,
+    )
+    if len(sheets) > 1:
+        table.note(f"read the sheet {chosen!r}, of {listing(sheets)} (see --sheet)")
+    if data and (empty := data[-1].line - data[0].line + 1 - len(data)):
+        table.note(f"skipped {counted(empty, 'empty row')}")
+    return table
+
+
+def _read_sheet(path: Path, wanted: str | None) -> tuple[list[str], str, list[list[Any]]]:
+    """Return all the sheets' names, and the wanted or first filled sheet's name and rows."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with reading(path) as file:
+            workbook = CalamineWorkbook.from_filelike(file)
+        sheets = workbook.sheet_names
+        for name in sheets:
+            if wanted is None or name_key(name) == name_key(str(wanted)):
+                rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                if rows or wanted is not None:
+                    return sheets, name, rows
+    except CalamineError as error:
+        raise FormatError(f"{path} is not a workbook that can be read: {error}") from error
+    if wanted is None:
+        raise DataError(f"{path} is empty")
+    raise DataError(f"{path} has no sheet {wanted!r}; its sheets are {listing(sheets)}")
+
+
+def _as_text(cell: object) -> str:
+    return repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+
+
+def _margin(record: Record) -> int:
+    return next(at for at, cell in enumerate(record.cells) if cell.strip())

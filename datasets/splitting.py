@@ -1,0 +1,71 @@
+"""Deals a table's rows into a training, a validation and a test part."""
+
+import numpy as np
+
+from april_bp.backends.errors import DataError, SettingError
+from april_bp.backends.memory import HostArray
+
+DEFAULT_SHARE = 0.1
+MIN_UNITS = 20  # with fewer rows or groups, nothing is held out unless it is asked for
+PARTS = ("train", "validation", "test")
+_SPLIT_STREAM = 100  # apart from the streams of the weights, row orders and noise
+
+
+def split_rows(
+    answers: HostArray,
+    groups: HostArray | None,
+    method: str,
+    shares: tuple[float | None, float | None],
+    seed: int,
+) -> list[HostArray]:
+    """Return the ascending rows of each of PARTS. A part with a share of 0 is empty.
+
+    `answers` is (rows,) class numbers or (rows, columns) values. `shares` is validation's and
+    test's. Units are dealt whole: a unit is a group, which has its first row's answer, or a row.
+    """
+    if groups is None:
+        firsts = unit_of_row = np.arange(len(answers))
+    else:
+        _, firsts, unit_of_row = np.unique(groups, return_index=True, return_inverse=True)
+    units = len(firsts)
+    has_enough = len(answers) >= MIN_UNITS and units >= len(PARTS)
+    wanted = [DEFAULT_SHARE * has_enough if share is None else share for share in shares]
+    if sum(wanted) >= 1:
+        raise SettingError(
+            f"the validation and test shares add up to {sum(wanted):g}; keep them below 1"
+        )
+    if method == "ordered":
+        strata = [np.argsort(firsts)]
+    else:
+        sequence = np.random.SeedSequence(seed, spawn_key=(_SPLIT_STREAM,))
+        order = np.random.RandomState(np.random.PCG64(sequence)).permutation(units)
+        is_stratified = method == "stratified" and (groups is None or units >= MIN_UNITS)
+        strata = _strata(answers[firsts], order) if is_stratified else [order]
+    part_of_unit = np.zeros(units, np.int8)
+    for stratum in strata:
+        end = len(stratum)
+        for part, share in enumerate(wanted, start=1):
+            # Each part gets some of every stratum, as long as one unit is left to train on.
+            count = min(max(1, round(share * len(stratum))), end - 1) if share else 0
+            part_of_unit[stratum[end - count : end]] = part
+            end -= count
+        if method == "ordered":  # the test part comes last in time
+            part_of_unit[stratum[end:]] = part_of_unit[stratum[end:]][::-1]
+    parts = [np.flatnonzero(part_of_unit[unit_of_row] == part) for part in range(len(PARTS))]
+    for name, share, rows in zip(PARTS[1:], shares, parts[1:], strict=True):
+        if share and (not len(rows) or share * len(answers) < 0.5):
+            what = "rows" if groups is None else "groups"
+            raise DataError(
+                f"{units} {what} are too few to hold out a {name} share of {share:g}; "
+                f"pass --{name}-share 0, or bring more"
+            )
+    return parts
+
+
+def _strata(answers: HostArray, order: HostArray) -> list[HostArray]:
+    """Part the shuffled units by class, or into up to ten ranges of the first target."""
+    if answers.ndim == 2:
+        ranks = np.argsort(np.argsort(answers[:, 0], kind="stable"))
+        answers = ranks * min(10, max(1, len(ranks) // 50)) // len(ranks)
+    by_class = order[np.argsort(answers[order], kind="stable")]
+    return np.split(by_class, np.flatnonzero(np.diff(answers[by_class])) + 1)

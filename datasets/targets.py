@@ -1,0 +1,64 @@
+"""What a model predicts: classes under the user's own labels, or values in the user's own units."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import TypeAlias
+
+import numpy as np
+
+from april_bp.backends.memory import HostArray
+
+LABEL_TYPES = ("text", "integer", "real", "boolean")
+
+
+@dataclass(frozen=True)
+class Classes:
+    columns: Sequence[str]  # one of labels; one for each class; or none, where no table names any
+    labels: Sequence[str]  # as the training file spelled them
+    label_type: str = "integer"  # what Python gets them as
+
+    @classmethod
+    def numbered(cls, count: int, columns: Sequence[str] = ()) -> Classes:
+        return cls(columns, [str(number) for number in range(count)])
+
+    def typed_labels(self) -> HostArray:
+        if self.label_type == "boolean":
+            return np.array([label.lower() == "true" for label in self.labels])
+        if self.label_type == "text":
+            return np.array(self.labels, object)
+        numbers = [Decimal(label.replace(",", ".")) for label in self.labels]
+        return np.array([int(n) if self.label_type == "integer" else float(n) for n in numbers])
+
+    def choose(self, outputs: HostArray) -> HostArray:
+        """Map (rows, outputs) to (rows,) class numbers. A lone output stands for class 1."""
+        if outputs.shape[1] == 1:
+            return (outputs[:, 0] > 0.5).astype(np.int64)
+        return np.asarray(outputs.argmax(axis=1))
+
+    def probabilities(self, outputs: HostArray) -> HostArray:
+        """Map (rows, outputs) to (rows, classes) that sum to 1. A softmax's stay as they are."""
+        shares = np.clip(outputs, np.finfo(np.float32).tiny, 1)
+        if shares.shape[1] == 1:
+            return np.hstack([1 - shares, shares])
+        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class Values:
+    """The net learns (value - center) / scale for each column."""
+
+    columns: Sequence[str]
+    centers: Sequence[float]
+    scales: Sequence[float]
+
+    def encode(self, values: HostArray) -> HostArray:
+        return np.asarray((values - np.array(self.centers)) / np.array(self.scales))
+
+    def decode(self, outputs: HostArray) -> HostArray:
+        return np.asarray(outputs * np.array(self.scales) + np.array(self.centers))
+
+
+Target: TypeAlias = Classes | Values
