@@ -19,7 +19,7 @@ from april_bp.datasets import Dataset
 from april_bp.datasets.files import PathLike, as_path
 from april_bp.fingerprints import fingerprint
 from april_bp.history import EpochRecord
-from april_bp.learner import Cursor, Learner
+from april_bp.learner import CHECKED_DATA, Cursor, Learner
 from april_bp.planning import MAX_THREADS, Placement
 from april_bp.schedules import Pace
 from april_bp.storage import load_tensors, save_tensors
@@ -139,7 +139,7 @@ class Checkpoint:
         contents = {
             "settings": self._settings,
             "data": self._data,
-            "cursor": {k: v for k, v in asdict(learner.cursor).items() if k != "visit"},
+            "cursor": {k: v for k, v in asdict(learner.cursor).items() if k != "data_seen"},
             "schedule": asdict(learner.pace),
             "plan": asdict(learner.placement),
             "standing": {
@@ -162,7 +162,7 @@ class Checkpoint:
         self._compare_settings(settings)
         self._compare_data(data)
         with self._reading():
-            cursor = _typed(Cursor, {**contents["cursor"], "visit": ""})  # the data was compared
+            cursor = _typed(Cursor, {**contents["cursor"], "data_seen": CHECKED_DATA})
             pace = _typed(Pace, contents["schedule"])
             placement = _typed(Placement, contents["plan"])
             like_weights = learner.new_weights_block()

@@ -24,6 +24,7 @@ from april_bp.planning import Placement, placed_as_before
 from april_bp.schedules import Pace, Schedule
 
 DIVERGENCE_ADVICE = "Lower the learning rate, or scale the inputs and targets"
+CHECKED_DATA = "checked"  # a cursor's `data_seen`, where a checkpoint has compared the data
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Cursor:
     position: int = 0  # rows of the current epoch that are done
     loss_sum: float = 0.0  # of those rows
     factor: float = 1.0  # the schedule's, at the last of those steps
-    visit: str = ""  # tells which data, in which order, an unfinished epoch is visiting
+    data_seen: str = ""  # tells which data, in which order, an unfinished epoch is visiting
 
 
 class Learner:
@@ -128,30 +129,41 @@ class Learner:
         targets = examples.targets.read()
         return evaluate_logits(self.plan, logits, targets, data.sample_weight, with_roc_auc)
 
-    def stretches(self, data: Dataset, shuffle: bool | HostArray) -> Iterator[None]:
-        """Train on the rest of the epoch. `shuffle` may also be the (rows,) int32 order itself.
+    def stretches(self, data: Dataset, shuffle: bool) -> Iterator[None]:
+        """Train on the rest of the epoch.
 
         Between two stretches it yields, and the caller may stop there. After the last, the caller
         closes the epoch.
         """
-        examples, order = self.training_examples(data), self._order(len(data), shuffle)
+        examples = self.training_examples(data)
+        if shuffle:
+            order = randomness.row_order(self.seed, self.cursor.epoch, len(data))
+        else:
+            order = np.arange(len(data), dtype=np.int32)
         self._check_decay(len(order))
-        if self.cursor.visit and self.cursor.visit != glance(data, order):
-            self.cursor = Cursor(self.cursor.epoch, self.cursor.steps)
+        if self.cursor.position:  # an unfinished epoch goes on with its own data alone
+            seen = glance(data, order)
+            if self.cursor.data_seen not in (seen, CHECKED_DATA):
+                self.cursor = Cursor(self.cursor.epoch, self.cursor.steps)
+            self.cursor.data_seen = seen
+        for _ in self.visit(examples, order):
+            self.cursor.data_seen = self.cursor.data_seen or glance(data, order)
+            yield
+
+    def visit(self, examples: Examples, order: HostArray) -> Iterator[None]:
+        """The same for checked examples, in a (rows,) int32 order of the caller's."""
         self.engine.prepare(len(order))
         self.copy_weights_to(self._fallback)
         cursor, start = self.cursor, replace(self.cursor)
-        while True:
+        while cursor.position < len(order):
             length = self.engine.stretch_steps * self.plan.bunch_size
             rows = order[cursor.position : cursor.position + length]
             steps, factor = self._step_records(len(rows), len(order))
             with self.net._parameters.held():
                 self._run(Stretch(self._weights(), self.state, examples, rows, steps), start)
             cursor.factor = factor
-            if cursor.position == len(order):
-                return
-            cursor.visit = cursor.visit or glance(data, order)
-            yield
+            if cursor.position < len(order):
+                yield
 
     def close_epoch(self) -> float:
         """Move on to the next epoch, and return this one's mean loss."""
@@ -185,13 +197,6 @@ class Learner:
         else:
             with backend.active():
                 target.write(backend.side)[:] = values
-
-    def _order(self, rows: int, shuffle: bool | HostArray) -> HostArray:
-        if isinstance(shuffle, np.ndarray):
-            return shuffle
-        if shuffle:
-            return randomness.row_order(self.seed, self.cursor.epoch, rows)
-        return np.arange(rows, dtype=np.int32)
 
     def _check_decay(self, rows: int) -> None:
         case = self.optimizer, -(-rows // self.plan.bunch_size)

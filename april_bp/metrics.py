@@ -62,10 +62,10 @@ def evaluate_logits(
 
 def majority_error(classes: HostArray, weights: HostArray | None) -> float:
     """Return the error of always giving the commonest answer."""
-    if classes.ndim == 2:
+    if classes.size > len(classes):  # number the distinct rows of a multi-label matrix
         packed = np.ascontiguousarray(np.packbits(classes, axis=1))
         classes = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_inverse=True)[1]
-    totals = np.bincount(classes, weights)
+    totals = np.bincount(classes.reshape(-1), weights)
     return float(1 - totals.max() / totals.sum())
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from april_bp.backends import registry
 from april_bp.backends.base import Options
 from april_bp.backends.memory import HostArray
-from april_bp.backends.plan import Plan
+from april_bp.backends.plan import Examples, Plan
 from april_bp.datasets import Dataset
 from april_bp.learner import Cursor, Learner
 from april_bp.network import MLP
@@ -104,7 +104,7 @@ class Epochs:
         learner.optimizer, solver.batch_size = solver, learner.plan.bunch_size
         learner.cursor = Cursor(learner.cursor.epoch, learner.cursor.steps)
         fits = isinstance(rows.x, np.ndarray) or len(rows) * rows.x.shape[1] <= DENSE_VALUES
-        self._whole = rows.as_dataset() if fits else None
+        self._whole = learner.examples(rows.as_dataset()) if fits else None
         self._starts = np.arange(0, len(rows), solver.batch_size)
         self._sizes = np.diff(self._starts, append=len(rows))
         self._weights_norm = self._squared_norm()
@@ -118,10 +118,10 @@ class Epochs:
             totals = np.add.reduceat(weights[order], self._starts)
             shares, total_weight = 1 / np.where(totals > 0, totals, np.inf), totals.sum()
         loss = 0.0
-        for first_batch, rows, data, visit in self._parts(order):
+        for first_batch, rows, examples, part_order in self._parts(order):
             solver.batch_shares = shares[first_batch:]
             solver.mean_weight = 1.0 if rows.weights is None else float(rows.weights.mean())
-            for _ in learner.stretches(data, visit):
+            for _ in learner.visit(examples, part_order):
                 pass
             loss += learner.close_epoch() * solver.mean_weight * len(rows) / total_weight
         # The weights are seen between epochs alone, so their norm is interpolated in between.
@@ -129,7 +129,7 @@ class Epochs:
         norms = before + (self._weights_norm - before) / len(order) * self._starts
         return float(loss), 0.5 * solver.alpha * float((norms * shares) @ self._sizes) / len(order)
 
-    def _parts(self, order: HostArray) -> Iterator[tuple[int, Rows, Dataset, HostArray | bool]]:
+    def _parts(self, order: HostArray) -> Iterator[tuple[int, Rows, Examples, HostArray]]:
         """Yield each part's first batch, its rows in two forms, and the order to visit them in."""
         if self._whole is not None:
             yield 0, self._rows, self._whole, order
@@ -138,7 +138,12 @@ class Epochs:
         batches = max(1, DENSE_VALUES // (size * self._rows.x.shape[1]))
         for first in range(0, len(self._starts), batches):
             rows = self._rows.take(order[first * size : (first + batches) * size])
-            yield first, rows, rows.as_dataset(), False
+            yield (
+                first,
+                rows,
+                self._learner.examples(rows.as_dataset()),
+                np.arange(len(rows), dtype=np.int32),
+            )
 
     def _squared_norm(self) -> float:
         with self._learner.net._parameters.held() as block:
