@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
     from matplotlib.figure import Figure
 
     from april_bp.history import History
@@ -16,11 +17,20 @@ PANEL_INCHES = (5.0, 3.6)
 MARKED_POINTS = 30  # at most; a longer curve is a bare line
 
 
-def new_figure(panels: int) -> tuple[Figure, list[Axes]]:
-    """Make a row of empty panels."""
+def new_figure(panels: int, footer: float = 0.0) -> tuple[Figure, list[Axes]]:
+    """Make a row of empty panels, with `footer` inches of room below them."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(PANEL_INCHES[0] * panels, PANEL_INCHES[1]), layout="constrained")
+    width, height = PANEL_INCHES[0] * panels, PANEL_INCHES[1] + footer
+    figure = Figure(figsize=(width, height))
+    # Margins are set by hand: a layout engine would draw everything twice more.
+    figure.subplots_adjust(
+        left=0.85 / width,
+        right=1 - 0.2 / width,
+        bottom=(0.55 + footer) / height,
+        top=1 - 0.15 / height,
+        wspace=0.25,
+    )
     row = list(figure.subplots(1, panels, squeeze=False)[0])
     for axes in row:
         axes.grid(alpha=0.25)
@@ -30,7 +40,7 @@ def new_figure(panels: int) -> tuple[Figure, list[Axes]]:
 
 def png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=130)
+    figure.savefig(buffer, format="png", dpi=110)
     return buffer.getvalue()
 
 
@@ -45,15 +55,22 @@ def draw_curve(axes: Axes, values: Sequence[float | None], **style: Any) -> None
 
 def label_measure(axes: Axes, measure: str) -> None:
     """Title the y axis after a measure such as "validation_error". Errors read as percentages."""
-    from matplotlib.ticker import PercentFormatter
-
     axes.set_ylabel(measure.replace("_", " "))
     low, high = axes.dataLim.intervaly
     if low > 0 and high > 20 * low:
         axes.set_yscale("log")
+        label_logarithms(axes.yaxis, high / low)
     if measure.endswith("error"):
-        is_log = axes.get_yscale() == "log"
-        axes.yaxis.set_major_formatter(PercentFormatter(xmax=1, decimals=1 if is_log else None))
+        axes.yaxis.set_major_formatter(lambda value, _: f"{100 * value:g}%")
+
+
+def label_logarithms(axis: Axis, ratio: float) -> None:
+    """Give plain numbers to a logarithmic axis whose ends are `ratio` apart."""
+    from matplotlib.ticker import LogLocator, NullLocator
+
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if ratio < 500 else (1,)))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter("{x:g}")
 
 
 def learning_curves(history: History) -> bytes:

@@ -78,7 +78,7 @@ def run(
     if checkpoint_interval is not None:
         checks.real_number("checkpoint_interval", checkpoint_interval)
     trainer = settings.build_trainer(values)
-    _check_fit(trainer, splits, values)  # before anything in the folder is touched
+    check_fit(trainer, splits, values)  # before anything in the folder is touched
     with claimed(folder) if folder else nullcontext():
         if folder and overwrite:
             (folder / CHECKPOINT).unlink(missing_ok=True)
@@ -114,7 +114,8 @@ def train(
     return Run(Model(trainer.net, preprocessing), history, test, trainer.execution, values)
 
 
-def _check_fit(trainer: Trainer, splits: Splits, values: Mapping[str, Any]) -> None:
+def check_fit(trainer: Trainer, splits: Splits, values: Mapping[str, Any]) -> None:
+    """Raise what `train` would about data that does not suit the net or the metric."""
     goal = Goal(**settings.fit_arguments(values))
     Fit(trainer._learner, splits.train, splits.validation, goal, callbacks=(), progress=False)
     if splits.test is not None:

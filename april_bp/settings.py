@@ -154,8 +154,11 @@ def complete(
     for name, reason in unused(given, defaults).items():
         raise SettingError(f"{name} {reason}")
     values: Values = {"topology": _topology(given, defaults, splits)}
+    # The data's defaults give way where they cannot apply.
     if splits.validation is None:
         defaults = {**defaults, "patience": None, "metric": "loss"}
+    if not values["topology"].endswith(("softmax", "logistic")):
+        defaults = {**defaults, "label_smoothing": 0.0}
     for name in _names(TRAINING, STOPPING, MACHINE):
         values[name] = given.get(name, defaults.get(name, SETTINGS[name].default))
     for chooser, classes in _CLASSES.items():
@@ -202,7 +205,11 @@ def _names(*groups: str) -> list[str]:
 
 
 def _chosen(chooser: str, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:
-    return str(given.get(chooser, defaults.get(chooser, SETTINGS[chooser].default)))
+    """Return the class that was named, else the only one that has the given settings."""
+    usual = str(defaults.get(chooser, SETTINGS[chooser].default))
+    named = given.keys() & _names(SETTINGS[chooser].group)
+    fitting = [key for key, each in _CLASSES[chooser].items() if named <= {*_fields(chooser, each)}]
+    return str(given.get(chooser, fitting[0] if len(fitting) == 1 else usual))
 
 
 def _fields(chooser: str, chosen: Any) -> dict[str, Any]:

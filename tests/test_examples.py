@@ -7,7 +7,7 @@ import pytest
 
 from tests.command_line import CHECKOUT, april_bp
 
-PAGES = ["README.md", "docs/guide.md"]
+PAGES = ["README.md", "docs/guide.md", "docs/sweeps.md", "docs/training.md", "docs/sklearn.md"]
 
 
 @pytest.mark.parametrize("page", PAGES)

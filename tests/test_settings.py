@@ -38,10 +38,23 @@ def test_given_values_go_over_the_datas_defaults_which_go_over_ours():
     assert (values["epochs"], values["learning_rate"], values["bunch_size"]) == (2, 0.5, 32)
 
 
+def test_a_default_that_cannot_apply_gives_way():
+    defaults = {"label_smoothing": 0.1, "patience": 5}
+    values = settings.complete({"topology": "3 inputs 2 linear"}, Splits(splits().train), defaults)
+    assert (values["label_smoothing"], values["patience"]) == (0, None)
+
+
 def test_another_optimizer_does_not_inherit_the_datas_rate():
     values = settings.complete({"optimizer": "adamw"}, splits(), DEFAULTS)
     assert (values["learning_rate"], values["epochs"]) == (0.001, 7)
     assert "momentum" not in values
+
+
+def test_a_setting_that_one_optimizer_alone_has_chooses_it():
+    defaults = {"optimizer": "adamw", "learning_rate": 0.003}
+    assert settings.complete({"l2": 0.1}, splits(), defaults)["optimizer"] == "adamw"
+    values = settings.complete({"momentum": 0.9}, splits(), defaults)
+    assert (values["optimizer"], values["learning_rate"]) == ("sgd", 0.01)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,115 @@
+"""`sweep`: check everything, train what the folder lacks, and write the results."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from april_bp import checks, datasets, runs
+from april_bp import settings as table_of_settings
+from april_bp.backends.errors import StorageError
+from april_bp.datasets import Splits
+from april_bp.datasets.builtin import defaults as builtin_defaults
+from april_bp.datasets.files import PathLike, as_path
+from april_bp.interrupts import HeldSignals
+from april_bp.model import Model
+from april_bp.network import MLP
+from april_bp.storage import write_atomically
+from april_bp.sweeps import grids, report, results
+from april_bp.sweeps.folder import REPORT, RESULTS, Folder
+from april_bp.sweeps.jobs import Job, make_jobs
+from april_bp.sweeps.progress import Progress
+from april_bp.sweeps.results import Ranking, SweepResults
+from april_bp.sweeps.scheduling import Resources, Scheduler
+from april_bp.sweeps.trials import PENDING, Outcome, Trial
+
+
+def sweep(
+    data: Any,
+    grid: grids.Grid,
+    *,
+    out: PathLike,
+    draws: int | None = None,
+    workers: int | None = None,
+    max_gpus: int | None = None,
+    scheduler: str | None = None,
+    checkpoint_interval: float | None = None,
+    data_dir: PathLike | None = None,
+    progress: bool = False,
+    **settings: Any,
+) -> SweepResults:
+    """Train a net for each point of `grid`, and keep the one that does best on validation data.
+
+    - `data` is a data set's Splits or name, or whatever `train` takes.
+    - `grid` maps settings to lists of values, or is a list of configurations. With `draws`, so
+      many points are taken at random, and a setting may have a range: "0..0.5", "log:1e-4..0.1".
+    - `settings` hold for every trial whose point does not name them.
+    - `out` gets results.csv, report.html and model.safetensors. The trials that it holds from
+      earlier calls, with the same settings and data, are not trained again.
+    - `workers` is how many trials run at once: on the CPU, on each GPU, or on the cluster.
+    - `max_gpus` limits how many of the free GPUs are used.
+    - `scheduler` is the address of a Dask scheduler, whose workers then do the training.
+    """
+    fixed = table_of_settings.checked(settings)
+    points = grids.points(grid, draws, fixed.get("seed", 0))
+    resources = Resources(workers, max_gpus, scheduler, checkpoint_interval)
+    is_shown = checks.flag("progress", progress)
+    folder = Folder(as_path(out))
+    folder.check()
+
+    if isinstance(data, Splits):
+        splits, defaults = data, {}
+    else:
+        splits, defaults = datasets.load(data, data_dir), dict(builtin_defaults(data))
+    preprocessing = None
+    jobs = make_jobs(points, fixed, splits, defaults)
+    varied = list(dict.fromkeys(name for job in jobs for name in job.point))
+    dispatcher = Scheduler(splits, folder, resources)
+    unsettled = [job for job in jobs if not folder.is_settled(job)]
+    places = dispatcher.divide(unsettled)
+
+    with folder.claimed():
+        with HeldSignals() as signals:
+            with Progress(unsettled, len(jobs) - len(unsettled), is_shown) as shown:
+                dispatcher.run(places, shown, signals)
+            trials = [_stored_trial(folder, job) for job in jobs]
+            ranking = Ranking(trials)
+            write_atomically(folder.path / RESULTS, results.table(trials, ranking, varied))
+            if signals.pending:
+                print(
+                    f"Interrupted. The trials so far are in {folder.path}; the same command goes "
+                    "on from there.",
+                    file=sys.stderr,
+                    flush=True,
+                )
+                signals.deliver()
+                raise KeyboardInterrupt  # the program's own handler has returned
+        leaders = _leaders(folder, jobs, ranking)
+        model = Model(_net(leaders[0]), preprocessing) if leaders else None
+        if model:
+            model.save(folder.path / runs.MODEL)
+        else:  # an earlier grid's model would pass for this one's
+            (folder.path / runs.MODEL).unlink(missing_ok=True)
+        curves = {leader.trial.id: leader.arrays["curves"] for leader in leaders}
+        title = f"Sweep: {folder.path.absolute().name}"
+        write_atomically(folder.path / REPORT, report.page(title, trials, ranking, varied, curves))
+    return SweepResults(trials, ranking.ranked, ranking.measure, model)
+
+
+def _stored_trial(folder: Folder, job: Job) -> Trial:
+    outcome = folder.load(job)
+    return outcome.trial if outcome else Trial(job.id, job.values | job.point, PENDING)
+
+
+def _leaders(folder: Folder, jobs: Sequence[Job], ranking: Ranking) -> list[Outcome]:
+    by_id = {job.id: job for job in jobs}
+    outcomes = [folder.load(by_id[trial.id]) for trial in ranking.ranked[: report.MOST_CURVES]]
+    if None in outcomes:
+        raise StorageError(f"a trial's file in {folder.path} was changed during the sweep")
+    return list(filter(None, outcomes))
+
+
+def _net(outcome: Outcome) -> MLP:
+    net, arrays = MLP(outcome.trial.settings["topology"]), outcome.arrays
+    layers = range(1, len(net._layers.shapes) + 1)
+    net.set_weights((arrays[f"W{layer}"], arrays[f"b{layer}"]) for layer in layers)
+    return net

@@ -1,0 +1,118 @@
+"""Jobs: a sweep's points, completed, checked, and known by their settings and their data."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from april_bp import runs, settings
+from april_bp.backends import registry
+from april_bp.backends.base import Options
+from april_bp.backends.errors import AprilError, SettingError
+from april_bp.backends.plan import Layers
+from april_bp.datasets import Splits
+from april_bp.fingerprints import fingerprint
+from april_bp.planning import checked_options, checked_plan
+from april_bp.setting_kinds import as_text
+from april_bp.settings import Values
+from april_bp.sweeps.grids import PLACEMENT
+from april_bp.topology import parse_topology
+
+UPDATE_ROWS = 8  # an update costs about as much as this many rows
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    id: str
+    values: Values  # complete
+    point: Values  # those that the grid gave
+    cost: float  # a guess, in multiply-adds
+
+    def backend(self) -> str:
+        """Return the backend that this machine would use, or say why it cannot."""
+        values = self.values
+        with _naming(self.point):
+            layers, options = parse_topology(values["topology"]), _options(values)
+            work = (layers, values["bunch_size"], options)
+            chosen = registry.resolve(values["backend"], *work)
+            if chosen == "cupy" and options.precision in registry.backend_class(chosen).precisions:
+                return chosen  # opening it would take a GPU from the workers
+            return registry.open_backend(chosen, *work).name
+
+
+def make_jobs(
+    points: Sequence[Values], fixed: Values, splits: Splits, defaults: Mapping[str, Any]
+) -> list[Job]:
+    """Refuse any point that could not train. Points that come to the same trial give one job."""
+    data = {name: part and fingerprint(part) for name, part in vars(splits).items()}
+    jobs: dict[str, Job] = {}
+    fitted: set[str] = set()
+    applied: set[str] = set()
+    unused: dict[str, str] = {}
+    for point in points:
+        with _naming(point):
+            given, usual = fixed | point, dict(defaults)
+            if "topology" in fixed and "topology" not in point and point.keys() & _RESHAPING:
+                usual["topology"] = given.pop("topology")
+            # A grid over optimizers may name a setting that only some of them have.
+            unused |= (skipped := settings.unused(given, usual))
+            given = {name: value for name, value in given.items() if name not in skipped}
+            applied |= given.keys()
+            values = settings.complete(given, splits, usual)
+            layers = parse_topology(values["topology"])
+            values["loss"] = _checked_loss(values, layers)
+            if (fit := repr([values[name] for name in _FITTED])) not in fitted:
+                _check_data(values, splits)
+                fitted.add(fit)
+        steps = -(-len(splits.train) // values["bunch_size"])
+        cost = values["epochs"] * layers.weight_count * (len(splits.train) + UPDATE_ROWS * steps)
+        kept = {name: value for name, value in point.items() if name in given}
+        job = Job(_identity(values, data), values, kept, cost)
+        jobs.setdefault(job.id, job)
+    for name, reason in unused.items():
+        if name not in applied:
+            raise SettingError(f"{name} {reason}")
+    return list(jobs.values())
+
+
+def describe(point: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={as_text(value)}" for name, value in point.items())
+
+
+_RESHAPING = {"hidden", "activation"}
+_FITTED = ("topology", "class_weight", "metric")  # all that `_check_data` depends on
+
+
+@contextmanager
+def _naming(point: Values) -> Iterator[None]:
+    try:
+        yield
+    except AprilError as error:
+        raise type(error)(f"with {describe(point)}: {error}" if point else error) from None
+
+
+def _identity(values: Values, data: Mapping[str, Any]) -> str:
+    """Hash all that decides a result. This function is part of the folder's format."""
+    deciding = {name: value for name, value in values.items() if name not in PLACEMENT}
+    text = json.dumps({"settings": deciding, "data": data}, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _options(values: Values) -> Options:
+    names = ("precision", "threads", "fused", "device", "wait_for_gpu")
+    return checked_options(**{name: values[name] for name in names})
+
+
+def _checked_loss(values: Values, layers: Layers) -> str:
+    """Check what a Trainer would, without a net or a backend, and return the loss it would use."""
+    optimizer = settings.trainer_arguments(values)["optimizer"]
+    names = ("loss", "bunch_size", "dropout", "input_noise", "label_smoothing")
+    return checked_plan(layers, optimizer, **{name: values[name] for name in names}).loss
+
+
+def _check_data(values: Values, splits: Splits) -> None:
+    """Check that the data suits the net, on a backend that every machine has."""
+    anywhere = {"backend": "numpy", "precision": "float32", "device": "auto", "bunch_size": 1}
+    runs.check_fit(settings.build_trainer(values | anywhere), splits, values)

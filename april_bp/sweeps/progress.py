@@ -1,0 +1,73 @@
+"""Shows a sweep's progress and time left on standard error: a bar, or else plain lines."""
+
+import sys
+import time
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any, Self
+
+from april_bp.sweeps.jobs import Job, describe
+from april_bp.sweeps.trials import FINISHED, Trial
+
+
+class Progress:
+    def __init__(self, jobs: Sequence[Job], reused: int, is_shown: bool) -> None:
+        self._is_shown, self._reused = is_shown, reused
+        self._count, self._ended = len(jobs) + reused, reused
+        self._cost, self._cost_ended, self._cost_under_way = sum(j.cost for j in jobs), 0.0, 0.0
+        self._started = time.monotonic()
+        self._bar: Any = None
+
+    def __enter__(self) -> Self:
+        self._print(f"{self._count} trials, of which {self._reused} are already in the folder")
+        if self._is_shown and self._cost and sys.stderr.isatty():
+            from rich import console, progress
+
+            self._bar = progress.Progress(
+                progress.BarColumn(bar_width=None),
+                "{task.description}",
+                console=console.Console(stderr=True),
+                redirect_stdout=False,
+                refresh_per_second=4,
+                transient=True,
+            )
+            self._task = self._bar.add_task("", total=self._cost)
+            self._bar.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def move_to(self, cost_under_way: float) -> None:
+        """Take note of how much of the running trials' cost is done."""
+        self._cost_under_way = cost_under_way
+        if self._bar:
+            done = self._cost_ended + cost_under_way
+            self._bar.update(self._task, completed=done, description=self._state())
+
+    def report(self, job: Job, trial: Trial) -> None:
+        self._ended += 1
+        self._cost_ended += job.cost
+        self._cost_under_way = max(0.0, self._cost_under_way - job.cost)
+        if trial.status != FINISHED:
+            result = f"{trial.status} ({trial.reason})"
+        elif trial.validation_error is not None:
+            result = f"validation error {trial.validation_error:.2%}"
+        elif trial.validation_rmse is not None:
+            result = f"validation RMSE {trial.validation_rmse:.4g}"
+        else:
+            result = f"train loss {trial.train_loss:.4g}"
+        state = "" if self._bar else f"[{self._state()}] "
+        self._print(f"{state}{describe(job.point)}: {result}")
+
+    def _state(self) -> str:
+        state, done = f"{self._ended}/{self._count}", self._cost_ended + self._cost_under_way
+        if not done or self._ended == self._count:
+            return state
+        left = (time.monotonic() - self._started) * max(0.0, self._cost - done) / done
+        return f"{state}, about {timedelta(seconds=round(min(left, 1e9)))} left"
+
+    def _print(self, line: str) -> None:
+        if self._is_shown:
+            print(line, file=sys.stderr, flush=True)

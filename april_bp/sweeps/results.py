@@ -1,0 +1,112 @@
+"""Ranks a sweep's trials, and writes them as a table. Test data has no part in the ranking."""
+
+import csv
+import io
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from april_bp.model import Model
+from april_bp.setting_kinds import as_text
+from april_bp.settings import SETTINGS
+from april_bp.sweeps.trials import FINDINGS, FINISHED, Trial
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+@dataclass(frozen=True)
+class SweepResults:
+    """`trials` are in the grid's order, and `ranked` has the finished ones from the best down.
+
+    `model` is the best trial's. If no trial finished, it and `best` are None.
+    """
+
+    trials: Sequence[Trial]
+    ranked: Sequence[Trial]
+    ranked_by: str
+    model: Model | None
+
+    @property
+    def best(self) -> Trial | None:
+        return self.ranked[0] if self.ranked else None
+
+    def __repr__(self) -> str:
+        return f"SweepResults({len(self.trials)} trials, best={self.best!r})"
+
+
+class Ranking:
+    """Trials that differ in their seed alone are ranked together, by their mean.
+
+    Settings that did not finish with every seed come after those that did.
+    """
+
+    def __init__(self, trials: Sequence[Trial]) -> None:
+        self.measure = _measure(trials)
+        groups: dict[str, list[Trial]] = {}
+        for trial in trials:
+            groups.setdefault(json.dumps({**trial.settings, "seed": 0}), []).append(trial)
+        self.has_seeds = len(groups) < len(trials)
+        self.ranked: list[Trial] = []
+        self.rank: dict[str, int] = {}  # by trial; a group shares one
+        self.mean: dict[str, float | None] = {}
+        finished = [
+            (len(done) < len(group), done)
+            for group in groups.values()
+            if (done := [trial for trial in group if trial.status == FINISHED])
+        ]
+        finished.sort(key=lambda entry: (entry[0], self._score(entry[1])))
+        for rank, (_, group) in enumerate(finished, start=1):
+            for trial in sorted(group, key=lambda trial: self._score([trial])):
+                self.ranked.append(trial)
+                self.rank[trial.id], self.mean[trial.id] = rank, _mean(group, self.measure)
+
+    def _score(self, group: Sequence[Trial]) -> tuple[float, float]:
+        """Less is better. The validation loss breaks a tie."""
+        mean = _mean(group, self.measure)
+        sign = -1 if self.measure == "validation_roc_auc" else 1
+        score = math.inf if mean is None else sign * float(f"{mean:.12g}")
+        return score, _mean(group, "validation_loss") or 0.0
+
+
+def table(trials: Sequence[Trial], ranking: Ranking, varied: Sequence[str]) -> bytes:
+    """Return results.csv: the settings that vary, the findings, and then the other settings."""
+    named = {name for trial in trials for name in trial.settings}
+    fixed = [name for name in SETTINGS if name in named and name not in varied]
+    findings = {"epochs_trained" if name == "epochs" else name: name for name in FINDINGS}
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow([*varied, "rank", "mean_over_seeds", *findings, *fixed, "id"])
+    for trial in trials:
+        row = [
+            *(trial.settings.get(name) for name in varied),
+            *(ranking.rank.get(trial.id), ranking.mean.get(trial.id)),
+            *(getattr(trial, name) for name in findings.values()),
+            *(trial.settings.get(name) for name in fixed),
+            trial.id,
+        ]
+        writer.writerow(map(_cell, row))
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS):
+        return f"'{value}"
+    return "" if value is None else as_text(value)
+
+
+def _mean(group: Sequence[Trial], measure: str) -> float | None:
+    values = [getattr(trial, measure) for trial in group]
+    return None if None in values else fmean(values)
+
+
+def _measure(trials: Sequence[Trial]) -> str:
+    """Pick a measure that means the same in every trial, which a loss need not."""
+    if all(trial.settings["metric"] == "roc_auc" for trial in trials):
+        return "validation_roc_auc"
+    for measure in ("validation_error", "validation_rmse"):
+        if any(getattr(trial, measure) is not None for trial in trials):
+            return measure
+    return "train_loss"
