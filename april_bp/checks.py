@@ -1,4 +1,4 @@
-"""Checks of single arguments. Each returns the value as a plain Python type, or says what is wrong."""
+"""Checks of single arguments. Each returns a plain Python value, or says what is wrong."""
 
 import math
 import numbers

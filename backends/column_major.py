@@ -7,7 +7,7 @@ from .memory import Array
 
 
 class ColumnMajorProducts(Backend):
-    """To such a BLAS a row-major matrix is its transpose, so C = A @ B is called as C' = B' @ A'."""
+    """To such a BLAS a row-major matrix is its transpose, so C = A @ B becomes C' = B' @ A'."""
 
     @abstractmethod
     def call_blas(self, routine: str, *arguments: bool | int | float | Array) -> None:

@@ -218,7 +218,7 @@ def _mix(bits: HostArray) -> HostArray:
     """Scramble uint32 values with MurmurHash3's finaliser."""
     bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
     bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
-    return bits ^ (bits >> 16)
+    return np.asarray(bits ^ (bits >> 16))
 
 
 def _random_bits(step: Array, layer: int, shape: tuple[int, ...]) -> HostArray:

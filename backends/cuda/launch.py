@@ -38,7 +38,7 @@ def _call(name: str, *arguments: object) -> None:
 
 
 class Launch:
-    """A kernel with its grid. A cooperative grid starts only when all its blocks can run at once."""
+    """A kernel with its grid. A cooperative grid starts only when all its blocks fit at once."""
 
     def __init__(
         self,

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..memory import Array
-from .device import Gpu, Lane, runtime
+from .device import Gpu, Lane
 
 WINDOW_STEPS = 16
+RELAXED = 2  # cudaStreamCaptureMode: other threads may allocate meanwhile
 
 # Takes the steps of (order, steps, losses), one operation at a time.
 Recorded = Callable[[Array, Array, Array], None]
@@ -44,7 +45,7 @@ class Replay:
 
 
 def _record(lane: Lane, take: Recorded, window: tuple[Array, Array, Array]) -> Any:
-    lane.stream.begin_capture(runtime.streamCaptureModeRelaxed)
+    lane.stream.begin_capture(RELAXED)
     try:
         take(*window)
     finally:

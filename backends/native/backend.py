@@ -1,4 +1,4 @@
-"""The `native` backend: offers the C++ kernels, and is NumPy's backend where they are turned off."""
+"""The `native` backend: offers the C++ kernels, and is NumPy's when they are turned off."""
 
 import os
 from typing import ClassVar
