@@ -104,7 +104,7 @@ def times_figure(runs: list[Run]) -> Any:
             divided.plot(list(line), [time / count for count, time in line.items()], marker="o")
         for axes in (whole, divided):
             studies.label_sizes(axes, "runs at once", COUNTS)
-            axes.set_ylim(0, 1.1 * axes.dataLim.y1)
+            axes.set_ylim(0, 1.5 * axes.dataLim.y1)  # with room for the legend
         whole.set_title(run["label"].replace(" on ", " on\n", 1), fontsize=10)
         whole.legend(frameon=False, fontsize=9)
     upper[0].set_ylabel("seconds for an epoch")
@@ -120,7 +120,7 @@ def report(runs: list[Run]) -> tuple[str, dict[str, Any]]:
     for run in runs:
         scaled = f" of {run['rows']:,} rows, scaled" if run["rows"] != EPOCH_ROWS else ""
         what = f"{run['timings'][0]['execution']}, at {studies.rates_text(run['rates'])}"
-        parts += [f"## {run['label']}", f"{what}. Medians of {run['epochs']} epochs{scaled}."]
+        parts += [f"## {run['label']}", f"{what}. Medians of {studies.epochs_text(run)}{scaled}."]
         parts.append(table(run))
     return "\n\n".join(parts), {"times": times_figure(runs)}
 

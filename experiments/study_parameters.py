@@ -70,7 +70,7 @@ def lone_table(runs: list[Run]) -> str:
                 return f"{time}, {error_text(trial, 'validation_error')}"
         return ""
 
-    header = ["bunch", *(f"{run['label']} ({run['epochs']} epochs)" for run in runs)]
+    header = ["bunch", *(f"{run['label']} ({studies.epochs_text(run)})" for run in runs)]
     rows = [[str(size), *(cell(run, size) for run in runs)] for size in bunch_sizes(runs)]
     return markdown_table([header, *rows])
 
@@ -89,8 +89,8 @@ def grid_figure(grids: list[Run]) -> Any:
             label = None if index % 4 else f"learning rate {rates.learning_rate:g}"
             draw(axes, trials, "validation_error", 100, color=f"C{index // 4}", lw=1, label=label)
         studies.label_sizes(axes, "bunch size", bunch_sizes(grids))
-        axes.set_title(f"{grid['label']}, best of {grid['epochs']} epochs", fontsize=10)
-    panels[0].set_ylabel("validation error (%)")
+        axes.set_title(f"{grid['label']}, best of {studies.epochs_text(grid)}", fontsize=10)
+    studies.label_logarithmic(panels[0], "validation error (%)")
     panels[0].legend(frameon=False, title="a line for each momentum and decay")
     return figure
 
@@ -98,14 +98,13 @@ def grid_figure(grids: list[Run]) -> Any:
 def lone_figure(runs: list[Run]) -> Any:
     figure, ((times, errors),) = studies.new_panels(1, 2)
     for run in runs:
-        label = f"{run['label']}, {run['epochs']} epochs"
+        label = f"{run['label']}, {studies.epochs_text(run)}"
         draw(times, finished(run), "seconds_per_epoch", 1, label=label)
         draw(errors, finished(run), "validation_error", 100)
     for axes in (times, errors):
         studies.label_sizes(axes, "bunch size", bunch_sizes(runs))
-    times.set(yscale="log", ylabel="seconds for an epoch")
-    times.yaxis.set_major_formatter("{x:g}")
-    errors.set_ylabel("validation error (%)")
+    studies.label_logarithmic(times, "seconds for an epoch")
+    studies.label_logarithmic(errors, "validation error (%)")
     figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
     return figure
 

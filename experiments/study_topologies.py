@@ -72,7 +72,7 @@ def errors_figure(runs: list[Run]) -> Any:
                 axes.plot(firsts, errors, marker=".", label=second_name(second))
             studies.label_sizes(axes, "units of the first hidden layer", widths_in(run, "first"))
             axes.set_ylabel(f"{name.replace('_', ' ')} (%)")
-            axes.set_title(f"{run['label']}, {run['epochs']} epochs", fontsize=10)
+            axes.set_title(f"{run['label']}, {studies.epochs_text(run)}", fontsize=10)
     panels[0][0].legend(frameon=False, fontsize=9)
     return figure
 

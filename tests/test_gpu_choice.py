@@ -20,7 +20,7 @@ class NvmlError(Exception):
 
 
 def gpu(number, used=4 * MB, load=0, pids=(), **answers):
-    """Return the answers of an H100. A query whose answer is None fails."""
+    """Return made-up answers like an H100's. A query whose answer is None fails."""
     return {
         "UUID": f"GPU-{number}f3c9d2e-5a71-4b08-9c6d-0e1f2a3b4c5d",
         "Name": "NVIDIA H100 80GB HBM3",

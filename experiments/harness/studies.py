@@ -183,6 +183,10 @@ def rates_text(rates: Sequence[float]) -> str:
     return "learning rate {:g}, momentum {:g}, weight decay {:g}".format(*rates)
 
 
+def epochs_text(run: Run) -> str:
+    return f"{run['epochs']} epoch{'s' * (run['epochs'] > 1)}"
+
+
 def error_text(trial: dict[str, Any], name: str) -> str:
     return f"{trial[name]:.2%}" if trial["status"] == "finished" else trial["status"]
 
@@ -191,7 +195,7 @@ def summary(run: Run) -> str:
     took = f", in {run['seconds']:.1f} s" if run["seconds"] else ""
     executions = "; ".join(sorted({trial["execution"] for trial in finished(run)}))
     return (
-        f"{len(finished(run))} of {len(run['trials'])} trials of {run['epochs']} epochs finished"
+        f"{len(finished(run))} of {len(run['trials'])} trials of {epochs_text(run)} finished"
         f"{took}. They ran on: {executions or 'nothing'}."
     )
 
@@ -213,3 +217,13 @@ def label_sizes(axes: Axes, name: str, sizes: Sequence[int]) -> None:
     axes.set_xticks(sorted(set(sizes)), map(str, sorted(set(sizes))), fontsize=8)
     axes.set_xticks([], minor=True)
     axes.set_xlabel(name)
+
+
+def label_logarithmic(axes: Axes, name: str) -> None:
+    """Make the y axis logarithmic, with plain numbers at 1, 2 and 5 of each decade."""
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    axes.set(yscale="log", ylabel=name)
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(NullFormatter())
