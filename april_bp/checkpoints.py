@@ -20,6 +20,7 @@ from april_bp.datasets.files import PathLike, as_path
 from april_bp.fingerprints import fingerprint
 from april_bp.history import EpochRecord
 from april_bp.learner import CHECKED_DATA, Cursor, Learner
+from april_bp.locks import locked
 from april_bp.planning import MAX_THREADS, Placement
 from april_bp.schedules import Pace
 from april_bp.storage import load_tensors, save_tensors
@@ -88,22 +89,10 @@ class Checkpoint:
     @contextmanager
     def locked(self, may_exist: bool) -> Iterator[None]:
         """Keep other runs off the file. The system lifts the lock when its process dies."""
-        from filelock import FileLock, Timeout
-
         target = as_path(os.path.realpath(self.path))
-        try:
-            if target.is_dir():
-                raise IsADirectoryError("it is a folder, and checkpoint= names a file")
-            target.parent.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(target.with_name(f".{target.name}.lock"))
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise StorageError(
-                f"another run is using {self.path}; wait for it to end, or choose another folder"
-            ) from None
-        except OSError as error:
-            raise StorageError(f"cannot write {self.path}: {error.strerror or error}") from error
-        try:
+        if os.path.isdir(target):
+            raise StorageError(f"{self.path} is a folder, but checkpoint= names a file")
+        with locked(target.with_name(f".{target.name}.lock"), self.path):
             if target.exists() and not may_exist:
                 raise StorageError(
                     f"{self.path} already exists; resume to go on from it, or choose another path"
@@ -112,8 +101,6 @@ class Checkpoint:
                 with suppress(OSError):  # left by a process that was killed while it wrote
                     leftover.unlink()
             yield
-        finally:
-            lock.release()
 
     def is_due(self, learner: Learner) -> bool:
         interval = self._interval

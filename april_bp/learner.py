@@ -116,10 +116,10 @@ class Learner:
         if self.class_weight is None:
             return examples
         # Kept with the data's own blocks, so that refresh() drops it and a GPU gets it once.
-        layers = self.plan.layers
-        key = ("class weights", self.class_weight, layers, self.options.dtype)
+        outputs, activation = self.plan.layers.widths[-1], self.plan.layers.activations[-1]
+        key = ("class weights", self.class_weight, outputs, activation, self.options.dtype)
         if key not in data._blocks:
-            data._blocks[key] = row_weights(self.class_weight, examples, layers.activations[-1])
+            data._blocks[key] = row_weights(self.class_weight, examples, activation)
         return replace(examples, weights=data._blocks[key])
 
     def evaluate(self, data: Dataset, with_roc_auc: bool = False) -> Evaluation:

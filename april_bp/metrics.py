@@ -9,7 +9,7 @@ from april_bp.backends.memory import HostArray
 from april_bp.backends.plan import Plan
 
 METRICS = ("loss", "error", "roc_auc")
-SCORED_AT_ONCE = 1 << 16  # values
+SCORED_AT_ONCE = 1 << 15  # values, which stay in the cache
 
 
 @dataclass(frozen=True)
@@ -90,16 +90,21 @@ def roc_auc(scores: HostArray, classes: HostArray, weights: HostArray | None) ->
 
 
 def _row_losses(plan: Plan, logits: HostArray, targets: HostArray) -> HostArray:
-    losses = np.empty(len(logits))
+    activation, losses = plan.layers.activations[-1], np.empty(len(logits))
+    has_labels = (plan.loss, activation, targets.ndim) == ("cross_entropy", "softmax", 1)
     at_once = max(1, SCORED_AT_ONCE // logits.shape[1])
     for start in range(0, len(logits), at_once):
         rows = slice(start, start + at_once)
         # By columns, because NumPy is slow at sums along short rows.
         part = logits[rows].astype(np.float64, order="F")
-        wanted = formulas.target_matrix(targets[rows], part)
-        losses[rows] = formulas.loss_and_delta(
-            plan.loss, plan.layers.activations[-1], part, wanted
-        )[0]
+        if has_labels:
+            # The general formula also finds the gradient, and takes as long as a GPU's epoch.
+            part -= part.max(axis=1, keepdims=True)
+            own = part[np.arange(len(part)), targets[rows]]
+            losses[rows] = np.log(np.exp(part, out=part).sum(axis=1)) - own
+        else:
+            wanted = formulas.target_matrix(targets[rows], part)
+            losses[rows] = formulas.loss_and_delta(plan.loss, activation, part, wanted)[0]
     return losses
 
 
