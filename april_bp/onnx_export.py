@@ -118,7 +118,8 @@ def _encode(graph: _Graph, features: Sequence[Feature], missing: Sequence[str]) 
             column = graph.add("Gather", texts, graph.constant(index, np.int64), axis=1)
             parts.append(_encode_category(graph, column, category, missing))
     place = {feature.name: index for index, feature in enumerate(features)}
-    owners = [place[each.name] for each in (*numbers, *categories) for _ in range(each.width)]
+    made: list[Feature] = [*numbers, *categories]
+    owners = [place[each.name] for each in made for _ in range(each.width)]
     order = graph.constant(np.argsort(owners, kind="stable"), np.int64)
     return graph.add("Gather", graph.add("Concat", *parts, axis=1), order, axis=1)
 

@@ -52,11 +52,11 @@ def split_rows(
         if method == "ordered":  # the test part comes last in time
             part_of_unit[stratum[end:]] = part_of_unit[stratum[end:]][::-1]
     parts = [np.flatnonzero(part_of_unit[unit_of_row] == part) for part in range(len(PARTS))]
-    for name, share, rows in zip(PARTS[1:], shares, parts[1:], strict=True):
-        if share and (not len(rows) or share * len(answers) < 0.5):
+    for name, asked, rows in zip(PARTS[1:], shares, parts[1:], strict=True):
+        if asked and (not len(rows) or asked * len(answers) < 0.5):
             what = "rows" if groups is None else "groups"
             raise DataError(
-                f"{units} {what} are too few to hold out a {name} share of {share:g}; "
+                f"{units} {what} are too few to hold out a {name} share of {asked:g}; "
                 f"pass --{name}-share 0, or bring more"
             )
     return parts

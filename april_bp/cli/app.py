@@ -9,12 +9,14 @@ import typer
 import april_bp
 from april_bp.cli.doctor import doctor
 from april_bp.cli.evaluate import evaluate
+from april_bp.cli.export import export
 from april_bp.cli.output import note
+from april_bp.cli.predict import predict
 from april_bp.cli.sweep import sweep
 from april_bp.cli.train import train
 
 # Every start imports all of these, so each imports what is heavy inside its function.
-COMMANDS = (train, sweep, evaluate, doctor)
+COMMANDS = (train, sweep, predict, evaluate, export, doctor)
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in COMMANDS:

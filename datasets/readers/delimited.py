@@ -79,11 +79,11 @@ def _records(
     source: str, lines: Iterable[str], first_line: int, separator: str, limit: int | None = None
 ) -> Iterator[Record]:
     """Yield the records that start within `limit` lines."""
-    padding = re.compile(f'(?<=[^"{re.escape(separator)}]") +(?={re.escape(separator)}|$)')
+    padded = re.compile(f'("(?:[^"]|"")*+")(?: +(?={re.escape(separator)}|$))?')  # "a" , "b"
     if separator == " ":
         tidy = (f"{line.strip()}\n".replace("\t", " ") for line in lines)
     else:
-        tidy = (padding.sub("", line) if '" ' in line else line for line in lines)
+        tidy = (padded.sub(r"\1", line) if '" ' in line else line for line in lines)
     reader = csv.reader(tidy, delimiter=separator, skipinitialspace=True, strict=True)
     done = 0
     try:

@@ -1,0 +1,43 @@
+"""april-bp predict"""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from april_bp import load
+from april_bp.cli import flags as shared
+from april_bp.cli.export import refuse_to_replace
+from april_bp.cli.output import note
+from april_bp.datasets.options import ReadOptions
+from april_bp.storage import replacing
+
+
+@shared.with_flags(*shared.reading_flags())
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The records to answer for.")],
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="A column to copy beside the answers."),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write here, and not to standard output.")
+    ] = None,
+    backend: Annotated[str, typer.Option(metavar="NAME", help="What computes.")] = "auto",
+    **reading: Any,
+) -> None:
+    """Write a CSV with a prediction for each record of a file."""
+    from april_bp.predictions import prediction_csv
+
+    parts, notes = prediction_csv(load(model), file, keep or (), ReadOptions(**reading), backend)
+    for line in notes:
+        note(line)
+    if output is None:
+        sys.stdout.buffer.writelines(parts)
+        sys.stdout.buffer.flush()
+    else:
+        refuse_to_replace(output, model, file)
+        with replacing(output) as written:
+            written.writelines(parts)

@@ -1,0 +1,159 @@
+"""Measures what `ab.train` does with tables.
+
+    python experiments/tables.py quality    its defaults beside scikit-learn's MLP, over seeds
+    python experiments/tables.py load       the time and memory to load a million rows
+
+`quality` uses scikit-learn's bundled tables, and each NAME.train with its NAME.test in the folder
+fann/ under --data-dir. Both trainers get the same training rows and are scored on the same test
+rows; april_bp holds its validation part out of its share.
+"""
+
+import argparse
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import april_bp as ab
+
+BUNDLED = ("iris", "wine", "breast_cancer", "digits", "diabetes", "linnerud")
+
+
+def read_fann(path):
+    numbers = np.array(path.read_text().split(), float)
+    patterns, inputs = int(numbers[0]), int(numbers[1])
+    rows = numbers[3:].reshape(patterns, -1)
+    x, y = rows[:, :inputs], rows[:, inputs:]
+    if not np.isin(y, (0, 1)).all():
+        return x, y
+    return x, y[:, 0].astype(int) if y.shape[1] == 1 else y.argmax(axis=1)
+
+
+def splits_of(name, data_dir, seed):
+    """Return (x, y) to train on and (x, y) to test. Whole-numbered y are classes."""
+    from sklearn import datasets
+    from sklearn.model_selection import train_test_split
+
+    if name not in BUNDLED:
+        return [read_fann(data_dir / "fann" / f"{name}.{part}") for part in ("train", "test")]
+    x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+    strata = y if y.dtype.kind == "i" else None
+    parts = train_test_split(x, y, test_size=0.25, random_state=seed, stratify=strata)
+    return parts[0::2], parts[1::2]
+
+
+def score(y, predicted):
+    """Return the error in percent for classes, and else the root mean squared error."""
+    if y.dtype.kind == "i":
+        return 100 * np.mean(y != predicted)
+    return np.sqrt(np.mean((y - predicted) ** 2))
+
+
+def scikit_learn(x, y, seed):
+    from sklearn.neural_network import MLPClassifier, MLPRegressor
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    estimator = MLPClassifier if y.dtype.kind == "i" else MLPRegressor
+    return make_pipeline(StandardScaler(), estimator(random_state=seed)).fit(x, y)
+
+
+def april_bp(x, y, seed):
+    return ab.train((x, y), test_share=0, seed=seed, quiet=True)
+
+
+def quality(arguments):
+    warnings.simplefilter("ignore")
+    fann = sorted(path.stem for path in (arguments.data_dir / "fann").glob("*.train"))
+    print("| Table | Measure | april_bp | scikit-learn | Difference |\n|---|---|---|---|---|")
+    for name in arguments.tables or [*BUNDLED, *fann]:
+        scores = []
+        for seed in range(arguments.seeds):
+            train, (x, y) = splits_of(name, arguments.data_dir, seed)
+            models = (fit(*train, seed) for fit in (april_bp, scikit_learn))
+            scores.append([score(y, model.predict(x)) for model in models])
+        ours, theirs = np.transpose(scores)
+        error = np.std(ours - theirs) / np.sqrt(max(1, len(scores) - 1))
+        measure = "error, %" if y.dtype.kind == "i" else "RMSE"
+        print(
+            f"| {name} | {measure} | {ours.mean():.3g} | {theirs.mean():.3g} "
+            f"| {np.mean(ours - theirs):+.2g} ± {error:.1g} |",
+            flush=True,
+        )
+
+
+def write_table(path, rows, columns):
+    import pyarrow as pa
+    from pyarrow import csv, parquet
+
+    random = np.random.default_rng(0)
+    table = {f"x{index}": random.normal(size=rows).round(6) for index in range(columns)}
+    table["target"] = np.where(table["x0"] > 0, "yes", "no")
+    (parquet.write_table if path.suffix == ".parquet" else csv.write_csv)(pa.table(table), path)
+
+
+def measure_load(arguments):
+    """Load one file as `ab.train` does, and print the seconds and the process's peak memory."""
+    from april_bp.datasets.preparation import prepare
+
+    started = time.perf_counter()
+    prepare(arguments.file)
+    seconds = time.perf_counter() - started
+    status = Path("/proc/self/status")
+    if status.exists():  # Linux's ru_maxrss would count the parent's peak
+        peak = 1024 * int(status.read_text().split("VmHWM:")[1].split()[0])
+    else:
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print(json.dumps([seconds, peak]))
+
+
+def load(arguments):
+    matrix = 4 * arguments.rows * arguments.columns
+    print(f"The float32 matrix has {matrix / 1e6:.0f} MB. The fixed memory is that of 100 rows.\n")
+    print(
+        "| File | Seconds | Peak, MB | Fixed, MB | (Peak - fixed) / matrix |\n|---|---|---|---|---|"
+    )
+    for suffix in ("csv", "parquet"):
+        results = []
+        for rows in (100, arguments.rows):
+            with tempfile.TemporaryDirectory() as folder:
+                write_table(path := Path(folder, f"table.{suffix}"), rows, arguments.columns)
+                command = [sys.executable, __file__, "measure-load", path]
+                results.append(json.loads(subprocess.check_output(command)))
+        (_, fixed), (seconds, peak) = results
+        print(
+            f"| {suffix} | {seconds:.1f} | {peak / 1e6:.0f} | {fixed / 1e6:.0f} "
+            f"| {(peak - fixed) / matrix:.2f} |"
+        )
+
+
+def main(words=None):
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    commands = parser.add_subparsers(required=True)
+    command = commands.add_parser("quality")
+    command.add_argument("tables", nargs="*", help="by default all")
+    command.add_argument("--seeds", type=int, default=10)
+    command.add_argument("--data-dir", type=Path, default=os.environ.get("APRIL_BP_DATA", "."))
+    command.set_defaults(run=quality)
+    command = commands.add_parser("load")
+    command.add_argument("--rows", type=int, default=1_000_000)
+    command.add_argument("--columns", type=int, default=50)
+    command.set_defaults(run=load)
+    command = commands.add_parser("measure-load")
+    command.add_argument("file", type=Path)
+    command.set_defaults(run=measure_load)
+    arguments = parser.parse_args(words)
+    arguments.run(arguments)
+
+
+if __name__ == "__main__":
+    main()
