@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, fields
@@ -14,6 +15,8 @@ from april_bp import checks, plots, settings
 from april_bp.backends.errors import SettingError, StorageError
 from april_bp.datasets import Splits
 from april_bp.datasets.files import PathLike, as_path
+from april_bp.datasets.preparation import Prepared, TableOptions, prepare
+from april_bp.datasets.preprocessing import Preprocessing
 from april_bp.engine import Execution
 from april_bp.fitting import Fit, Goal
 from april_bp.history import EpochRecord, History
@@ -61,10 +64,34 @@ class Run:
         return {**asdict(self.execution), **self.measures(), "settings": dict(self.settings)}
 
 
+def split_options(options: Mapping[str, Any]) -> tuple[settings.Values, TableOptions]:
+    """Part a caller's keywords into checked settings, and what they say about the data's file."""
+    about_file = {name: options[name] for name in TableOptions.names() if name in options}
+    rest = {name: value for name, value in options.items() if name not in about_file}
+    for name in rest:
+        checks.choice("option", name, [*settings.SETTINGS, *TableOptions.names()])
+    return settings.checked(rest), TableOptions(**about_file)
+
+
+def load_data(
+    data: Any,
+    table: TableOptions,
+    given: Mapping[str, Any],
+    data_dir: PathLike | None,
+    *,
+    shows_notes: bool,
+) -> Prepared:
+    """Read and split the data, and tell on standard error what was decided for the user."""
+    prepared = prepare(data, table, seed=given.get("seed", 0), root=data_dir)
+    if shows_notes and prepared.notes:
+        print(*prepared.notes, sep="\n", file=sys.stderr, flush=True)
+    return prepared
+
+
 def run(
     splits: Splits,
     values: Mapping[str, Any],
-    preprocessing: Any = None,
+    preprocessing: Preprocessing | None = None,
     *,
     out: PathLike | None = None,
     resume: bool = False,
@@ -78,7 +105,7 @@ def run(
     if checkpoint_interval is not None:
         checks.real_number("checkpoint_interval", checkpoint_interval)
     trainer = settings.build_trainer(values)
-    check_fit(trainer, splits, values)  # before anything in the folder is touched
+    check_fit(trainer, splits, values, preprocessing)  # before anything in the folder is touched
     with claimed(folder) if folder else nullcontext():
         if folder and overwrite:
             (folder / CHECKPOINT).unlink(missing_ok=True)
@@ -103,7 +130,7 @@ def train(
     trainer: Trainer,
     splits: Splits,
     values: Mapping[str, Any],
-    preprocessing: Any = None,
+    preprocessing: Preprocessing | None = None,
     **fit_options: Any,
 ) -> Run:
     """Fit and test. This is all that a run and a sweep's trial compute, so they cannot differ."""
@@ -114,8 +141,11 @@ def train(
     return Run(Model(trainer.net, preprocessing), history, test, trainer.execution, values)
 
 
-def check_fit(trainer: Trainer, splits: Splits, values: Mapping[str, Any]) -> None:
+def check_fit(
+    trainer: Trainer, splits: Splits, values: Mapping[str, Any], preprocessing: Preprocessing | None
+) -> None:
     """Raise what `train` would about data that does not suit the net or the metric."""
+    Model(trainer.net, preprocessing)
     goal = Goal(**settings.fit_arguments(values))
     Fit(trainer._learner, splits.train, splits.validation, goal, callbacks=(), progress=False)
     if splits.test is not None:

@@ -6,6 +6,7 @@ import numpy as np
 
 import april_bp as ab
 from april_bp.datasets import Splits
+from april_bp.datasets.preparation import prepare
 from april_bp.sweeps.grids import points
 from april_bp.sweeps.jobs import make_jobs
 from april_bp.sweeps.trials import FINISHED, Trial
@@ -19,7 +20,7 @@ def quadrants(rows=300, shift=0.0):
 
 
 def jobs(grid, data=None, **fixed):
-    return make_jobs(points(grid, None, 0), fixed, data or quadrants(), {})
+    return make_jobs(points(grid, None, 0), fixed, prepare(data or quadrants()))
 
 
 def table(folder):

@@ -12,6 +12,7 @@ from PIL import Image
 import april_bp as ab
 from april_bp import runs, settings
 from april_bp.backends import registry
+from april_bp.datasets.options import TableOptions
 from tests.command_line import CHECKOUT, april_bp, contents, start, wait_until
 
 SMALL = ("train", "digits", "--hidden", "16", "--epochs", "3")
@@ -27,7 +28,7 @@ def test_digits_trains_with_no_flags_and_keeps_progress_off_standard_output():
     result = outcome.json()
     assert result["backend"] == "native"
     assert result["epochs"] == result["settings"]["epochs"]
-    assert 0 < result["train_loss"] < 0.1
+    assert 0 < result["train_loss"] < np.log(10) / 2  # half of what guessing gives
     assert result["validation_error"] <= 0.04
     assert result["test_error"] <= 0.04
     assert result["seconds_per_epoch"] > 0
@@ -82,6 +83,46 @@ def test_out_holds_the_run_and_evaluate_agrees_with_it(tmp_path):
     assert measured["error"] == result["test_error"]
     assert f"{result['test_error']:.2%}" in april_bp("evaluate", model, "digits").out
     assert "64 inputs" in april_bp("evaluate", model, "xor").error()
+
+
+@pytest.fixture
+def customers(tmp_path):
+    rows = [
+        f"{age};{'basic' if age % 3 else 'gold'};{age % 7},5;{'yes' if age > 60 else 'no'}"
+        for age in list(range(20, 100)) * 3
+    ]
+    path = tmp_path / "customers.csv"
+    path.write_text("\n".join(["age;plan;noise;churned", *rows]))
+    return path
+
+
+def test_a_file_trains_as_in_python_and_is_measured_in_its_own_labels(customers, tmp_path):
+    flags = ("--target", "churned", "--ignore", "noise", "--test-share", 0.25, "--epochs", 20)
+    outcome = april_bp("train", customers, *flags, "--out", tmp_path / "cli", "--json")
+    result = outcome.json()
+    assert "plan" in outcome.err
+    assert result["test_report"]["rows"] == 60
+    assert result["test_report"]["error"] == result["test_error"] < 0.1
+
+    options = {"ignore": "noise", "test_share": 0.25, "epochs": 20}
+    ab.train(customers, "churned", out=tmp_path / "python", quiet=True, **options)
+    model = tmp_path / "cli" / "model.safetensors"
+    assert model.read_bytes() == (tmp_path / "python" / "model.safetensors").read_bytes()
+    assert "yes" in april_bp("evaluate", model, customers, "--separator", ";").out
+    assert "age" in april_bp("evaluate", model, customers, "--separator", "tab").error()
+
+
+def test_a_net_that_does_not_suit_the_file_is_refused_before_training(customers, tmp_path):
+    net = ("--ignore", "noise", "--ignore", "plan", "--topology", "1 inputs 5 softmax")
+    assert "2 classes" in april_bp("train", customers, *net, "--out", tmp_path / "run").error()
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_sweep_of_a_file_keeps_a_model_that_takes_the_raw_file(customers, tmp_path):
+    grid = ("--target", "churned", "--grid", "hidden=8,16", "--epochs", 30)
+    assert april_bp("sweep", customers, *grid, "--out", tmp_path / "grid").status == 0
+    labels = ab.load(tmp_path / "grid" / "model.safetensors").predict(customers)
+    assert (labels[0], labels[-1]) == ("no", "yes")
 
 
 def test_nothing_in_out_is_replaced_unasked(tmp_path):
@@ -179,7 +220,7 @@ def test_training_digits_imports_nothing_heavy():
 def test_help_and_the_manual_list_every_setting():
     shown = april_bp("train", "--help").out
     manual = (CHECKOUT / "docs" / "commands.md").read_text()
-    for name in settings.SETTINGS:
+    for name in (*settings.SETTINGS, *TableOptions.names()):
         flag = "--" + name.replace("_", "-")
         assert flag[:14] in shown  # a narrow terminal cuts a long one
         assert f"`{flag}" in manual

@@ -1,15 +1,27 @@
 """Flags that several commands share. Most are made from the tables that Python callers use."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import Field, fields
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias, TypeVar
 
 import typer
 
 from april_bp import datasets, setting_kinds, settings
+from april_bp.datasets.options import ReadOptions, TableOptions
 
 Command = TypeVar("Command", bound=Callable[..., None])
+
+# The type of an option's field -> that of its flag, and what stands for its value in --help.
+# A field of any other type takes data, which on the command line is a file.
+OPTION_TYPES: dict[Any, tuple[Any, str | None]] = {
+    str | None: (str, "TEXT"),
+    bool | None: (bool, None),
+    int | None: (int, "N"),
+    float | None: (float, "X"),
+    tuple[str, ...]: (list[str], "TEXT..."),
+}
 
 Data: TypeAlias = Annotated[
     str,
@@ -52,6 +64,28 @@ def given_settings(flags: Mapping[str, Any]) -> settings.Values:
         for name in settings.SETTINGS
         if flags[name] is not None
     }
+
+
+def reading_flags() -> Iterator[inspect.Parameter]:
+    """Yield the flags that say how to read a file."""
+    return _option_flags(fields(ReadOptions), "Reading a file")
+
+
+def table_flags() -> Iterator[inspect.Parameter]:
+    """Yield the flags that say how to train on a file, and how to read it."""
+    own = [option for option in fields(TableOptions) if option.name not in ReadOptions.names()]
+    yield from _option_flags(own, "Columns and split of a file")
+    yield from reading_flags()
+
+
+def table_options(flags: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: flags[name] for name in TableOptions.names()}
+
+
+def _option_flags(options: Iterable[Field[Any]], panel: str) -> Iterator[inspect.Parameter]:
+    for option in options:
+        value_type, placeholder = OPTION_TYPES.get(option.type, (Path, "FILE"))
+        yield _flag(option.name, value_type, placeholder, option.metadata["help"], panel)
 
 
 def _flag(

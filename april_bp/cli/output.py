@@ -36,13 +36,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     Console(width=None if sys.stdout.isatty() else 10_000).print(table)
 
 
-def score(loss: float | None, error: float | None) -> str | None:
-    """Write a part's result, such as `2.31% error, loss 0.0752`."""
-    if loss is None:
-        return None
-    return f"loss {loss:.4g}" if error is None else f"{error:.2%} error, loss {loss:.4g}"
-
-
 def _finite(value: object) -> object:
     """Turn NaN and infinity, which JSON lacks, into null."""
     if isinstance(value, Mapping):

@@ -5,15 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
-from april_bp import datasets, runs, settings
+from april_bp import runs, settings
 from april_bp.cli import flags as shared
-from april_bp.cli.output import note, print_facts, print_json, score
-from april_bp.datasets.builtin import defaults
+from april_bp.cli.output import note, print_facts, print_json
+from april_bp.datasets.preparation import TableOptions, is_builtin
 
 STOP_REASONS = {"patience": "patience ran out", "time_budget": "the time budget ran out"}
 
 
-@shared.with_flags(*shared.setting_flags())
+@shared.with_flags(*shared.table_flags(), *shared.setting_flags())
 def train(
     data: shared.Data,
     out: Annotated[
@@ -34,21 +34,28 @@ def train(
 ) -> None:
     """Train a net. A setting that you leave out gets a default that suits the data."""
     given = shared.given_settings(flags)
+    table = TableOptions(**shared.table_options(flags))
     runs.check_folder(out, resume=resume, overwrite=overwrite)  # before the data's long loading
-    splits = datasets.load(data, data_dir)
+    prepared = runs.load_data(data, table, given, data_dir, shows_notes=True)
+    splits = prepared.splits
     run = runs.run(
         splits,
-        settings.complete(given, splits, defaults(data)),
+        settings.complete(given, splits, prepared.defaults),
+        prepared.preprocessing,
         out=out,
         resume=resume,
         overwrite=overwrite,
         checkpoint_interval=checkpoint_interval,
         progress=not quiet,
     )
+    # A file's user wants the result in their own labels and units.
+    report = None if is_builtin(data) or not splits.test else run.model.evaluate(splits.test)
     if json:
-        print_json(run.summary())
+        print_json(run.summary() | {"test_report": report and report.as_dict()})
         return
     print_facts(_facts(run, out))
+    if report:
+        print(f"\nOn the test part:\n{report}")
     if out is None and not quiet:
         note("The model was not saved; --out DIR keeps it.")
 
@@ -65,9 +72,15 @@ def _facts(run: runs.Run, out: Path | None) -> dict[str, object]:
         "net": run.model.net.topology,
         "backend": run.execution,
         "epochs": "; ".join(epochs),
-        "training": score(measures["train_loss"], None),
-        "validation": score(measures["validation_loss"], measures["validation_error"]),
+        "training": _score(measures["train_loss"], None),
+        "validation": _score(measures["validation_loss"], measures["validation_error"]),
         "ROC-AUC": None if area is None else f"{area:.4f} on the validation data",
-        "test": score(measures["test_loss"], measures["test_error"]),
+        "test": _score(measures["test_loss"], measures["test_error"]),
         "saved": None if out is None else out / runs.MODEL,
     }
+
+
+def _score(loss: float | None, error: float | None) -> str | None:
+    if loss is None:
+        return None
+    return f"loss {loss:.4g}" if error is None else f"{error:.2%} error, loss {loss:.4g}"

@@ -4,11 +4,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from april_bp import checks, datasets, runs
-from april_bp import settings as table_of_settings
+from april_bp import checks, runs
 from april_bp.backends.errors import StorageError
-from april_bp.datasets import Splits
-from april_bp.datasets.builtin import defaults as builtin_defaults
 from april_bp.datasets.files import PathLike, as_path
 from april_bp.interrupts import HeldSignals
 from april_bp.model import Model
@@ -35,35 +32,31 @@ def sweep(
     checkpoint_interval: float | None = None,
     data_dir: PathLike | None = None,
     progress: bool = False,
-    **settings: Any,
+    **options: Any,
 ) -> SweepResults:
     """Train a net for each point of `grid`, and keep the one that does best on validation data.
 
-    - `data` is a data set's Splits or name, or whatever `train` takes.
+    - `data` is a data set's Splits, or whatever `train` takes: a name, a file, a frame.
     - `grid` maps settings to lists of values, or is a list of configurations. With `draws`, so
       many points are taken at random, and a setting may have a range: "0..0.5", "log:1e-4..0.1".
-    - `settings` hold for every trial whose point does not name them.
+    - `options` are `train`'s. A setting holds for every trial whose point does not name it.
     - `out` gets results.csv, report.html and model.safetensors. The trials that it holds from
       earlier calls, with the same settings and data, are not trained again.
     - `workers` is how many trials run at once: on the CPU, on each GPU, or on the cluster.
     - `max_gpus` limits how many of the free GPUs are used.
     - `scheduler` is the address of a Dask scheduler, whose workers then do the training.
     """
-    fixed = table_of_settings.checked(settings)
+    fixed, table = runs.split_options(options)
     points = grids.points(grid, draws, fixed.get("seed", 0))
     resources = Resources(workers, max_gpus, scheduler, checkpoint_interval)
     is_shown = checks.flag("progress", progress)
     folder = Folder(as_path(out))
     folder.check()
 
-    if isinstance(data, Splits):
-        splits, defaults = data, {}
-    else:
-        splits, defaults = datasets.load(data, data_dir), dict(builtin_defaults(data))
-    preprocessing = None
-    jobs = make_jobs(points, fixed, splits, defaults)
+    prepared = runs.load_data(data, table, fixed, data_dir, shows_notes=is_shown)
+    jobs = make_jobs(points, fixed, prepared)
     varied = list(dict.fromkeys(name for job in jobs for name in job.point))
-    dispatcher = Scheduler(splits, folder, resources)
+    dispatcher = Scheduler(prepared.splits, folder, resources)
     unsettled = [job for job in jobs if not folder.is_settled(job)]
     places = dispatcher.divide(unsettled)
 
@@ -84,7 +77,7 @@ def sweep(
                 signals.deliver()
                 raise KeyboardInterrupt  # the program's own handler has returned
         leaders = _leaders(folder, jobs, ranking)
-        model = Model(_net(leaders[0]), preprocessing) if leaders else None
+        model = Model(_net(leaders[0]), prepared.preprocessing) if leaders else None
         if model:
             model.save(folder.path / runs.MODEL)
         else:  # an earlier grid's model would pass for this one's

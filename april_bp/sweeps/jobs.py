@@ -12,7 +12,7 @@ from april_bp.backends import registry
 from april_bp.backends.base import Options
 from april_bp.backends.errors import AprilError, SettingError
 from april_bp.backends.plan import Layers
-from april_bp.datasets import Splits
+from april_bp.datasets.preparation import Prepared
 from april_bp.fingerprints import fingerprint
 from april_bp.planning import checked_options, checked_plan
 from april_bp.setting_kinds import as_text
@@ -42,10 +42,9 @@ class Job:
             return registry.open_backend(chosen, *work).name
 
 
-def make_jobs(
-    points: Sequence[Values], fixed: Values, splits: Splits, defaults: Mapping[str, Any]
-) -> list[Job]:
+def make_jobs(points: Sequence[Values], fixed: Values, prepared: Prepared) -> list[Job]:
     """Refuse any point that could not train. Points that come to the same trial give one job."""
+    splits = prepared.splits
     data = {name: part and fingerprint(part) for name, part in vars(splits).items()}
     jobs: dict[str, Job] = {}
     fitted: set[str] = set()
@@ -53,7 +52,7 @@ def make_jobs(
     unused: dict[str, str] = {}
     for point in points:
         with _naming(point):
-            given, usual = fixed | point, dict(defaults)
+            given, usual = fixed | point, dict(prepared.defaults)
             if "topology" in fixed and "topology" not in point and point.keys() & _RESHAPING:
                 usual["topology"] = given.pop("topology")
             # A grid over optimizers may name a setting that only some of them have.
@@ -64,7 +63,7 @@ def make_jobs(
             layers = parse_topology(values["topology"])
             values["loss"] = _checked_loss(values, layers)
             if (fit := repr([values[name] for name in _FITTED])) not in fitted:
-                _check_data(values, splits)
+                _check_data(values, prepared)
                 fitted.add(fit)
         steps = -(-len(splits.train) // values["bunch_size"])
         cost = values["epochs"] * layers.weight_count * (len(splits.train) + UPDATE_ROWS * steps)
@@ -112,7 +111,8 @@ def _checked_loss(values: Values, layers: Layers) -> str:
     return checked_plan(layers, optimizer, **{name: values[name] for name in names}).loss
 
 
-def _check_data(values: Values, splits: Splits) -> None:
+def _check_data(values: Values, prepared: Prepared) -> None:
     """Check that the data suits the net, on a backend that every machine has."""
     anywhere = {"backend": "numpy", "precision": "float32", "device": "auto", "bunch_size": 1}
-    runs.check_fit(settings.build_trainer(values | anywhere), splits, values)
+    trainer = settings.build_trainer(values | anywhere)
+    runs.check_fit(trainer, prepared.splits, values, prepared.preprocessing)

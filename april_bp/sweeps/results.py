@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from april_bp import predictions
 from april_bp.model import Model
 from april_bp.setting_kinds import as_text
 from april_bp.settings import SETTINGS
 from april_bp.sweeps.trials import FINDINGS, FINISHED, Trial
-
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 @dataclass(frozen=True)
@@ -92,9 +91,7 @@ def table(trials: Sequence[Trial], ranking: Ranking, varied: Sequence[str]) -> b
 
 
 def _cell(value: Any) -> str:
-    if isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS):
-        return f"'{value}"
-    return "" if value is None else as_text(value)
+    return "" if value is None else predictions.as_text(as_text(value))
 
 
 def _mean(group: Sequence[Trial], measure: str) -> float | None:

@@ -5,6 +5,7 @@ import threading
 import warnings
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -91,7 +92,7 @@ class Runner:
         trainer = self._trainers[job.id] = self._trainer(job)
         if self._is_stopping:
             raise KeyboardInterrupt
-        durability = {}
+        durability: dict[str, Any] = {}
         if self._checkpoints is not None:
             durability = {
                 "checkpoint": self._checkpoints / job.id / runs.CHECKPOINT,
