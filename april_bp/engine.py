@@ -84,8 +84,9 @@ class Engine:
     def _require_memory(self, rows: int) -> None:
         if self.backend.side is None:
             layers = self.plan.layers
-            # Parameters and state, a working copy or a gradient of each, and a bunch's buffers.
-            copies = 2 * (1 + RULES[self.plan.rule].slots)
+            # Parameters and state, a working copy or a gradient of each, the weights to fall back
+            # on and the best ones, and a bunch's buffers.
+            copies = 2 * (1 + RULES[self.plan.rule].slots) + 2
             values = copies * layers.parameter_count + 3 * rows * sum(layers.widths)
             require_memory(
                 values * self.backend.dtype.itemsize,

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property
 from typing import Any
-from uuid import UUID
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -19,6 +18,7 @@ from ..machine import format_bytes
 from ..memory import Array, HostArray
 from .choice import claim_gpu, explain_missing_cuda
 from .cublas import WORKSPACE_BYTES, Cublas
+from .driver import cuda_devices
 from .launch import Launch
 from .planner import CLUSTER_SIZES, Limits
 from .sources import OPTIONS, elementwise_source
@@ -186,11 +186,10 @@ class Gpu:
 def _started() -> tuple[int, list[str]]:
     """Start CUDA. Return the process that did, and the visible GPUs' UUIDs."""
     try:
-        found = [runtime.getDeviceProperties(n)["uuid"] for n in range(runtime.getDeviceCount())]
+        runtime.getDeviceCount()
     except (runtime.CUDARuntimeError, OSError, RuntimeError) as error:
         raise BackendError(explain_missing_cuda(error)) from error
-    uuids = [UUID(bytes=uuid[:16].ljust(16, b"\0")) for uuid in found]
-    return os.getpid(), [f"GPU-{uuid}" for uuid in uuids]
+    return os.getpid(), [f"GPU-{uuid}" for uuid in cuda_devices(start=True)]
 
 
 def visible_gpus() -> list[str]:

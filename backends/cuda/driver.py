@@ -124,7 +124,7 @@ def _ask_cuda_in_a_child() -> list[str]:
     import subprocess
     import sys
 
-    code = f"import {__name__} as driver; print(*driver._cuda_devices(start=True))"
+    code = f"import {__name__} as driver; print(*driver.cuda_devices(start=True))"
     try:
         child = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=60)
     except (OSError, subprocess.TimeoutExpired):
@@ -139,7 +139,7 @@ def _libcuda(load: bool) -> ctypes.CDLL | None:
         return None
 
 
-def _cuda_devices(start: bool = False) -> dict[str, bool]:
+def cuda_devices(start: bool = False) -> dict[str, bool]:
     """Map each bare UUID, in CUDA's order, to whether this process has a context there."""
     cuda, count = _libcuda(load=start), ctypes.c_int()
     if cuda is None or (start and cuda.cuInit(0)) or cuda.cuDeviceGetCount(ctypes.byref(count)):
@@ -157,7 +157,7 @@ def _cuda_devices(start: bool = False) -> dict[str, bool]:
 
 def has_context(gpu_uuid: str) -> bool:
     """Tell whether this process already works on that GPU, through whichever library."""
-    return _cuda_devices().get(gpu_uuid[4:], False)
+    return cuda_devices().get(gpu_uuid[4:], False)
 
 
 def driver_cuda_version() -> int | None:
