@@ -17,6 +17,7 @@ demo: $(VENV)/.installed
 	$(BIN)/april-bp train digits --out runs/demo --overwrite
 
 test: lint
+	$(if $(ALSO),$(BIN)/python -m pip install --quiet $(ALSO))
 	$(BIN)/python -m pytest -ra $(PYTEST_FLAGS)
 
 lint: $(VENV)/.installed-dev
@@ -39,5 +40,5 @@ $(VENV)/.installed: $(BUILD_INPUTS) | $(BIN)/python
 	touch $@
 
 $(VENV)/.installed-dev: $(BUILD_INPUTS) | $(BIN)/python
-	APRIL_BP_WERROR=1 $(BIN)/python -m pip install --quiet --editable ".[dev,mkl]" $(ALSO)
+	APRIL_BP_WERROR=1 $(BIN)/python -m pip install --quiet --editable ".[dev,mkl]"
 	touch $@ $(VENV)/.installed
