@@ -18,7 +18,7 @@ from april_bp.datasets.targets import Classes, Target
 from april_bp.model import Model
 
 WRITTEN_AT_ONCE = 1 << 18  # cells
-_HARMLESS = re.compile(r"\s*[-+]+\s*|\s*[-+]?[0-9.,]+(?:[eE][-+]?[0-9]+)?%?\s*")
+_HARMLESS = re.compile(r" *(?:[-+]+|[-+]?[0-9.,]+(?:[eE][-+]?[0-9]+)?%?) *")
 
 
 def prediction_csv(

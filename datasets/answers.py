@@ -11,7 +11,7 @@ from april_bp.backends.memory import HostArray
 from . import notation
 from .columns import Columns, Texts, Wish
 from .features import level_key, magnitude, match_levels
-from .kinds import DISTINCT_SHARE, Dates, typed
+from .kinds import DISTINCT_SHARE, Dates, typed, with_one_spelling
 from .table import counted, listing, quoted
 from .targets import Classes, Target, Values
 
@@ -26,11 +26,11 @@ def wishes(names: Sequence[str]) -> dict[str, Wish]:
 
 
 def find_target(
-    columns: Columns, names: Sequence[str], task: str | None
+    columns: Columns, names: Sequence[str], task: str | None, is_exact: bool
 ) -> tuple[Classes | None, HostArray]:
     """Return the classes and (rows,) class numbers, or None and (rows, columns) values.
 
-    A row without an answer has -1 or NaN.
+    A row without an answer has -1 or NaN. Unless `is_exact`, Yes and yes are one class.
     """
     source = columns.table.source
     if len(names) > 1:
@@ -56,7 +56,10 @@ def find_target(
             if _is_quantity(found):
                 return None, found[:, None]
             column = column.cleaned(columns.missing_numbers)
-    return _find_classes(columns, name, column.cleaned(columns.missing_texts), task)
+    texts = column.cleaned(columns.missing_texts)
+    return _find_classes(
+        columns, name, texts if is_exact else with_one_spelling(columns, name, texts), task
+    )
 
 
 def fit_values(names: Sequence[str], values: HostArray) -> Values:
@@ -149,8 +152,6 @@ def _find_classes(
     keys = {label: level_key(label) for label in labels}
     label_type = _label_type(texts, keys)
     if label_type == "text":
-        if len(set(keys.values())) < count:
-            columns.table.note(f"some classes of {name!r} differ only in spelling; they stay apart")
         labels.sort()
     else:  # 1 and 1.0 are one class, spelled as it first was
         firsts = {keys[label]: label for label in reversed(labels)}

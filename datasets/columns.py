@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -17,7 +18,7 @@ from april_bp.backends.memory import HostArray
 from . import notation
 from .missing import MISSING_NUMBERS, MISSING_TEXTS, numeric_marks
 from .options import ReadOptions
-from .table import Cells, Table, quoted
+from .table import Batch, Cells, Table, quoted
 
 # "any" and "number" give numbers if every cell is one. Only "any" takes 007 for text.
 Wish: TypeAlias = Literal["any", "number", "text"]
@@ -65,6 +66,7 @@ class Columns:
         self.missing_numbers = missing or MISSING_NUMBERS
         self._marks = numeric_marks(missing)
         self._proven: dict[str, str] = {}  # the decimal mark of each column that shows one
+        self._plain: set[str] = set()  # columns like 1.5 so far, which need no cleaning
         self._columns: dict[str, Column] = {}
         require_memory(8 * table.max_rows * len(wishes), f"reading {table.source}")
         # Text that first appears after a run of numbers costs its column a second pass.
@@ -149,7 +151,7 @@ class Columns:
         origins: dict[str, str] = {}
         late: list[str] = []
         places, done = np.empty(self.table.max_rows, np.int64), 0
-        for batch in self.table.batches():
+        for batch in _read_ahead(self.table.batches()):
             if not (rows := len(batch.places)):
                 continue
             if done + rows > len(places):
@@ -204,7 +206,12 @@ class Columns:
             return np.asarray(floats.to_numpy(zero_copy_only=False))
         if not _is_text(kind):
             return None
-        cells = notation.cleaned(self._as_text(name, cells), self.missing_numbers)
+        cells = self._as_text(name, cells)
+        if name in self._plain:
+            if (plain := notation.parse_plain(cells)) is not None:
+                return plain
+            self._plain.remove(name)
+        cells = notation.cleaned(cells, self.missing_numbers)
         if wish == "any" and notation.has_codes(cells):
             return None
         decimal = decimals.get(name)
@@ -215,6 +222,8 @@ class Columns:
                 return None
             if evidence != (None, None):
                 decimals[name] = decimal
+                if decimal == "." and not cells.null_count:
+                    self._plain.add(name)
         values = notation.parse_numbers(cells, decimal)
         return values if _all_parsed(values, cells) else None
 
@@ -235,6 +244,20 @@ class Columns:
                 f"{self.table.source}: the column {name!r} holds {cells.type}, which is neither "
                 "numbers nor text; leave it out with --ignore"
             ) from error
+
+
+def _read_ahead(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Parse the next batch while this one is converted. Arrow does both without the GIL."""
+    if (first := next(batches, None)) is None:
+        return
+    yield first  # most tables have no other, and need no thread
+    if (batch := next(batches, None)) is None:
+        return
+    with ThreadPoolExecutor(1) as pool:
+        while batch is not None:
+            coming = pool.submit(next, batches, None)
+            yield batch
+            batch = coming.result()
 
 
 def _all_parsed(values: HostArray, cells: Cells) -> bool:

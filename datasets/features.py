@@ -112,7 +112,7 @@ def match_levels(known: Sequence[str], texts: Texts) -> HostArray:
     """Return the place in `known` of each of the texts' levels, or -1.
 
     A level that is not known as it stands matches the one known level, if there is just one, that
-    differs only in letter case or is the same number: programs respell TRUE, 1.0 and 007.
+    is another spelling of it or the same number: programs respell TRUE, 1.0 and 007.
     """
     exact = {level: index for index, level in enumerate(known)}
     similar: dict[object, int] = {}
@@ -126,10 +126,11 @@ def match_levels(known: Sequence[str], texts: Texts) -> HostArray:
 
 
 def level_key(level: str) -> Decimal | str:
+    """Return a level's number, or its text whatever its case, Unicode form and final full stop."""
     if level[-1:].isdigit():
         try:
             if (number := Decimal(level.replace(",", ".").replace("_", " "))).is_finite():
                 return number
         except ArithmeticError:
             pass
-    return unicodedata.normalize("NFC", " ".join(level.split())).casefold()
+    return unicodedata.normalize("NFKC", " ".join(level.split())).casefold().removesuffix(".")

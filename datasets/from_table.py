@@ -14,7 +14,7 @@ from .columns import Columns, Texts, Wish
 from .dataset import Dataset, Splits
 from .encoding import TARGET_WORDS, Encoded, assemble, encode_unchanged, open_for, read_dataset
 from .features import Category, Feature, Number
-from .kinds import Dates, is_identifier, typed
+from .kinds import Dates, is_identifier, typed, with_one_spelling
 from .options import TableOptions
 from .preprocessing import Preprocessing
 from .readers.detection import open_table
@@ -24,6 +24,8 @@ from .targets import Classes, Target, Values
 
 MIN_SHARED_LINE = 8  # so many neighbouring columns with one verdict share a line of the notes
 ADVICE = "; mend it, or pass --missing with that text, or --categorical with the column"
+_WISHES: dict[str | None, Wish] = {None: "any", "numeric": "number", "categorical": "text"}
+_COMPATIBLE_ROLES = {("target", "numeric"), ("target", "categorical"), ("ignore", "group")}
 
 
 def from_table(
@@ -40,7 +42,10 @@ def from_table(
     wishes |= answers.wishes(targets) | ({group: "text"} if group else {})
     columns = Columns(table, wishes, options, options.missing)
 
-    classes, y = answers.find_target(columns, targets, options.task)
+    task = _task_by_kind(table, targets, options)
+    classes, y = answers.find_target(
+        columns, targets, options.task or task, is_exact=task == "classification"
+    )
     parts = _split(columns, y, group, options, seed)
     target: Target = classes or answers.fit_values(targets, y[parts[0]])
     y = target.encode(y) if isinstance(target, Values) else y
@@ -69,9 +74,6 @@ def from_table(
     return Splits(train, validation, test), preprocessing, notes
 
 
-_WISHES: dict[str | None, Wish] = {None: "any", "numeric": "number", "categorical": "text"}
-
-
 def _roles(table: Table, options: TableOptions) -> dict[str, str]:
     """Map the columns that have a role to it: the option that names them."""
     given = {
@@ -85,12 +87,18 @@ def _roles(table: Table, options: TableOptions) -> dict[str, str]:
     roles: dict[str, str] = {}
     for role, names in given.items():
         for name in map(table.find, names):
-            if roles.setdefault(name, role) != role and (roles[name], role) != ("ignore", "group"):
-                hint = "; for the target's kind, use --task" * (roles[name] == "target")
-                raise SettingError(
-                    f"the column {name!r} is given as both {roles[name]} and {role}{hint}"
-                )
+            pair = roles.setdefault(name, role), role
+            if pair[0] != role and pair not in _COMPATIBLE_ROLES:
+                raise SettingError(f"the column {name!r} is given as both {pair[0]} and {role}")
     return roles
+
+
+def _task_by_kind(table: Table, targets: list[str], options: TableOptions) -> str | None:
+    """To call the target categorical or numeric is to name the task."""
+    for task, names in (("classification", options.categorical), ("regression", options.numeric)):
+        if set(targets) & set(map(table.find, names)):
+            return task
+    return None
 
 
 def _usual_target(table: Table) -> str:
@@ -198,7 +206,8 @@ class _Fitter:
             return None
         missing = int(is_missing.sum())
         if isinstance(values, Texts):
-            return self._fit_category(name, values, missing)
+            texts = values if role else with_one_spelling(columns, name, values)
+            return self._fit_category(name, texts, missing)
         number = Number.fit(name, values[self._rows])
         if isinstance(column, Dates):
             number = replace(number, is_date=True, date_order=column.order)

@@ -10,8 +10,9 @@ from april_bp.backends.memory import HostArray
 from . import notation
 from .columns import Column, Columns, Texts
 from .dates import parse_dates
+from .features import level_key
 from .options import DATE_ORDERS
-from .table import quoted
+from .table import counted, quoted
 
 STRAY_SHARE = 0.05  # so little text among numbers is a mistake, and not a kind of category
 MANY_NUMBERS, FEW_TEXTS = 20, 3  # distinct ones; the same holds for so few texts among so many
@@ -19,6 +20,7 @@ DISTINCT_SHARE = 0.95  # of an identifier's values
 MIN_IDENTIFIED_ROWS = 8
 MAX_ROW_NUMBER = 10**8  # Unix times are larger
 _IDENTIFIER_WORDS = {"id", "uid", "uuid", "key", "no", "nr", "index", "idx", "row", "unnamed"}
+_TOTAL_WORDS = {"total", "totals", "grand total", "sum"}
 _TIME_WORDS = {"year", "month", "week", "day", "date", "time", "timestamp", "hour", "age", "t"}
 
 
@@ -45,7 +47,9 @@ def typed(columns: Columns, name: str, column: Column, advice: str) -> HostArray
                     f"the column {name!r} is not taken for numbers, because of texts such as "
                     f"{quoted(texts.text_at(row))} ({columns.place(row)})"
                 )
-    return column.cleaned(columns.missing_texts)
+    texts = column.cleaned(columns.missing_texts)
+    refuse_totals(columns, name, texts)
+    return texts
 
 
 def as_dates(
@@ -71,6 +75,38 @@ def as_dates(
             "day or its month; say which with --date-order dmy or --date-order mdy",
         )
     return Dates(texts.spread(readings[best], np.nan), best if differs.any() else order)
+
+
+def with_one_spelling(columns: Columns, name: str, texts: Texts) -> Texts:
+    """Merge Paris, paris and PARIS into the commonest of them. Single letters keep their case."""
+    levels = texts.levels.to_pylist()
+    commonest: dict[str, int] = {}
+    chosen = np.arange(len(levels))
+    for at in np.argsort(-texts.counts(), kind="stable").tolist():
+        if isinstance(key := level_key(levels[at]), str) and len(key) > 1:
+            chosen[at] = commonest.setdefault(key, at)
+    merged = np.flatnonzero(chosen != np.arange(len(levels)))
+    if not len(merged):
+        return texts
+    columns.table.note(
+        f"{name!r}: merged {counted(len(merged), 'other spelling')}, such as "
+        f"{quoted(levels[merged[0]])} into {quoted(levels[chosen[merged[0]]])} "
+        "(--categorical keeps them apart)"
+    )
+    return Texts(texts.levels.take(chosen), texts.codes, texts.origin).cleaned(())
+
+
+def refuse_totals(columns: Columns, name: str, texts: Texts) -> None:
+    """A spreadsheet's last row often sums the others, and would pass for a record."""
+    last = len(columns) - 1
+    if texts.codes[last] >= 0 and texts.counts()[texts.codes[last]] == 1:
+        text = texts.text_at(last)
+        if text.casefold().rstrip(":") in _TOTAL_WORDS:
+            raise columns.error(
+                last,
+                f"{quoted(text)} looks like a row of totals; delete it, or pass the column "
+                f"{name!r} to --categorical or --ignore",
+            )
 
 
 def is_identifier(name: str, column: HostArray | Texts, training_rows: HostArray) -> bool:

@@ -30,6 +30,14 @@ def cleaned(cells: Cells, missing: Collection[str]) -> Cells:
     return pc.if_else(is_missing, None, trimmed) if is_missing.true_count else trimmed
 
 
+def parse_plain(cells: Cells) -> HostArray | None:
+    """Return texts such as -1.5e3 as float64, or None if any is not a finite number like that."""
+    with suppress(pa.ArrowInvalid):
+        if np.isfinite(values := _floats(cells)).all():
+            return values
+    return None
+
+
 def parse_numbers(cells: Cells, decimal: str) -> HostArray:
     """Return cleaned texts as float64, with NaN for nulls and for whatever is not a number."""
     if decimal == "." or not pc.match_substring(cells, ".").true_count:

@@ -20,6 +20,7 @@ from .targets import Classes
 __all__ = ["Prepared", "TableOptions", "is_builtin", "prepare"]
 
 STEPS, MIN_EPOCHS, MAX_EPOCHS = 20_000, 15, 200
+FEW_ROWS = 1500
 
 
 @dataclass(frozen=True)
@@ -65,18 +66,22 @@ def is_builtin(data: object) -> bool:
 
 def _table_defaults(train: Dataset, preprocessing: Preprocessing) -> dict[str, Any]:
     """Settings for a table of this size. experiments/tables.py measures them."""
-    rows, inputs, target = len(train), train.x.shape[1], preprocessing.target
-    output = (
-        f"{len(target.labels)} softmax"
-        if isinstance(target, Classes)
-        else f"{len(target.scales)} linear"
-    )
+    rows, target = len(train), preprocessing.target
     bunch_size = 32 if rows < 20_000 else 128 if rows < 200_000 else 512
-    return {
-        "topology": f"{inputs} inputs 128 relu 64 relu {output}",
+    # Few rows are soon learned by heart, so what prevents that fades as the rows grow.
+    caution = min(1.0, FEW_ROWS / rows)
+    defaults = {
         "optimizer": "adamw",
-        "learning_rate": 0.003,
+        "learning_rate": 0.005,
+        "weight_decay": round(0.3 * caution, 3),
         "schedule": "cosine",
         "bunch_size": bunch_size,
         "epochs": min(MAX_EPOCHS, max(MIN_EPOCHS, STEPS * bunch_size // rows)),
     }
+    if isinstance(target, Classes):
+        output = f"{len(target.labels)} softmax"
+        for name, most in (("dropout", 0.2), ("input_noise", 0.1), ("label_smoothing", 0.02)):
+            defaults[name] = round(most * caution, 3)
+    else:  # noise and dropout would blur a precise relation
+        output = f"{len(target.scales)} linear"
+    return {"topology": f"{train.x.shape[1]} inputs 128 silu 64 silu {output}", **defaults}

@@ -39,6 +39,9 @@ def verdict(result, name):
         ("v", ["None", "Mild", "NA", ""] * 10, {}, "category: 'Mild', 'None'; 20 missing"),
         ("v", ["NA", "EU"] * 20, {"missing": "?"}, "category: 'EU', 'NA'"),
         ("v", [5, -999] * 20, {"missing": -999}, "number; 20 missing, filled with the median 5"),
+        ("v", ["Köln", "Köln", "KÖLN.", "Ko\u0308ln", "Bonn"] * 8, {}, "category: 'Bonn', 'Köln'"),
+        ("v", ["Co", "CO"] * 20, {"categorical": "v"}, "category: 'CO', 'Co'"),
+        ("v", ["p", "P"] * 20, {}, "category: 'P', 'p'"),
         ("v", [None] * ROWS, {}, "left out: it is empty"),
         ("v", NOISE, {"ignore": "v"}, "left out, as asked"),
     ],
@@ -48,7 +51,8 @@ def test_each_column_gets_a_verdict(name, values, options, expected, as_file, tm
     data = {name: list(values), "noise": NOISE, "y": LABELS}
     if as_file:
         data = write(tmp_path, [list(data), *zip(*data.values(), strict=True)])
-    assert verdict(prepared(data, **options), name).startswith(expected)
+    found = verdict(prepared(data, **options), name)
+    assert found.startswith(expected) if expected.startswith("left out") else found == expected
 
 
 @pytest.mark.parametrize(
@@ -56,6 +60,7 @@ def test_each_column_gets_a_verdict(name, values, options, expected, as_file, tm
     [
         (["-1", "7"] * 20, None, ["-1", "7"]),
         (["10", "9", "9.0", "2"] * 10, None, ["2", "9", "10"]),
+        (["yes", "Yes", "Yes", "No"] * 10, None, ["No", "Yes"]),
         (["007", "7"] * 20, None, ["007", "7"]),
         (["None", "Mild", "Severe", "Mild"] * 10, None, ["Mild", "None", "Severe"]),
         ([1, 2, 3, 4] * 10, "regression", None),
@@ -169,6 +174,7 @@ def test_two_rows_train_whole_or_are_refused_clearly():
         ({}, {"validation_share": 0.5, "test_share": 0.5}, "add up to 1"),
         ({}, {"split": "sorted"}, "unknown split"),
         ({}, {"test_share": None, "test": {"noise": [1], "y": ["c"]}}, "the class 'c' did not"),
+        ({"noise": [*LABELS[1:], "Total"]}, {}, "row 40: 'Total' looks like a row of totals"),
         ({"noise": [[1]] * ROWS}, {}, "neither numbers nor text"),
     ],
 )

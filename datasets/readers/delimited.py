@@ -132,7 +132,7 @@ def _parse_regular(
 ) -> Batch | None:
     """Parse lines that each hold `cells` cells, or return None if they need a closer look."""
     blank = f'{separator}" \t\n\xa0'
-    kept = [at for at, line in enumerate(run) if line.lstrip(blank)]
+    kept = [at for at, line in enumerate(run) if line[0] not in blank or line.lstrip(blank)]
     text, width = "".join([run[at] for at in kept]), len(layout.names)
     if separator == " " or not kept or cells < width:
         return None

@@ -1,0 +1,83 @@
+"""The way from a user's file to its predictions, on the command line."""
+
+import csv
+import io
+
+import numpy as np
+import pytest
+
+import april_bp as ab
+from april_bp.cli.app import main
+from april_bp.predictions import as_text
+from tests.sample_files import write
+
+pytestmark = pytest.mark.filterwarnings("ignore::april_bp.DataWarning")
+
+LABELS = ["-1", "=1+1"]
+NEW = 'ID;Kind;X\n007;a;-1,5\n\n"@x\ny";new;1,5\nNA;;\n'
+
+
+def command(*words):
+    with pytest.raises(SystemExit) as ended:
+        main([str(word) for word in words])
+    return ended.value.code
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    rows = [[LABELS[row % 2], row % 2 * 3 - 1.5, "abc"[row % 3]] for row in range(60)]
+    table = write(folder, [["answer", "x", "kind"], *rows])
+    assert not command("train", table, "--target", "answer", "--epochs", 20, "--out", folder)
+    write(folder, NEW, "new.csv")
+    return folder
+
+
+def test_each_record_gets_a_row_that_python_agrees_with(folder, capsys):
+    assert not command("predict", folder / "model.safetensors", folder / "new.csv", "--keep", "id")
+    printed = capsys.readouterr()
+    header, *rows = csv.reader(io.StringIO(printed.out))
+    assert header == ["ID", "prediction", "probability_-1", "probability_=1+1"]
+    assert [row[0] for row in rows] == ["007", "'@x\ny", "NA"]
+    assert [row[1] for row in rows[:2]] == ["-1", "'=1+1"]
+    assert "'new' (line 4)" in printed.err
+    twin = ab.train(folder / "table.csv", "answer", epochs=20, quiet=True)
+    shares = np.array([row[2:] for row in rows], np.float32)
+    np.testing.assert_array_equal(shares, twin.predict_proba(folder / "new.csv"))
+
+
+def test_a_refused_file_leaves_the_output_and_the_inputs_alone(folder, tmp_path, capsys):
+    model, output = folder / "model.safetensors", tmp_path / "answers.csv"
+    assert not command("predict", model, folder / "new.csv", "--output", output)
+    before = output.read_text()
+    assert before.startswith("prediction,")
+    assert command("predict", model, write(tmp_path, "x,other\n1,2\n"), "--output", output) == 1
+    assert "lacks the column 'kind'" in capsys.readouterr().err
+    assert output.read_text() == before
+    assert command("predict", model, folder / "new.csv", "--output", folder / "new.csv") == 1
+    assert command("export", model, model) == 1
+    assert ab.load(model).predict(folder / "new.csv")[0] == "-1"
+
+
+def test_several_targets_get_a_column_each(tmp_path, capsys):
+    table = write(tmp_path, [["x", "u", "v"], [0.5, 1.5, 100], [1.5, 2.5, 300], [2.5, 7, 200]])
+    model = ab.train(table, ["u", "v"], epochs=3, quiet=True)
+    model.save(tmp_path / "model")
+    assert not command("predict", tmp_path / "model", table)
+    header, *rows = csv.reader(io.StringIO(capsys.readouterr().out))
+    assert header == ["prediction_u", "prediction_v"]
+    np.testing.assert_array_equal(np.array(rows, float), model.predict(table))
+
+
+def test_export_writes_a_valid_graph(folder):
+    onnx = pytest.importorskip("onnx")
+    assert not command("export", folder / "model.safetensors", folder / "model.onnx")
+    outputs = onnx.load(folder / "model.onnx").graph.output
+    assert [output.name for output in outputs] == ["prediction", "probabilities"]
+
+
+def test_formulas_are_defused_and_numbers_left_alone():
+    for text in ("=A1", "+A1", "-1+A1", "@SUM(A1)", " =A1", "\t1", "-1-1"):
+        assert as_text(text) == f"'{text}"
+    for text in ("-1", "+3.5", "-1e-05", "-1,5", "007", "-", "a=b", ""):
+        assert as_text(text) == text
