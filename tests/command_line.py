@@ -35,12 +35,12 @@ class Outcome(NamedTuple):
 
 
 def april_bp(*arguments):
-    out, err = io.StringIO(), io.StringIO()
+    out, err = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True), io.StringIO()
     with redirect_stdout(out), redirect_stderr(err), warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)
         with pytest.raises(SystemExit) as stop:
             main([str(argument) for argument in arguments])
-    return Outcome(stop.value.code, out.getvalue(), err.getvalue())
+    return Outcome(stop.value.code, out.buffer.getvalue().decode(), err.getvalue())
 
 
 def start(*arguments):
@@ -66,3 +66,13 @@ def wait_until(condition, seconds=120):
 def contents(folder):
     """Return the bytes of each visible file in a folder."""
     return {path.name: path.read_bytes() for path in folder.glob("[!.]*") if path.is_file()}
+
+
+def write_customers(path):
+    """Write a table, as a German spreadsheet would, in which those over 60 have churned."""
+    rows = [
+        f"{age};{'basic' if age % 3 else 'gold'};{age % 7},5;{'yes' if age > 60 else 'no'}"
+        for age in list(range(20, 100)) * 3
+    ]
+    path.write_text("\n".join(["age;plan;noise;churned", *rows]))
+    return path

@@ -13,7 +13,7 @@ import april_bp as ab
 from april_bp import runs, settings
 from april_bp.backends import registry
 from april_bp.datasets.options import TableOptions
-from tests.command_line import CHECKOUT, april_bp, contents, start, wait_until
+from tests.command_line import CHECKOUT, april_bp, contents, start, wait_until, write_customers
 
 SMALL = ("train", "digits", "--hidden", "16", "--epochs", "3")
 
@@ -87,13 +87,7 @@ def test_out_holds_the_run_and_evaluate_agrees_with_it(tmp_path):
 
 @pytest.fixture
 def customers(tmp_path):
-    rows = [
-        f"{age};{'basic' if age % 3 else 'gold'};{age % 7},5;{'yes' if age > 60 else 'no'}"
-        for age in list(range(20, 100)) * 3
-    ]
-    path = tmp_path / "customers.csv"
-    path.write_text("\n".join(["age;plan;noise;churned", *rows]))
-    return path
+    return write_customers(tmp_path / "customers.csv")
 
 
 def test_a_file_trains_as_in_python_and_is_measured_in_its_own_labels(customers, tmp_path):

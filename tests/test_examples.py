@@ -1,11 +1,11 @@
-"""Runs a page's `sh` and `python` examples in order, in one empty folder."""
+"""Runs a page's `sh` and `python` examples in order, in a folder with the tables they name."""
 
 import re
 import shlex
 
 import pytest
 
-from tests.command_line import CHECKOUT, april_bp
+from tests.command_line import CHECKOUT, april_bp, write_customers
 
 PAGES = ["README.md", "docs/guide.md", "docs/sweeps.md", "docs/training.md", "docs/sklearn.md"]
 
@@ -16,6 +16,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     examples = re.findall(r"^```(sh|python)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
     assert examples
     monkeypatch.chdir(tmp_path)
+    for table in ("customers.csv", "new.csv"):
+        write_customers(tmp_path / table)
     names = {}
     for language, code in examples:
         if language == "python":

@@ -132,6 +132,25 @@ def test_a_trials_failure_is_an_outcome_with_its_reason(monkeypatch, error, may_
     assert "no room" in outcome.trial.reason
 
 
+def test_a_stopped_trial_trains_only_the_epochs_that_it_lacks(tmp_path, monkeypatch):
+    def runner():
+        return Runner(quadrants(), tmp_path, None, most_threads=1, shares_gpu=False)
+
+    def stop_after_two(record):
+        trained.append(record.epoch)
+        if record.epoch == 2:
+            first.stop()
+
+    def watched_fit(*arguments, callbacks, **keywords):
+        return fit(*arguments, callbacks=[*callbacks, stop_after_two], **keywords)
+
+    fit, first, trained, [job] = ab.Trainer.fit, runner(), [], jobs({"seed": [0]}, **QUICK)
+    monkeypatch.setattr(ab.Trainer, "fit", watched_fit)
+    assert first.run(job).may_pass_later
+    assert runner().run(job).trial.epochs == 4
+    assert trained == [1, 2, 3, 4]
+
+
 def test_a_killed_trial_goes_on_from_its_checkpoint_to_the_same_bits(tmp_path, started):
     options = QUICK | {"epochs": 200, "workers": 1, "checkpoint_interval": 0}
     with ThreadPoolExecutor() as background:

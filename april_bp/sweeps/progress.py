@@ -19,7 +19,7 @@ class Progress:
         self._bar: Any = None
 
     def __enter__(self) -> Self:
-        self._print(f"{self._count} trials, of which {self._reused} are already in the folder")
+        self._print(f"trials: {self._count}, of which {self._reused} are already in the folder")
         if self._is_shown and self._cost and sys.stderr.isatty():
             from rich import console, progress
 
