@@ -48,7 +48,17 @@ __device__ __forceinline__ void counter_barrier(unsigned* counter, unsigned goal
 
 // Clusters exist from Hopper on. Elsewhere the planner never asks for these two.
 __device__ __forceinline__ void cluster_barrier() {
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+  // Orders shared memory alone. The plain barrier also waits for every access to global memory.
+  asm volatile(
+      "fence.release.sync_restrict::shared::cta.cluster;\n"
+      "barrier.cluster.arrive.relaxed.aligned;\n"
+      "barrier.cluster.wait.aligned;\n"
+      "fence.acquire.sync_restrict::shared::cluster.cluster;"
+      :
+      :
+      : "memory");
+#elif __CUDA_ARCH__ >= 900
   asm volatile("barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;" : : : "memory");
 #endif
 }
