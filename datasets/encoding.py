@@ -181,6 +181,8 @@ def _match_by_place(
                     table.note("its columns are matched to training's by their places")
                 return dict(zip(layout, names, strict=True))
     hint = f"; give it a header with the names {listing(used)}" if preprocessing.has_names else ""
+    if len(offered) == 1 and not table.is_text:
+        hint = "; a single record goes in a list: [record]"
     raise DataError(
         f"{table.source} has {counted(len(offered), 'column')}, but the model was trained on "
         f"{len(inputs)} beside the target{hint}"

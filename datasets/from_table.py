@@ -19,7 +19,7 @@ from .options import TableOptions
 from .preprocessing import Preprocessing
 from .readers.detection import open_table
 from .splitting import PARTS, split_rows
-from .table import Table, counted, listing
+from .table import Table, counted, listing, numbered
 from .targets import Classes, Target, Values
 
 MIN_SHARED_LINE = 8  # so many neighbouring columns with one verdict share a line of the notes
@@ -200,7 +200,8 @@ class _Fitter:
             and not isinstance(column, Dates)
             and (isinstance(column, Texts) or not is_alone)
         )
-        if may_drop and is_identifier(name, values, self._rows):
+        is_index = columns.table.has_names and name == numbered(0)  # as pandas and R write one
+        if may_drop and is_identifier("index" if is_index else name, values, self._rows):
             flag = "--categorical" if isinstance(values, Texts) else "--numeric"
             self._verdicts[name] = f"left out: it looks like an identifier ({flag} keeps it)"
             return None

@@ -106,7 +106,8 @@ def texts_of(name: str, given: Any) -> tuple[str, ...]:
         return ()
     is_list = isinstance(given, Iterable) and not isinstance(given, str)
     items = list(given) if is_list else [given]
-    if hasattr(given, "shape") and not all(isinstance(item, str) for item in items):
+    is_array = is_list and hasattr(given, "shape")
+    if is_array and len({item for item in items if isinstance(item, str)}) < len(items):
         raise SettingError(f"{name} takes names, not values; pass arrays as the pair (x, y)")
     if not all(isinstance(item, str | numbers.Real) for item in items):
         raise SettingError(f"{name} must be a text or a list of texts, not {given!r}")

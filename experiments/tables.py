@@ -84,7 +84,7 @@ def quality(arguments):
         measure = "error, %" if y.dtype.kind == "i" else "RMSE"
         print(
             f"| {name} | {measure} | {ours.mean():.3g} | {theirs.mean():.3g} "
-            f"| {np.mean(ours - theirs):+.2g} ± {error:.1g} |",
+            f"| {round(np.mean(ours - theirs), 6):+.2g} ± {error:.1g} |",
             flush=True,
         )
 

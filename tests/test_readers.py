@@ -138,6 +138,18 @@ def test_pandas_own_types_equal_csv(clean):
     assert essence(prepared(frame)) == clean
 
 
+def test_records_and_pairs_of_lists_equal_csv(clean):
+    assert essence(prepared([dict(zip(NAMES, row, strict=True)) for row in ROWS])) == clean
+    assert essence(prepared(([row[:-1] for row in ROWS], [row[-1] for row in ROWS]))) == clean
+
+
+def test_pandas_intervals_are_categories():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"band": pandas.cut([1, 7, 2, np.nan], [0, 5, 9]), "y": [0, 1, 0, 1]})
+    (band,) = prepared(frame).preprocessing.features
+    assert (len(band.levels), band.has_missing) == (2, True)
+
+
 def test_a_workbook_with_a_title_and_a_margin_equals_csv(clean, tmp_path):
     pytest.importorskip("python_calamine")
     book = pytest.importorskip("openpyxl").Workbook()
@@ -193,6 +205,9 @@ def test_a_broken_or_ambiguous_file_is_explained(content, message, tmp_path, run
         ("  2.5   7  0\n  2.5  11  1\n", {}, 2.5),
         ("a,y\n02/01/1970,p\n02/01/1970,q\n", {"date_order": "dmy"}, 86400),
         ("a,y\n1970-01-01T02:00:00+01:00,p\n1/1/1970 1:00 AM,q\n", {}, 3600),
+        ("Report, May\na,y\n5,p\n5,q\n", {"target": "y"}, 5),
+        ("2024\na,b,y\n5,1,p\n5,1,q\n", {}, 5),
+        (",a,y\n" + "".join(f"{7 * row},5,{row % 2}\n" for row in range(9)), {}, 5),
         ("1,2\n5,p\n5,q\n", {"header": True}, 5),
         ("x,y\nz,w\na,y\n5,p\n5,q\n", {"skip_lines": 2}, 5),
     ],

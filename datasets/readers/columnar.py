@@ -1,6 +1,7 @@
 """Tables whose columns have types: Parquet files, and pandas, Polars and Arrow frames."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -86,10 +87,12 @@ def as_cells(source: str, name: str, column: Any) -> Cells:
         raise DataError(f"{source}: the column {name!r} must be a list with a value for each row")
     if isinstance(column, np.ndarray) and not column.dtype.isnative:
         column = column.astype(column.dtype.newbyteorder("="))
-    try:
-        return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, TypeError, ValueError, OverflowError):  # values of several types
-        return pa.array([None if value is None else str(value) for value in column], pa.string())
+    with suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
+        cells = pa.array(column, from_pandas=True)
+        if not isinstance(getattr(cells.type, "value_type", cells.type), pa.BaseExtensionType):
+            return cells
+    # Values of several types, or of a type that only pandas knows, such as its intervals.
+    return pa.array([None if value is None else str(value) for value in column], pa.string())
 
 
 def _whole(cells: Cells) -> Cells:

@@ -2,7 +2,7 @@
 
 import os
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ ZIP_MAGIC, OLD_EXCEL_MAGIC, PARQUET_MAGIC = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", 
 
 
 def open_table(data: Any, options: ReadOptions, expected: Sequence[str] = ()) -> Table:
-    """Open a file, a frame, an array, or a pair (x, y) of arrays.
+    """Open a file, a frame, a list of mappings, an array, or a pair (x, y) of arrays.
 
     `expected` holds names that the columns may have, which helps to tell a header from data.
     """
@@ -30,9 +30,18 @@ def open_table(data: Any, options: ReadOptions, expected: Sequence[str] = ()) ->
         return _open_file(as_path(data), options, expected)
     if columnar.is_frame(data):
         return columnar.read_frame(data)
-    if isinstance(data, tuple) and len(data) == 2 and hasattr(data[0], "shape"):
+    if isinstance(data, list) and data and all(isinstance(record, Mapping) for record in data):
+        names = dict.fromkeys(name for record in data for name in record)
+        return columnar.read_frame({name: [record.get(name) for record in data] for name in names})
+    if isinstance(data, tuple) and len(data) == 2 and _has_rows(data[0]):
         return _open_pair(*data)
     return matrices.matrix_table("the data", matrices.as_array(data, "the data"))
+
+
+def _has_rows(x: Any) -> bool:
+    return hasattr(x, "shape") or (
+        isinstance(x, list) and bool(x) and isinstance(x[0], list | tuple)
+    )
 
 
 def _open_pair(x: Any, y: Any) -> Table:

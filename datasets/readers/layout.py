@@ -17,6 +17,7 @@ from ..options import ReadOptions
 from ..table import Batch, check_width, counted, is_position, name_key, quoted
 
 HEAD_ROWS = 200
+MAX_WIDE_TITLES = 10
 _NUMBER_OR_DATE = re.compile(r"[^\w]{0,4}\d[\d.,:/'\u2019\sT+-]*+(?:[eE][-+]?\d+)?Z?[^\w]{0,3}")
 
 
@@ -74,11 +75,12 @@ def find_layout(
     if not head:
         raise DataError(f"{source} is empty")
     check_width(source, usual_width(head))
-    start = _count_titles(head) if options.skip_lines is None else 0
+    keys = {name_key(name) for name in expected if not is_position(name, usual_width(head))}
+    start = 0 if options.skip_lines is not None else _find_named(head, keys) or _count_titles(head)
     titles, (first, *body) = head[:start], head[start:]
     has_header = options.header
     if has_header is None:
-        has_header = _is_header(first, body, expected)
+        has_header = bool(_named(first, keys)) or _is_header(first, body)
     if titles and not has_header and len(titles[-1].filled) > 1:
         raise DataError(
             f"{source}, {unit} {titles[-1].line}: {counted(len(titles[-1].filled), 'filled cell')}"
@@ -94,7 +96,26 @@ def find_layout(
     if not has_header:
         notes.append(f"{source}: no header, so the columns are numbered from 1 (see --header)")
         return Layout(source, unit, [""] * width, False, start, notes)
+    if options.header is None and any(map(looks_numeric, first.filled)):
+        notes.append(f"{source}, {unit} {first.line}: taken for the header (see --no-header)")
     return Layout(source, unit, first.cells[:width], True, start + 1, notes)
+
+
+def _named(record: Record, keys: set[str]) -> int:
+    return len(keys & set(map(name_key, record.filled)))
+
+
+def _find_named(head: list[Record], keys: set[str]) -> int:
+    """Return the place of the one row that holds expected names, whatever is above it; or 0."""
+    for place, record in enumerate(head[: MAX_WIDE_TITLES + 1]):
+        if found := _named(record, keys):
+            is_words = not any(map(looks_numeric, record.filled))
+            is_unique = not any(_named(other, keys) for other in head[place + 1 :])
+            is_whole = len(record.filled) > 1 and len(record.cells) == usual_width(head)
+            return (
+                place if is_words and is_unique and is_whole and found >= min(2, len(keys)) else 0
+            )
+    return 0
 
 
 def _count_titles(head: list[Record]) -> int:
@@ -107,16 +128,14 @@ def _count_titles(head: list[Record]) -> int:
             fits = 2 * len(record.filled) > fullest or is_index_header
         else:
             fits = len(record.filled) >= fullest and record.extent <= width
-        if fits or all(map(looks_numeric, record.filled)):
+        is_data = all(map(looks_numeric, record.filled)) and (len(record.filled) > 1 or width < 3)
+        if fits or is_data:
             return count
     return len(head) - 1
 
 
-def _is_header(first: Record, body: list[Record], expected: Sequence[str]) -> bool:
+def _is_header(first: Record, body: list[Record]) -> bool:
     cells = [cell.strip() for cell in first.cells]
-    names = {name_key(name) for name in expected if not is_position(name, len(cells))}
-    if names & set(map(name_key, first.filled)):
-        return True
     columns = zip_longest(*(record.cells for record in body), fillvalue="")
     below = [[text for cell in column if _is_value(text := cell.strip())] for column in columns]
     pairs = list(zip(cells, below, strict=False))

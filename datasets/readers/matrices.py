@@ -113,6 +113,8 @@ def read_npz(path: Path, options: ReadOptions) -> Table:
 def _as_matrix(source: str, array: HostArray) -> HostArray:
     if array.ndim == 0:
         raise DataError(f"{source} is one value, not a file's path, a frame or rows of values")
+    if array.dtype.kind == "c":
+        raise DataError(f"{source} holds complex numbers, and not real ones")
     if not array.size:
         raise DataError(f"{source} is empty: its shape is {array.shape}")
     check_width(source, array.size // len(array))

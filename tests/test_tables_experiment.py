@@ -1,0 +1,19 @@
+import pytest
+
+from experiments import tables
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_defaults_classify_wine_as_well_as_scikit_learn(capsys):
+    pytest.importorskip("sklearn")
+    tables.main(["quality", "wine", "--seeds", "3"])
+    ours, theirs = map(float, capsys.readouterr().out.splitlines()[-1].split("|")[3:5])
+    assert ours <= theirs + 2.3  # one of the 45 test rows
+
+
+def test_the_load_measurement_runs(tmp_path, capsys):
+    tables.write_table(tmp_path / "table.csv", rows=100, columns=3)
+    tables.main(["measure-load", str(tmp_path / "table.csv")])
+    seconds, peak = map(float, capsys.readouterr().out.strip("[]\n").split(","))
+    assert seconds > 0
+    assert peak > 10**7
