@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tarfile
 import zipfile
+from importlib.util import find_spec
 
 import pytest
 
@@ -37,10 +38,9 @@ def sources(repository):
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
     """A git repository of the checkout as it is now, uncommitted changes included."""
-    for tool in ("pip", "pybind11", "setuptools"):
-        pytest.importorskip(tool)
-    if not shutil.which("git"):
-        pytest.skip("needs git")
+    # Looked for and not imported: pip and setuptools do not get on in one process.
+    if not (all(map(find_spec, ("pip", "pybind11", "setuptools"))) and shutil.which("git")):
+        pytest.skip("needs pip, pybind11, setuptools and git")
     copy = tmp_path_factory.mktemp("repository")
     built = shutil.ignore_patterns("__pycache__", "*.so")
     for folder in FOLDERS:
