@@ -3,9 +3,7 @@
 import sys
 from typing import Any
 
-from april_bp import checks
 from april_bp.datasets.files import PathLike, as_path
-from april_bp.datasets.preparation import TableOptions, prepare
 from april_bp.model import Model
 
 
@@ -28,14 +26,9 @@ def train(
     """
     from april_bp import runs, settings  # on first use, to keep `import april_bp` light
 
-    for name in options:
-        checks.choice("option", name, [*TableOptions.names(), *settings.SETTINGS])
-    given = settings.checked({name: options[name] for name in options if name in settings.SETTINGS})
-    table = TableOptions(target=target, **{name: options[name] for name in options.keys() - given})
+    given, table = runs.split_options(options | {"target": target})
     runs.check_folder(None if out is None else as_path(out), resume=resume, overwrite=overwrite)
-    prepared = prepare(data, table, seed=given.get("seed", 0), root=data_dir)
-    if prepared.notes and not quiet:
-        print(*prepared.notes, sep="\n", file=sys.stderr)
+    prepared = runs.load_data(data, table, given, data_dir, shows_notes=not quiet)
     run = runs.run(
         prepared.splits,
         settings.complete(given, prepared.splits, prepared.defaults),

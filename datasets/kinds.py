@@ -115,7 +115,10 @@ def is_identifier(name: str, column: HostArray | Texts, training_rows: HostArray
         counts = column.counts(training_rows)
         present = counts.sum()
         return bool(np.count_nonzero(counts) >= DISTINCT_SHARE * present >= MIN_IDENTIFIED_ROWS)
-    if len(column) < MIN_IDENTIFIED_ROWS or not (column[:100] % 1 == 0).all():
+    if (column[:100] % 1 > 0).any():
+        return False
+    column = column[~np.isnan(column)]
+    if len(column) < MIN_IDENTIFIED_ROWS:
         return False
     words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
     is_named = bool(_IDENTIFIER_WORDS & set(words[-1:] + words[:1]) - {"no"}) or words[-1:] == [

@@ -1,7 +1,9 @@
 """Any bytes give data or one of our errors, and what is written is read back."""
 
 import gzip
+import io
 from contextlib import suppress
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -54,6 +56,8 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("damaged")
 
 
+# NumPy warns of an odd header before it reads or refuses it.
+@pytest.mark.filterwarnings("ignore:Reading `.npy`", "ignore:.*(alias|escape|literal)")
 @pytest.mark.parametrize("name", TABLES)
 @settings(max_examples=100)
 @given(data=st.data())
@@ -70,6 +74,27 @@ def test_any_bytes_give_a_model_or_a_clear_error(name, folder, data):
     path = write(folder, data.draw(damaged(MODELS[name])), name)
     with suppress(ab.AprilError):
         assert all(np.isfinite(weights).all() for weights, _ in ab.load(path).net.get_weights())
+
+
+@pytest.mark.parametrize("kind", ["xlsx", "parquet"])
+@settings(max_examples=40)
+@given(data=st.data())
+def test_what_other_libraries_cannot_parse_is_a_clear_error(kind, folder, data):
+    path = write(folder, data.draw(damaged(binary_table(kind))), f"a.{kind}")
+    with suppress(ab.AprilError):
+        assert np.isfinite(prepare(path).splits.train.x).all()
+
+
+@cache
+def binary_table(kind):
+    file = io.BytesIO()
+    frame = pytest.importorskip("pandas").DataFrame(customers(10), columns=NAMES)
+    if kind == "xlsx":
+        pytest.importorskip("python_calamine")
+        frame.to_excel(file, engine=pytest.importorskip("openpyxl").__name__)
+    else:
+        frame.to_parquet(file)
+    return file.getvalue()
 
 
 CELL = st.text('ab1,;"\n\té', max_size=5).map(lambda text: f"x{text}")

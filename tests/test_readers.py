@@ -153,6 +153,7 @@ def test_pandas_intervals_are_categories():
 def test_a_workbook_with_a_title_and_a_margin_equals_csv(clean, tmp_path):
     pytest.importorskip("python_calamine")
     book = pytest.importorskip("openpyxl").Workbook()
+    book.active.append(["A cover sheet"])
     sheet = book.create_sheet("Customers")
     for row in [["Report"], [], NAMES, *zip(*typed_columns().values(), strict=True)]:
         sheet.append([None, *row])

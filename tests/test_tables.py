@@ -29,6 +29,7 @@ def verdict(result, name):
     [
         ("v", range(1, ROWS + 1), {}, "left out: it looks like an identifier"),
         ("v", range(1, ROWS + 1), {"numeric": "v"}, "number"),
+        ("id", [None, *range(1, ROWS)], {}, "left out: it looks like an identifier"),
         ("year", range(1980, 1980 + ROWS), {}, "number"),
         ("CustomerId", range(0, 97 * ROWS, 97), {}, "left out: it looks like an identifier"),
         ("price", range(0, 97 * ROWS, 97), {}, "number"),

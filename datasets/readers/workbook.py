@@ -13,7 +13,7 @@ from .layout import HEAD_ROWS, Record, find_layout
 
 
 def read_workbook(path: Path, options: ReadOptions, expected: Sequence[str]) -> Table:
-    sheets, chosen, rows = _read_sheet(path, options.sheet)
+    sheets, chosen, rows = _read_sheet(path, options.sheet, expected)
     lines = enumerate(rows[options.skip_lines :], start=1 + (options.skip_lines or 0))
     records = [Record(line, [_as_text(cell) for cell in row]) for line, row in lines]
     records = [record for record in records if record.filled]
@@ -42,10 +42,17 @@ def read_workbook(path: Path, options: ReadOptions, expected: Sequence[str]) -> 
     return table
 
 
-def _read_sheet(path: Path, wanted: str | None) -> tuple[list[str], str, list[list[Any]]]:
-    """Return all the sheets' names, and the wanted or first filled sheet's name and rows."""
+def _read_sheet(
+    path: Path, wanted: str | None, expected: Sequence[str]
+) -> tuple[list[str], str, list[list[Any]]]:
+    """Return all the sheets' names, and the name and rows of the one to read.
+
+    That is the wanted one, else the first that shows an expected name, else the first that is more
+    than a cover: it has several rows and columns.
+    """
     from python_calamine import CalamineError, CalamineWorkbook
 
+    keys, best = set(map(name_key, expected)), None
     try:
         with reading(path) as file:
             workbook = CalamineWorkbook.from_filelike(file)
@@ -53,13 +60,18 @@ def _read_sheet(path: Path, wanted: str | None) -> tuple[list[str], str, list[li
         for name in sheets:
             if wanted is None or name_key(name) == name_key(str(wanted)):
                 rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
-                if rows or wanted is not None:
-                    return sheets, name, rows
+                top = [[_as_text(cell) for cell in row if cell != ""] for row in rows[:HEAD_ROWS]]
+                is_named = not keys or any(name_key(cell) in keys for row in top for cell in row)
+                merit = bool(rows), is_named, sum(len(row) > 1 for row in top) > 1
+                if best is None or merit > best[0]:
+                    best = merit, name, rows
+                if all(merit):
+                    break
     except CalamineError as error:
         raise FormatError(f"{path} is not a workbook that can be read: {error}") from error
-    if wanted is None:
-        raise DataError(f"{path} is empty")
-    raise DataError(f"{path} has no sheet {wanted!r}; its sheets are {listing(sheets)}")
+    if best is None:
+        raise DataError(f"{path} has no sheet {wanted!r}; its sheets are {listing(sheets)}")
+    return sheets, best[1], best[2]
 
 
 def _as_text(cell: object) -> str:
