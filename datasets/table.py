@@ -14,7 +14,7 @@ from april_bp.backends.memory import HostArray
 Cells: TypeAlias = Any  # a pyarrow.Array: one column of a batch, as text or with a type of its own
 
 MAX_COLUMNS = 100_000
-CELLS_PER_BATCH = 1 << 20
+CELLS_PER_BATCH = 1 << 18
 LISTED = 12  # items, in a message
 
 
