@@ -99,7 +99,6 @@ class Examples:
     inputs: MemoryBlock  # (rows, inputs)
     targets: MemoryBlock  # (rows, outputs), or (rows,) int32 class labels
     weights: MemoryBlock | None  # (rows,), with mean 1
-    density: float  # the share of the inputs that are not zero
 
 
 @dataclass(frozen=True)

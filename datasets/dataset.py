@@ -46,7 +46,6 @@ class Dataset:
         self._weights = self._checked_weights()
         self._targets = y
         self._samples = self._take_samples()
-        self._density = float(np.count_nonzero(self._samples[0]) / self._samples[0].size)
         self._blocks: dict[object, MemoryBlock] = {("x", inputs.dtype): inputs}
         for array in (self._targets, self._weights):
             if array is not None:
@@ -95,7 +94,7 @@ class Dataset:
         if self._weights is not None and ("weights", dtype) not in self._blocks:
             self._blocks["weights", dtype] = MemoryBlock.of(self._weights.astype(dtype))
         weights = self._blocks.get(("weights", dtype))
-        return Examples(self._inputs(dtype), self._blocks[key], weights, self._density)
+        return Examples(self._inputs(dtype), self._blocks[key], weights)
 
     def _inputs(self, dtype: np.dtype[Any]) -> MemoryBlock:
         if ("x", dtype) not in self._blocks:
