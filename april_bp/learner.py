@@ -1,8 +1,8 @@
 """Learner: all that changes while a net trains, and the loop over the stretches of one epoch."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -61,6 +61,7 @@ class Learner:
         )
         self.cursor, self.pace = Cursor(), Pace()
         self.is_interrupted = False
+        self._orders: dict[tuple[int, int, int], HostArray] = {}
         self._earlier_placement: Placement | None = None
         self._decay_checked_for: tuple[Optimizer, int] | None = None
         self._fallback = self.new_weights_block()
@@ -73,7 +74,7 @@ class Learner:
         state = {name: value for name, value in vars(self).items() if name != "engine"}
         if "engine" in vars(self):
             state["_earlier_placement"] = self.placement
-        return state | {"_fallback": None, "is_interrupted": False}
+        return state | {"_fallback": None, "_orders": {}, "is_interrupted": False}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -137,7 +138,7 @@ class Learner:
         """
         examples = self.training_examples(data)
         if shuffle:
-            order = randomness.row_order(self.seed, self.cursor.epoch, len(data))
+            order = self._row_order(self.cursor.epoch, len(data))
         else:
             order = np.arange(len(data), dtype=np.int32)
         self._check_decay(len(order))
@@ -146,11 +147,17 @@ class Learner:
             if self.cursor.data_seen not in (seen, CHECKED_DATA):
                 self.cursor = Cursor(self.cursor.epoch, self.cursor.steps)
             self.cursor.data_seen = seen
-        for _ in self.visit(examples, order):
+        shuffle_next = partial(self._row_order, self.cursor.epoch + 1, len(data))
+        for _ in self.visit(examples, order, shuffle_next if shuffle else Stretch.meanwhile):
             self.cursor.data_seen = self.cursor.data_seen or glance(data, order)
             yield
 
-    def visit(self, examples: Examples, order: HostArray) -> Iterator[None]:
+    def visit(
+        self,
+        examples: Examples,
+        order: HostArray,
+        meanwhile: Callable[[], object] = Stretch.meanwhile,
+    ) -> Iterator[None]:
         """The same for checked examples, in a (rows,) int32 order of the caller's."""
         self.engine.prepare(len(order))
         self.copy_weights_to(self._fallback)
@@ -160,7 +167,8 @@ class Learner:
             rows = order[cursor.position : cursor.position + length]
             steps, factor = self._step_records(len(rows), len(order))
             with self.net._parameters.held():
-                self._run(Stretch(self._weights(), self.state, examples, rows, steps), start)
+                stretch = Stretch(self._weights(), self.state, examples, rows, steps, meanwhile)
+                self._run(stretch, start)
             cursor.factor = factor
             if cursor.position < len(order):
                 yield
@@ -197,6 +205,12 @@ class Learner:
         else:
             with backend.active():
                 target.write(backend.side)[:] = values
+
+    def _row_order(self, epoch: int, rows: int) -> HostArray:
+        """The last one is kept, so that an epoch's order can be drawn during the one before."""
+        if (key := (self.seed, epoch, rows)) not in self._orders:
+            self._orders = {key: randomness.row_order(*key)}
+        return self._orders[key]
 
     def _check_decay(self, rows: int) -> None:
         case = self.optimizer, -(-rows // self.plan.bunch_size)

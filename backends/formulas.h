@@ -78,7 +78,7 @@ FORMULA Point elementwise_loss(int loss, Real error) {
 }
 
 // The functions below work on one row of the output layer, spread over vector lanes or threads.
-// A Row has `outputs`, `first` and `stride` to walk it; logit(j), target(j) and store(j, value);
+// A Row has `outputs` and `stride` to walk it; logit(j), target(j) and store(j, value);
 // inside(j, value, otherwise) to blank lanes past its end; and sum and max across the lanes.
 
 struct Softmax {
@@ -88,12 +88,12 @@ struct Softmax {
 template <class Row>
 FORMULA Softmax softmax_of(const Row& row) {
   Real peaks = splat(-3.4e38f), totals = splat(0.f);
-  for (int j = row.first; j < row.outputs; j += row.stride) {
+  for (int j = 0; j < row.outputs; j += row.stride) {
     const Real z = row.inside(j, row.logit(j), peaks);
     peaks = z > peaks ? z : peaks;
   }
   const float peak = row.max(peaks);
-  for (int j = row.first; j < row.outputs; j += row.stride)
+  for (int j = 0; j < row.outputs; j += row.stride)
     totals += row.inside(j, exp_of(row.logit(j) - peak), splat(0.f));
   return {peak, row.sum(totals)};
 }
@@ -101,7 +101,7 @@ FORMULA Softmax softmax_of(const Row& row) {
 template <class Row>
 FORMULA void apply_softmax(const Row& row) {
   const Softmax softmax = softmax_of(row);
-  for (int j = row.first; j < row.outputs; j += row.stride)
+  for (int j = 0; j < row.outputs; j += row.stride)
     row.store(j, exp_of(row.logit(j) - softmax.peak) / softmax.total);
 }
 
@@ -113,7 +113,7 @@ FORMULA float loss_and_delta(const Row& row, int activation, int loss, float smo
   const float spread = smoothing / (activation == kSoftmax ? float(row.outputs) : 2.f);
   Real terms = zero;
   if (activation != kSoftmax) {
-    for (int j = row.first; j < row.outputs; j += row.stride) {
+    for (int j = 0; j < row.outputs; j += row.stride) {
       const Real z = row.logit(j), target = (1.f - smoothing) * row.target(j) + spread;
       const Point output = activate(activation, z);
       Point term;
@@ -134,28 +134,24 @@ FORMULA float loss_and_delta(const Row& row, int activation, int loss, float smo
   // output a. For cross-entropy a * pull is -target, which needs no division.
   const Softmax softmax = softmax_of(row);
   const Real log_total = log_of(splat(softmax.total));
-  const float inverse_total = 1.f / softmax.total;
+  const Real inverse_total = quotient(splat(1.f), splat(softmax.total));
+  const auto output_of = [&](int j) { return exp_of(row.logit(j) - softmax.peak) * inverse_total; };
+  const auto term_of = [&](int j) -> Point {
+    const Real target = (1.f - smoothing) * row.target(j) + spread;
+    if (loss == kCrossEntropy) return {target * (log_total - (row.logit(j) - softmax.peak)), -target};
+    const Point term = elementwise_loss(loss, output_of(j) - target);
+    return {term.value, term.slope * output_of(j)};
+  };
   Real pulls = zero;
-  float total_pull = 0.f;
-  for (int pass = 0; pass < 2; ++pass) {
-    for (int j = row.first; j < row.outputs; j += row.stride) {
-      const Real z = row.logit(j) - softmax.peak, output = exp_of(z) * inverse_total;
-      const Real target = (1.f - smoothing) * row.target(j) + spread;
-      Point term = {target * (log_total - z), -target};
-      if (loss != kCrossEntropy) {
-        term = elementwise_loss(loss, output - target);
-        term.slope *= output;
-      }
-      if (pass == 0) {
-        terms += row.inside(j, term.value, zero);
-        pulls += row.inside(j, term.slope, zero);
-      } else {
-        row.store(j, row.inside(j, weight * (term.slope - output * total_pull), zero));
-      }
-    }
-    if (pass == 0) total_pull = row.sum(pulls);
+  for (int j = 0; j < row.outputs; j += row.stride) {
+    const Point term = term_of(j);
+    terms += row.inside(j, term.value, zero);
+    pulls += row.inside(j, term.slope, zero);
   }
-  return weight * row.sum(terms);
+  const float total_pull = row.sum(pulls), total = row.sum(terms);
+  for (int j = 0; j < row.outputs; j += row.stride)
+    row.store(j, row.inside(j, weight * (term_of(j).slope - output_of(j) * total_pull), zero));
+  return weight * total;
 }
 
 // Biases take the same update without decay.

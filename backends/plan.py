@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import pairwise
@@ -110,3 +111,4 @@ class Stretch:
     examples: Examples
     order: HostArray  # (rows,) int32: the rows to visit
     steps: HostArray  # (steps,) of step_dtype
+    meanwhile: Callable[[], object] = lambda: None  # for a host that would only wait for a device

@@ -58,7 +58,8 @@ def finite_block(array: Array, dtype: DTypeLike, name: str) -> MemoryBlock:
 
     gpu = gpu_of(array)
     with gpu.converting():
-        converted = array.astype(dtype, order="C", copy=False)
+        # Kernels load 16 bytes at once, which a view that starts in mid-array may not allow.
+        converted = array.astype(dtype, order="C", copy=array.data.ptr % 16 != 0)
         _check_finite(converted, array, name)
     return MemoryBlock.of(converted, gpu)
 

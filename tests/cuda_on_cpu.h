@@ -72,11 +72,17 @@ static float __shfl_xor_sync(unsigned mask, float value, int distance) {
   return value;
 }
 
-template <class Value>
-Value read_from_peer(const float* own, int peer) {
+static float4 read_from_peer(const float* own, int peer) {
   const unsigned block = blockIdx.x / cluster_size * cluster_size + peer;
-  return *reinterpret_cast<const Value*>(&shared_memories[block].at(own - shared_memory));
+  return reinterpret_cast<float4&>(shared_memories[block].at(own - shared_memory));
 }
+
+static void start_bulk_copy(float* to, const float* from, int floats, float*) {
+  std::memcpy(to, from, 4 * floats);
+}
+static void prepare_bulk_copies(float*, int) {}
+static void order_before_bulk_copies() {}
+static void finish_bulk_copies(float*, int) {}
 
 template <int Floats>
 void start_copy(float* to, const float* from) { std::memcpy(to, from, 4 * Floats); }

@@ -69,9 +69,14 @@ def driver(tmp_path_factory):
         if not all(map(shutil.which, (compiler, *runner[:1]))):
             pytest.skip(f"needs {compiler} {' '.join(runner[:1])}")
         program = tmp_path_factory.mktemp("driver") / "driver"
-        sources = [TESTS / "native_driver.cpp", TESTS.parent / f"backends/native/kernels_{instruction_set}.cpp"]
+        sources = [
+            TESTS / "native_driver.cpp",
+            TESTS.parent / f"backends/native/kernels_{instruction_set}.cpp",
+        ]
         options = ["-std=c++17", "-O1", "-pthread", "-Wall", "-Wextra", "-Werror", *flags]
-        subprocess.run([compiler, *options, f"-DISA={instruction_set}", *sources, "-o", program], check=True)
+        subprocess.run(
+            [compiler, *options, f"-DISA={instruction_set}", *sources, "-o", program], check=True
+        )
         result = subprocess.run([*runner, program], capture_output=True, text=True)
         assert (result.returncode, result.stderr) == (0, "")
         return np.array(result.stdout.split(), float)

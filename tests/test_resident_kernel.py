@@ -19,7 +19,7 @@ from april_bp.backends.numpy_backend import NumpyBackend
 from tests.trajectories import OPTIMIZERS, Case, assert_follows_reference
 from tests.trajectory_cases import CASES, EVERYTHING, STANDARD
 
-H100 = planner.Limits(132, 232_448, clusters=(66, 32, 15, 7))
+H100 = planner.Limits(132, 232_448, clusters=(66, 30, 15, 7), bulk_copies=True)
 RTX_3060 = planner.Limits(28, 101_376)
 NAMED_NETS = [
     STANDARD,
@@ -37,7 +37,8 @@ LAYOUTS = [
     (replace(BRIEF, bunch_size=13), Shape(2, "Global", 4, 8, replicas=2)),
     (replace(BRIEF, bunch_size=64, rows=70), Shape(2, "Cluster", 32, 8, replicas=2)),
     (DEEP, Shape(8, "Cluster", 4, 16)),
-    (DEEP, Shape(4, "Global", 2, 4)),
+    (DEEP, Shape(4, "Global", 2, 4, bulk_copies=False)),
+    (replace(DEEP, bunch_size=16, rows=20, input_noise=0.1), Shape(32, "Global", 16, 4)),
     (SHALLOW, Shape(4, "Cluster", 1, 8)),
     (Case("7 inputs 2 logistic", None, OPTIMIZERS["nesterov"], 3, 8, 1), Shape(1, "Alone", 4, 4)),
 ]

@@ -7,9 +7,10 @@
 
 struct Backprop {
   Team& team;
-  const Chunk& chunk;
+  Feed& feed;
   const Place place;
   const int parity;
+  const Chunk& chunk = Feed::chunk(parity);
 
   static FORMULA float& cell(Matrix matrix, int row, int column) {
     return shared_memory[matrix.at + row * matrix.stride + column];
@@ -26,6 +27,7 @@ struct Backprop {
         const int row = item / kInputs, k = item % kInputs;
         cell(inputs, row, k) += team.arguments.input_noise * input_noise(key(0, row), k);
       });
+      order_before_bulk_copies();
       __syncthreads();
     }
     forward<0>();
@@ -65,8 +67,7 @@ struct Backprop {
       });
       team.meet();
       if (team.rank < kOwners)
-        each_item<kRows * kSlice>([&](int item) {
-          const float z = team.add_up<float, kSenders>(kBox + team.rank * kStride + item);
+        team.add_up<kSenders, kRows * kSlice>(kBox + team.rank * kStride, [&](int item, float z) {
           finish_neuron<L>(item / kSlice, item % kSlice, z);
         });
     } else {
@@ -75,17 +76,8 @@ struct Backprop {
       const int box = layer.sums_box + parity * kStride;
       multiply<L, false>([&](int, int row, int j, float sum) { *team.box(box + row * kSlice + j) = sum; });
       team.meet();
-      if constexpr (kRows * kSlice <= kThreads)
-        each_item<kRows * kSlice>([&](int item) {
-          finish_neuron<L>(item / kSlice, item % kSlice, team.add_up<float, kSenders>(box + item));
-        });
-      else
-        each_item<kRows * kSlice / 4>([&](int item) {
-          const float4 z = team.add_up<float4, kSenders>(box + 4 * item);
-          const int row = 4 * item / kSlice, j = 4 * item % kSlice;
-          finish_neuron<L>(row, j, z.x), finish_neuron<L>(row, j + 1, z.y);
-          finish_neuron<L>(row, j + 2, z.z), finish_neuron<L>(row, j + 3, z.w);
-        });
+      team.add_up<kSenders, kRows * kSlice>(
+          box, [&](int item, float z) { finish_neuron<L>(item / kSlice, item % kSlice, z); });
     }
     __syncthreads();
     if constexpr (L < kLayers - 1) forward<L + 1>();
@@ -93,19 +85,18 @@ struct Backprop {
 
   FORMULA void output_deltas() const {
     constexpr LayerLayout layer = kLayer[kLayers - 1];
-    constexpr int kBusy = kRows * kLanesPerRow;
     const Arguments& arguments = team.arguments;
-    if (threadIdx.x < kBusy) {
-      const int row = threadIdx.x / kLanesPerRow;
+    if (threadIdx.x < pieces(kRows * kLanesPerRow, 32) * 32) {
+      const int row = threadIdx.x / kLanesPerRow % kRows;
       const OutputRow<kLanesPerRow> output = {
-          &cell(layer.deltas, row, 0), kOutputs, int(threadIdx.x % kLanesPerRow),
-          kBusy < 32 ? (1u << kBusy % 32) - 1 : kWholeWarp,
+          &cell(layer.deltas, row, 0), kOutputs, threadIdx.x < kRows * kLanesPerRow,
           arguments.labels ? nullptr : arguments.targets + (long long)chunk.examples[row] * kOutputs,
           chunk.labels[row]};
+      const int position = chunk.positions[row];
       const float loss = loss_and_delta(output, layer.activation, kLoss, arguments.label_smoothing, chunk.weights[row]);
-      const int position = place.position(team, row);
-      if (team.rank == 0 && output.first == 0 && position >= 0) arguments.losses[position] = loss;
+      if (team.rank == 0 && output.real && output.lane() == 0 && position >= 0) arguments.losses[position] = loss;
     }
+    feed.publish_next(place, parity);  // by a warp that has no loss to work out
     __syncthreads();
   }
 
@@ -125,11 +116,19 @@ struct Backprop {
       if constexpr (kIsShared) {
         constexpr int kQuads = kRows * kSlice / 4, kWidth = below.width;
         team.meet();
-        each_item<pieces(kWidth, kSlice) * kQuads>([&](int item) {
-          const int owner = item / kQuads, at = item % kQuads * 4, column = owner * kSlice + at % kSlice;
-          const float4 quad = team.read<float4>(owner, kBox + at);
-          if (kWidth % kSlice == 0 || column < kWidth) reinterpret_cast<float4&>(cell(deltas, at / kSlice, column)) = quad;
-        });
+        // All reads are under way before the first is waited for, each block's in another order.
+        constexpr int kRounds = pieces(kTeam * kQuads, kThreads), kAtOnce = kRounds < 8 ? kRounds : 8;
+        _Pragma("unroll 1") for (int first = 0; first < kRounds; first += kAtOnce) {
+          float4 quads[kAtOnce];
+          UNROLLED for (int pass = 0; pass < 2; ++pass)
+            UNROLLED for (int i = 0; i < kAtOnce; ++i) {
+              const unsigned item = (first + i) * kThreads + threadIdx.x, at = item % kQuads * 4;
+              const int owner = item / kQuads ^ team.rank, column = owner * kSlice + at % kSlice;
+              if (column >= kWidth) continue;
+              if (pass == 0) quads[i] = team.read(owner, kBox + at);
+              else reinterpret_cast<float4&>(cell(deltas, at / kSlice, column)) = quads[i];
+            }
+        }
       }
       __syncthreads();
       backward<L - 1>();

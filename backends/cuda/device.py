@@ -171,7 +171,8 @@ class Gpu:
         multiprocessors = self._properties["multiProcessorCount"]
         shared_bytes = self._properties["sharedMemPerBlockOptin"]
         clusters = [0] * len(CLUSTER_SIZES)
-        if self._properties["major"] >= 9:
+        is_hopper_or_later = self._properties["major"] >= 9
+        if is_hopper_or_later:
             with self.active():
                 # Any kernel can tell, if it asks for a whole multiprocessor's shared memory.
                 probe = self.elementwise("find_nonfinite").kernel.ptr
@@ -179,7 +180,7 @@ class Gpu:
                     with suppress(BackendError):  # this GPU has no clusters of that size
                         launch = Launch(probe, size, THREADS, shared_bytes, size, cooperative=False)
                         clusters[index] = launch.clusters_at_once()
-        return Limits(multiprocessors, shared_bytes, tuple(clusters))
+        return Limits(multiprocessors, shared_bytes, tuple(clusters), is_hopper_or_later)
 
 
 @cache

@@ -12,8 +12,6 @@ typedef long long Index;
   for (Index row = blockIdx.y; row < (rows); row += gridDim.y) \
   FOR_EACH(column, width)
 
-constexpr unsigned kWholeWarp = 0xFFFFFFFFu;
-
 extern "C" __global__ void gather(const float* inputs, const int* order, float* out, float noise,
                                   const Step* step, int rows, int width) {
   FOR_EACH_CELL(row, k, rows, width) {
@@ -38,8 +36,8 @@ extern "C" __global__ void activate_units(int activation, float* values, const f
 
 // In the next two a warp takes a row.
 FORMULA OutputRow<32> biased_row(float* values, const float* bias, Index row, int width) {
-  const OutputRow<32> output = {values + row * width, width, int(threadIdx.x % 32), kWholeWarp};
-  for (int j = output.first; j < width; j += 32) output.values[j] += bias[j];
+  const OutputRow<32> output = {values + row * width, width, true};
+  for (int j = output.lane(); j < width; j += 32) output.values[j] += bias[j];
   return output;
 }
 
@@ -58,7 +56,7 @@ extern "C" __global__ void output_delta(int activation, int loss, float smoothin
     else output.targets = targets + example * width;
     const float value =
         loss_and_delta(output, activation, loss, smoothing, weights ? weights[example] : 1.f);
-    if (output.first == 0) losses[row] = value;
+    if (output.lane() == 0) losses[row] = value;
   }
 }
 

@@ -3,7 +3,7 @@
 // What a block knows of a chunk. There are two, for the current chunk and the next.
 struct Chunk {
   Step step;
-  int examples[kRows], labels[kRows];
+  int positions[kRows], examples[kRows], labels[kRows];
   float weights[kRows];  // 0 for the rows that pad a short chunk
 };
 
@@ -27,14 +27,19 @@ struct Place {
   }
 };
 
-// The last warp reads each fact one chunk before it publishes it, and a row's number two.
+// The last warp keeps three chunks ahead: it publishes the facts of the next one, asks for those
+// of the one after and prefetches its inputs to L2, and asks for the row numbers of the third.
 class Feed {
  public:
   FORMULA Feed(const Team& team) : team_(team) {
-    request_example({0, 0});
-    publish_examples(0);
-    request_rest({0, 0});
-    request_example(Place{0, 0}.next(team.arguments));
+    if (kCopiesInBulk && threadIdx.x == 0) prepare_bulk_copies(tally(), kRows);
+    if (lane_ >= 0) {
+      request_row({0, 0});
+      request_facts({0, 0});
+      publish(0);
+      request_facts(Place{0, 0}.next(team.arguments));
+    }
+    order_before_bulk_copies();
     __syncthreads();
     start_rows<0, kRows>(0);
   }
@@ -43,80 +48,81 @@ class Feed {
     return reinterpret_cast<Chunk*>(shared_memory + kChunks)[parity];
   }
 
-  // Completes the chunk at `place`, and starts on the next.
-  FORMULA const Chunk& arrive(Place place, int parity) {
-    const Place next = place.next(team_.arguments);
-    if (lane_ >= 0) {
-      if (lane_ < kStepWords) reinterpret_cast<unsigned*>(&chunk(parity).step)[lane_] = step_word_;
-      if (lane_ < kRows) chunk(parity).labels[lane_] = label_, chunk(parity).weights[lane_] = weight_;
-      publish_examples(parity ^ 1);
-      request_rest(next);
-      request_example(next.next(team_.arguments));
-    }
-    finish_copies();
+  // Waits for the inputs of the chunk with this parity.
+  FORMULA void wait(int parity) const {
+    if (kCopiesInBulk) finish_bulk_copies(tally(), parity);
+    else finish_copies();
     __syncthreads();
-    prefetch(chunk(parity ^ 1));
-    return chunk(parity);
+  }
+
+  // `place` and `parity` are the current chunk's.
+  FORMULA void publish_next(Place place, int parity) {
+    if (lane_ < 0) return;
+    publish(parity ^ 1);
+    request_facts(place.next(team_.arguments).next(team_.arguments));
   }
 
   // Starts copying rows [First, Last) of a chunk's inputs over those that are no longer needed.
   template <int First, int Last>
   FORMULA void start_rows(int parity) const {
-    if (kInputs % 4 == 0 && (unsigned long long)team_.arguments.inputs % 16 == 0) copy<4, First, Last>(chunk(parity));
-    else copy<1, First, Last>(chunk(parity));
+    constexpr Matrix inputs = kLayer[0].inputs;
+    constexpr int kFloats = kInputs % 4 == 0 ? 4 : 1;
+    constexpr int kPerRow = kCopiesInBulk || Last - First >= kWarps ? 32 : kThreads / (Last - First);
+    const int first = threadIdx.x % kPerRow * kFloats;
+    _Pragma("unroll 2") for (int row = First + threadIdx.x / kPerRow; row < Last; row += kThreads / kPerRow) {
+      const float* from = row_of(chunk(parity).examples[row]);
+      float* to = shared_memory + inputs.at + row * inputs.stride;
+      if constexpr (kCopiesInBulk) {
+        if (first == 0) start_bulk_copy(to, from, kInputs, tally());
+      } else {
+        _Pragma("unroll 8") for (int k = 0; k < kInputs; k += kPerRow * kFloats)
+          if (first + k < kInputs) start_copy<kFloats>(to + first + k, from + first + k);
+      }
+    }
   }
 
  private:
   static constexpr int kStepWords = sizeof(Step) / 4;
 
-  FORMULA void request_example(Place place) {
-    if (lane_ >= 0 && lane_ < kRows) example_ = team_.arguments.order[max(place.position(team_, lane_), 0)];
+  static FORMULA float* tally() { return shared_memory + kTally; }
+
+  FORMULA const float* row_of(int example) const {
+    return team_.arguments.inputs + (long long)example * kInputs;
   }
 
-  FORMULA void publish_examples(int parity) const {
-    if (lane_ >= 0 && lane_ < kRows) chunk(parity).examples[lane_] = example_;
+  FORMULA void request_row(Place place) {
+    next_position_ = place.position(team_, lane_ % kRows);
+    next_example_ = team_.arguments.order[max(next_position_, 0)];
   }
 
-  FORMULA void request_rest(Place place) {
+  // For the chunk whose rows were requested last.
+  FORMULA void request_facts(Place place) {
     const Arguments& arguments = team_.arguments;
-    if (lane_ < 0) return;
+    position_ = next_position_, example_ = next_example_;
+    request_row(place.next(arguments));
     if (lane_ < kStepWords && (long long)place.step * arguments.bunch_size < arguments.rows)
       step_word_ = reinterpret_cast<const unsigned*>(arguments.steps + place.step)[lane_];
-    if (lane_ >= kRows) return;
     if (arguments.labels) label_ = arguments.labels[example_];
     else prefetch_to_l2(arguments.targets + (long long)example_ * kOutputs);
-    weight_ = 0.f;
-    if (place.position(team_, lane_) >= 0) weight_ = arguments.weights ? arguments.weights[example_] : 1.f;
+    weight_ = arguments.weights ? arguments.weights[example_] : 1.f;
+
+    // The team shares the prefetching out, since L2 serves them all.
+    constexpr int kLines = pieces(kInputs, 32) + 1, kLanesPerExample = 32 / kRows;
+    _Pragma("unroll 1") for (int line = team_.rank * kLanesPerExample + lane_ / kRows; line < kLines; line += kTeam * kLanesPerExample)
+      prefetch_to_l2(row_of(example_) + min(line * 32, kInputs - 1));
   }
 
-  FORMULA const float* row_of(const Chunk& chunk, int row) const {
-    return team_.arguments.inputs + (long long)chunk.examples[row] * kInputs;
-  }
-
-  // The team shares this out, since L2 serves them all.
-  FORMULA void prefetch(const Chunk& chunk) const {
-    constexpr int kLines = pieces(kInputs, 32) + 1;
-    for (int item = team_.rank * kThreads + threadIdx.x; item < kRows * kLines; item += kTeam * kThreads)
-      prefetch_to_l2(row_of(chunk, item / kLines) + min(item % kLines * 32, kInputs - 1));
-  }
-
-  template <int Floats, int First, int Last>
-  FORMULA void copy(const Chunk& chunk) const {
-    constexpr Matrix inputs = kLayer[0].inputs;
-    constexpr int kCount = Last - First > 0 ? Last - First : 1;
-    constexpr int kPerRow = kThreads / kCount > 32 ? kThreads / kCount : 32;  // threads
-    _Pragma("unroll 2") for (int row = First + threadIdx.x / kPerRow; row < Last; row += kThreads / kPerRow) {
-      const int first = threadIdx.x % kPerRow * Floats;
-      const float* from = row_of(chunk, row) + first;
-      float* to = shared_memory + inputs.at + row * inputs.stride + first;
-      _Pragma("unroll 8") for (int k = 0; k < kInputs; k += kPerRow * Floats)
-        if (first + k < kInputs) start_copy<Floats>(to + k, from + k);
-    }
+  FORMULA void publish(int parity) const {
+    Chunk& facts = chunk(parity);
+    if (lane_ < kStepWords) reinterpret_cast<unsigned*>(&facts.step)[lane_] = step_word_;
+    if (lane_ >= kRows) return;
+    facts.positions[lane_] = position_, facts.examples[lane_] = example_;
+    facts.labels[lane_] = label_, facts.weights[lane_] = position_ >= 0 ? weight_ : 0.f;
   }
 
   const Team& team_;
   const int lane_ = int(threadIdx.x) - (kThreads - 32);
-  int example_ = 0, label_ = 0;
+  int next_position_ = 0, next_example_ = 0, position_ = 0, example_ = 0, label_ = 0;
   float weight_ = 0.f;
   unsigned step_word_ = 0;
 };

@@ -3,6 +3,10 @@
 
 extern __shared__ __align__(16) float shared_memory[];
 
+__device__ __forceinline__ unsigned shared_address(const float* pointer) {
+  return unsigned(__cvta_generic_to_shared(pointer));
+}
+
 __device__ __forceinline__ float approximate_sqrt(float x) {  // within two units in the last place
   asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
@@ -16,7 +20,7 @@ __device__ __forceinline__ void prefetch_to_l2(const void* address) {
 template <int Floats>
 __device__ __forceinline__ void start_copy(float* to, const float* from) {
 #if __CUDA_ARCH__ >= 800
-  const unsigned address = unsigned(__cvta_generic_to_shared(to));
+  const unsigned address = shared_address(to);
   if (Floats == 4)
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" : : "r"(address), "l"(from) : "memory");
   else
@@ -46,7 +50,8 @@ __device__ __forceinline__ void counter_barrier(unsigned* counter, unsigned goal
   __syncthreads();
 }
 
-// Clusters exist from Hopper on. Elsewhere the planner never asks for these two.
+// The rest exists from Hopper on. Elsewhere the planner never asks for it.
+
 __device__ __forceinline__ void cluster_barrier() {
 #if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
   // Orders shared memory alone. The plain barrier also waits for every access to global memory.
@@ -63,19 +68,52 @@ __device__ __forceinline__ void cluster_barrier() {
 #endif
 }
 
-// Reads the float or float4 at the same place in another block's shared memory.
-template <class Value>
-__device__ __forceinline__ Value read_from_peer(const float* own, int peer) {
-  Value value = {};
+// Reads the same place in another block's shared memory.
+__device__ __forceinline__ float4 read_from_peer(const float* own, int peer) {
+  float4 value = {};
 #if __CUDA_ARCH__ >= 900
-  unsigned address = unsigned(__cvta_generic_to_shared(own));
+  unsigned address = shared_address(own);
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(peer));
-  if constexpr (sizeof(Value) == 4)
-    asm volatile("ld.shared::cluster.f32 %0, [%1];" : "=f"(value) : "r"(address));
-  else
-    asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
-                 : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w)
-                 : "r"(address));
+  asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w)
+               : "r"(address));
 #endif
   return value;
+}
+
+// A bulk copy moves whole quads without the threads' help. `tally`, 8 bytes of shared memory,
+// counts them in rounds of `copies`.
+__device__ __forceinline__ void prepare_bulk_copies(float* tally, int copies) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" : : "r"(shared_address(tally)), "r"(copies) : "memory");
+#endif
+}
+
+// For each thread that wrote where a bulk copy will.
+__device__ __forceinline__ void order_before_bulk_copies() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+#endif
+}
+
+__device__ __forceinline__ void start_bulk_copy(float* to, const float* from, int floats, float* tally) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile(
+      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;\n"
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+      :
+      : "r"(shared_address(to)), "l"(from), "r"(4 * floats), "r"(shared_address(tally))
+      : "memory");
+#endif
+}
+
+__device__ __forceinline__ void finish_bulk_copies(float* tally, int round_parity) {
+#if __CUDA_ARCH__ >= 900
+  for (unsigned done = 0; !done;)
+    asm volatile(
+        "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+        : "=r"(done)
+        : "r"(shared_address(tally)), "r"(round_parity)
+        : "memory");
+#endif
 }

@@ -55,6 +55,7 @@ class Shape:
     rows: int  # of a chunk; a power of two up to 32
     patch_width: int  # 4, 8 or 16
     replicas: int = 1
+    bulk_copies: bool = True  # the GPU has them
 
 
 class _Space:
@@ -96,9 +97,9 @@ class Layout:
     def place(self) -> None:
         """Choose the products' tilings and give every buffer its place."""
         shape, shared, self._boxes = self.shape, _Space(), _Space()
-        self._constant_one = shared.take(4)
+        self._constant_one, self._tally = shared.take(4), shared.take(2)
         self._chunk_facts = shared.take(
-            2 * (step_dtype(np.dtype("f4")).itemsize // 4 + 3 * shape.rows)
+            2 * (step_dtype(np.dtype("f4")).itemsize // 4 + 4 * shape.rows)
         )
         self._scratch_size, self.product_cycles = 0, 0.0
         self.layers = [self._place_layer(index, shared) for index in range(len(self._slices))]
@@ -162,12 +163,14 @@ class Layout:
             "Inputs": inputs,
             "Outputs": outputs,
             "Parameters": plan.layers.parameter_count,
-            "LanesPerRow": min(32, THREADS // shape.rows, 1 << (outputs - 1).bit_length()),
+            "LanesPerRow": min(32, THREADS // 2 // shape.rows, 1 << (outputs - 1).bit_length()),
             "Loss": LOSS_NUMBERS[plan.loss],
             "Rule": RULE_NUMBERS[plan.rule],
             "HasDropout": int(any(plan.dropout)),
             "HasNoise": int(plan.input_noise > 0),
             "ConstantOne": self._constant_one,
+            "CopiesInBulk": int(shape.bulk_copies and inputs % 4 == 0),
+            "Tally": self._tally,
             "Chunks": self._chunk_facts,
             "Scratch": self._scratch,
             "Boxes": self._boxes_at,

@@ -19,7 +19,7 @@ MAX_SHARED_FLOATS = 1 << 16  # the kernel packs places into 16 bits
 MAX_PATCHES = 4  # for each thread; more take long to compile
 MAX_STEP_CYCLES = 10**8  # keeps a launch short enough for Ctrl-C
 
-MEETING_CYCLES = {"Alone": 0, "Cluster": 900, "Global": 2600}
+MEETING_CYCLES = {"Alone": 0, "Cluster": 800, "Global": 2500}
 PHASE_CYCLES = 150  # a __syncthreads, and the latency of the little work before it
 FLOATS_PER_CYCLE = 6  # into one block, from L2 or a peer
 
@@ -31,6 +31,7 @@ class Limits:
     multiprocessors: int
     shared_bytes: int  # for one block
     clusters: tuple[int, ...] = (0,) * len(CLUSTER_SIZES)  # how many of each size run at once
+    bulk_copies: bool = False
 
     def teams_at_once(self, team: int, link: str) -> int:
         if link == "Cluster":
@@ -70,7 +71,9 @@ def fitting_layouts(plan: Plan, limits: Limits, replicated: bool) -> Iterator[La
             pieces(chunks, pieces(chunks, n)) for n in (*POWERS_OF_TWO, most) if 0 < n <= most
         }
         for replicas in sorted(counts):
-            layout = Layout(plan, Shape(team, link, rows, patch_width, replicas))
+            layout = Layout(
+                plan, Shape(team, link, rows, patch_width, replicas, limits.bulk_copies)
+            )
             if layout.registers <= REGISTERS and layout.patches <= MAX_PATCHES:
                 layout.place()
                 if layout.shared_size <= min(limits.shared_bytes // 4, MAX_SHARED_FLOATS):

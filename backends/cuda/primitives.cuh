@@ -6,6 +6,8 @@
 typedef float Real;
 typedef unsigned Bits;
 
+constexpr unsigned kWholeWarp = 0xFFFFFFFFu;
+
 FORMULA float splat(float value) { return value; }
 FORMULA float to_real(unsigned small) { return float(small); }
 FORMULA float abs_of(float x) { return fabsf(x); }
@@ -17,28 +19,37 @@ FORMULA float sin_pi(float x) { return sinpif(x); }
 FORMULA float normal_cdf(float x) { return 0.5f * erfcf(-0.70710678f * x); }
 FORMULA float quotient(float a, float b) { return __fdividef(a, b); }
 
-// The Row of formulas.h, across `Lanes` neighbouring threads of a warp; `mask` names all threads
-// of the warp that have a row. Its targets are `targets`, or else `label` one-hot.
+// The Row of formulas.h, across `Lanes` neighbouring threads of a warp. Its targets are `targets`,
+// or else `label` one-hot. All threads of the warp must have a row; those that only keep the
+// others company are not `real`, and touch no memory.
 template <int Lanes>
 struct OutputRow {
   static constexpr int stride = Lanes;
   float* values;
-  int outputs, first;
-  unsigned mask;
+  int outputs;
+  bool real;
   const float* targets;
   int label;
 
-  FORMULA float logit(int j) const { return values[j]; }
-  FORMULA void store(int j, float value) const { values[j] = value; }
-  FORMULA float target(int j) const { return targets ? targets[j] : float(j == label); }
-  FORMULA float inside(int, float value, float) const { return value; }
+  FORMULA int lane() const { return threadIdx.x % Lanes; }
+  FORMULA bool has(int j) const { return real && j + lane() < outputs; }
+  FORMULA float logit(int j) const { return has(j) ? values[j + lane()] : 0.f; }
+  FORMULA void store(int j, float value) const {
+    if (has(j)) values[j + lane()] = value;
+  }
+  FORMULA float target(int j) const {
+    return targets && has(j) ? targets[j + lane()] : float(j + lane() == label);
+  }
+  FORMULA float inside(int j, float value, float otherwise) const {
+    return j + lane() < outputs ? value : otherwise;
+  }
   FORMULA float sum(float value) const {
-    UNROLLED for (int d = Lanes / 2; d > 0; d /= 2) value += __shfl_xor_sync(mask, value, d);
+    UNROLLED for (int d = Lanes / 2; d > 0; d /= 2) value += __shfl_xor_sync(kWholeWarp, value, d);
     return value;
   }
   FORMULA float max(float value) const {
     UNROLLED for (int d = Lanes / 2; d > 0; d /= 2)
-      value = fmaxf(value, __shfl_xor_sync(mask, value, d));
+      value = fmaxf(value, __shfl_xor_sync(kWholeWarp, value, d));
     return value;
   }
 };

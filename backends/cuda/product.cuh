@@ -1,6 +1,5 @@
 // Small matrix products in shared memory, by all threads of a block.
 
-constexpr unsigned kWholeWarp = 0xFFFFFFFFu;
 constexpr int kWarps = kThreads / 32;
 
 FORMULA constexpr int pieces(int count, int size) { return (count + size - 1) / size; }
@@ -78,10 +77,8 @@ FORMULA void multiply(Keep keep) {
     constexpr bool kOverhangs = kColumns % kTileColumns != 0;
 
     float sums[kTileRows * kTileColumns] = {};
-    constexpr int kUnroll = kTileRows * kTileColumns >= 32 ? 1 : 4;
-    _Pragma("unroll kUnroll") for (int round = 0; round < pieces(kQuads, kParts); ++round) {
+    const auto add_round = [&](int round) {
       const int k = 4 * (round * kParts + part);
-      if (kQuads % kParts != 0 && k >= 4 * kQuads) break;
       float left[kTileRows][4];
       UNROLLED for (int r = 0; r < kTileRows; ++r) load_quad(left[r], a.at + row_of(r) * a.stride + k);
       UNROLLED for (int c = 0; c < kTileColumns; ++c) {
@@ -99,7 +96,11 @@ FORMULA void multiply(Keep keep) {
             UNROLLED for (int r = 0; r < kTileRows; ++r) sums[r * kTileColumns + c] += left[r][i] * right[i];
         }
       }
-    }
+    };
+    constexpr int kUnroll = kTileRows * kTileColumns >= 32 ? 2 : kTileRows * kTileColumns >= 16 ? 3 : 6;
+    _Pragma("unroll kUnroll") for (int round = 0; round < kQuads / kParts; ++round) add_round(round);
+    if (part < kQuads % kParts) add_round(kQuads / kParts);
+
     add_across_lanes<kTileRows * kTileColumns, 16, kTilesPerWarp>(
         sums, 0, wanted == tile, [&](unsigned index, float total) {
           const int column = column_of(index % kTileColumns);
@@ -112,16 +113,21 @@ FORMULA void multiply(Keep keep) {
 template <int L, bool Backward, class Finish>
 FORMULA void multiply_locally(Finish finish) {
   constexpr LayerLayout layer = kLayer[L];
-  constexpr int kParts = (Backward ? layer.backward : layer.forward).warp_parts;
+  constexpr Tiling tiling = Backward ? layer.backward : layer.forward;
+  constexpr int kParts = tiling.warp_parts;
   constexpr int kColumns = Backward ? layer.depth : layer.width, kCells = kRows * kColumns;
-  float* partial = shared_memory + kScratch;
-  multiply<L, Backward>([&](int part, int row, int column, float value) {
-    partial[part * kCells + row * kColumns + column] = value;
-  });
-  __syncthreads();
-  each_item<kCells>([&](int cell) {
-    float value = partial[cell];
-    UNROLLED for (int part = 1; part < kParts; ++part) value += partial[part * kCells + cell];
-    finish(cell / kColumns, cell % kColumns, value);
-  });
+  if constexpr (kParts == 1 && tiling.tile_rows * tiling.tile_columns <= 4 * tiling.lane_parts) {
+    multiply<L, Backward>([&](int, int row, int column, float value) { finish(row, column, value); });
+  } else {  // through the scratch, to add the parts and spread the finishing over all threads
+    float* partial = shared_memory + kScratch;
+    multiply<L, Backward>([&](int part, int row, int column, float value) {
+      partial[part * kCells + row * kColumns + column] = value;
+    });
+    __syncthreads();
+    each_item<kCells>([&](int cell) {
+      float value = partial[cell];
+      UNROLLED for (int part = 1; part < kParts; ++part) value += partial[part * kCells + cell];
+      finish(cell / kColumns, cell % kColumns, value);
+    });
+  }
 }

@@ -39,13 +39,20 @@ class OwnedPatch {
   FORMULA void add_rows() {
     if (is_idle()) return;
     const Matrix inputs = unpacked(inputs_), deltas = unpacked(deltas_);
-    _Pragma("unroll 4") for (int row = First; row < Last; ++row) {
-      float x[4], delta[kPatchWidth];
-      load_quad(x, inputs.at + row * inputs.stride);
-      UNROLLED for (int j = 0; j < kPatchWidth; j += 4) load_quad(delta + j, deltas.at + row * deltas.stride + j);
-      UNROLLED for (int j = 0; j < kPatchWidth; ++j)
-        UNROLLED for (int k = 0; k < 4; ++k) gradient_[j][k] += x[k] * delta[j];
-    }
+    // Each row is loaded while the one before is multiplied.
+    float x[2][4], delta[2][kPatchWidth];
+    const auto load_row = [&](int row, int buffer) {
+      load_quad(x[buffer], inputs.at + row * inputs.stride);
+      UNROLLED for (int j = 0; j < kPatchWidth; j += 4) load_quad(delta[buffer] + j, deltas.at + row * deltas.stride + j);
+    };
+    constexpr int kGroup = Last - First < 8 ? Last - First : 8;
+    load_row(First, 0);
+    _Pragma("unroll 1") for (int first = First; first < Last; first += kGroup)
+      UNROLLED for (int i = 0; i < kGroup; ++i) {
+        if (i + 1 < kGroup || first + kGroup < Last) load_row(first + i + 1, (i + 1) % 2);
+        UNROLLED for (int j = 0; j < kPatchWidth; ++j)
+          UNROLLED for (int k = 0; k < 4; ++k) gradient_[j][k] += x[i % 2][k] * delta[i % 2][j];
+      }
   }
 
   FORMULA void send_gradient(float4* to) const {
@@ -112,7 +119,7 @@ FORMULA void learn(OwnedPatch (&patches)[kPatches], Team& team, const Feed& feed
       patches[p].add_rows<0, kRows>();
     } else {
       // There is no room for two chunks of inputs, so the next follows this one in by halves.
-      constexpr int kHalf = kRows >= 8 ? kRows / 2 : 0;
+      constexpr int kHalf = kRows >= 16 ? kRows / 2 : 0;
       if constexpr (kHalf > 0) {
         patches[p].add_rows<0, kHalf>();
         __syncthreads();
@@ -149,11 +156,12 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) train(const Arguments 
   const int steps = pieces(arguments.rows, arguments.bunch_size);
   int parity = 0;
   for (Place place = {0, 0}; place.step < steps; place = place.next(arguments), parity ^= 1) {
-    Backprop{team, feed.arrive(place, parity), place, parity}.run();
+    feed.wait(parity);
+    Backprop{team, feed, place, parity}.run();
     learn(patches, team, feed, place, parity);
   }
 
-  finish_copies();
+  feed.wait(parity);
   team.meet();  // no block may leave while another still reads its shared memory
   if (team.replica == 0)
     UNROLLED for (int p = 0; p < kPatches; ++p) patches[p].store(arguments, layouts[p * kThreads]);

@@ -42,6 +42,7 @@ class ResidentEpoch:
                 lane.clear(self._arguments.counters)
             with self._gpu.occupying(self._share):
                 self._launch.start(lane.stream.ptr, arguments)
+                stretch.meanwhile()
                 lane.stream.synchronize()
             result: HostArray = losses.read()
         return result

@@ -31,28 +31,45 @@ struct Team {
     return shared_memory + kBoxes + at;
   }
 
-  template <class Value>
-  FORMULA Value read(int peer, int at) const {
-    if (kLink == kCluster) return read_from_peer<Value>(box(at), peer);
-    if (kLink == kAlone) return *reinterpret_cast<const Value*>(box(at));
-    return __ldcg(reinterpret_cast<const Value*>(box(at) + (peer - rank) * kBoxSize));
+  FORMULA float4 read(int peer, int at) const {
+    if (kLink == kCluster) return read_from_peer(box(at), peer);
+    return __ldcg(reinterpret_cast<const float4*>(box(at) + (peer - rank) * kBoxSize));
   }
 
-  // Adds the values at one place of the first `Senders` boxes, in order.
-  template <class Value, int Senders>
-  FORMULA Value add_up(int at) const {
-    constexpr int kAtOnce = sizeof(Value) == 4 ? 16 : 8, kFloats = sizeof(Value) / 4;
-    Value total = {};
-    _Pragma("unroll 2") for (int first = 0; first < Senders; first += kAtOnce) {
-      Value values[kAtOnce] = {};
-      UNROLLED for (int i = 0; i < kAtOnce; ++i)
-        if (first + i < Senders) values[i] = read<Value>(first + i, at);
-      UNROLLED for (int i = 0; i < kAtOnce && i < Senders; ++i) {
-        if constexpr (kFloats == 1) total += values[i];
-        else total.x += values[i].x, total.y += values[i].y, total.z += values[i].z, total.w += values[i].w;
-      }
+  // Adds `Count` values from the first `Senders` boxes, and calls finish(index, total) for each.
+  //
+  // Each block asks its peers in another order, so that they do not all queue at the same one.
+  // They still get the same bits: the sum is a binary tree, of which they only swap branches.
+  template <int Senders, int Count, class Finish>
+  FORMULA void add_up(int at, Finish finish) const {
+    constexpr int kQuads = Count / 4, kLanes = lanes_for_a_quad(kQuads), kEach = kTeam / kLanes;
+    constexpr int kQuadsPerWarp = 32 / kLanes;
+    const int lane = threadIdx.x % 32;
+    _Pragma("unroll 1") for (int first = threadIdx.x / 32 * kQuadsPerWarp; first < kQuads; first += kWarps * kQuadsPerWarp) {
+      const int quad = first + lane % kQuadsPerWarp;
+      const float4 total = add_branch<kEach>(
+          (lane / kQuadsPerWarp * kEach) ^ (rank % kEach), quad < kQuads ? Senders : 0, at + 4 * quad);
+      float sums[4] = {total.x, total.y, total.z, total.w};
+      add_across_lanes<4, 16, kQuadsPerWarp>(sums, 0, quad < kQuads, [&](int i, float sum) { finish(4 * quad + i, sum); });
     }
-    return total;
+  }
+
+  template <int Peers>
+  FORMULA float4 add_branch(int peer, int senders, int at) const {
+    if constexpr (Peers == 1) {
+      return peer < senders ? read(peer, at) : float4{};
+    } else {
+      const float4 a = add_branch<Peers / 2>(peer, senders, at);
+      const float4 b = add_branch<Peers / 2>(peer ^ Peers / 2, senders, at);
+      return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+    }
+  }
+
+  // Four lanes leave each with one value to finish; a large team needs more.
+  static FORMULA constexpr int lanes_for_a_quad(int quads) {
+    int lanes = 1;
+    while (lanes < kTeam && lanes < 32 && (lanes < 4 ? 2 * lanes * quads <= kThreads || kTeam > 16 * lanes : kTeam > 8 * lanes)) lanes *= 2;
+    return lanes;
   }
 
   FORMULA void meet() {

@@ -67,6 +67,8 @@ def _cycles(tiling: Tiling, rows: int, columns: int, depth: int) -> float:
     )
     issue = pieces(tasks, SCHEDULERS) * instructions
     memory = tasks * (rounds * loading + shuffles + 2 * stores)
-    latency = pieces(tasks, WARPS) * (40 + 15 * rounds + 30 * stages)
-    adding_parts = pieces(rows * columns, THREADS) * warp_parts * 8
-    return max(issue, memory) + 0.3 * min(issue, memory) + latency + adding_parts
+    latency = pieces(tasks, WARPS) * (40 + 15 * rounds + 35 * stages + instructions / 2)
+    adding_parts = pieces(rows * columns, THREADS) * warp_parts * 8 + 120 * (warp_parts > 1)
+    # A warp loads and multiplies in turns; the two overlap only among the warps of a scheduler.
+    exposed = 0.3 if tasks > SCHEDULERS else 0.8
+    return max(issue, memory) + exposed * min(issue, memory) + latency + adding_parts

@@ -69,7 +69,7 @@ class Gatherer {
 
 // The Row of formulas.h, across vector lanes. Its targets are `targets`, or else `label` one-hot.
 struct OutputRow {
-  static constexpr int first = 0, stride = kLanes;
+  static constexpr int stride = kLanes;
   const Panels& values;
   int row, outputs;
   const float* targets = nullptr;
