@@ -48,7 +48,8 @@ static void run_case(const Layers& layers, int bunch_size, int threads, int numb
   for (const bool changed : {true, false})
     epoch->run({parameters.data(), state.data(), changed, x.data(),
                 has_labels ? labels.data() : nullptr, has_labels ? nullptr : targets.data(),
-                weights.data(), order.data(), rows, steps.data(), losses.data()});
+                weights.data(), order.data(), rows, steps.data(), losses.data(),
+                changed ? threads : (threads + 1) / 2});
 
   std::vector<float> results(rows * outputs);
   ISA::kernels.make_forward(layers, parameters.data())->run(x.data(), rows, results.data(), threads);

@@ -5,6 +5,7 @@ import platform
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -13,9 +14,11 @@ import pytest
 
 import april_bp as ab
 from april_bp.backends.formulas import ACTIVATIONS, activated
+from april_bp.backends.native import backend as native
 from april_bp.backends.native.backend import instruction_sets
-from tests.trajectories import assert_close, assert_follows_reference
-from tests.trajectory_cases import CASES
+from april_bp.backends.native.crowding import Crowding
+from tests.trajectories import assert_close, assert_follows_reference, assert_same_bits, train
+from tests.trajectory_cases import CASES, EVERYTHING
 
 TESTS = Path(__file__).parent
 slow_build = pytest.mark.skipif(
@@ -106,3 +109,29 @@ def test_clang_builds_the_same_kernels(driver):
 def test_neon_agrees_under_emulation(driver):
     arm = {"compiler": "aarch64-linux-gnu-g++", "runner": ("qemu-aarch64",)}
     assert_agrees(driver("baseline", "-static", **arm), driver)
+
+
+def test_fewer_threads_than_workers_give_the_same_bits(monkeypatch):
+    case = replace(EVERYTHING, topology="70 inputs 256 gelu 192 relu 5 softmax", input_noise=0.0)
+    runs = []
+    for cores in (4, 3, 1):
+        monkeypatch.setattr(native, "usable_cores", lambda cores=cores: cores)
+        runs.append(train(case, "native", threads=4).weights)
+    assert_same_bits(runs[1], runs[0])
+    assert_same_bits(runs[2], runs[0])
+
+
+def test_threads_give_way_on_crowded_cores_and_come_back():
+    crowding, counts = Crowding(4), []
+    uneven, too_short, crowded, calm = (1, 0.3, 2), (0.01, 0, 9), (1, 0.5, 200), (4, 4, 10)
+    for stretch in (uneven, too_short, crowded, crowded, crowded, calm, calm, calm):
+        crowding.observe(*stretch)
+        counts.append(crowding.threads)
+    assert counts == [4, 4, 2, 1, 1, 2, 4, 4]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has affinity masks")
+def test_the_callers_affinity_is_left_as_it_was():
+    before = os.sched_getaffinity(0)
+    train(EVERYTHING, "native", threads=2)
+    assert os.sched_getaffinity(0) == before

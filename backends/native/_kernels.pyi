@@ -30,6 +30,7 @@ class Epoch:
         order: HostArray,
         steps: HostArray,
         losses: HostArray,
+        threads: int,
         /,
     ) -> None: ...
 

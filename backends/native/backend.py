@@ -12,6 +12,7 @@ from ..machine import usable_cores
 from ..memory import HostArray, MemoryBlock
 from ..numpy_backend import NumpyBackend
 from ..plan import Layers, Plan, Stretch
+from .crowding import Crowding
 
 try:
     from . import _kernels
@@ -90,6 +91,7 @@ class NativeEpoch:
     def __init__(self, plan: Plan, instruction_set: str, threads: int) -> None:
         self.library = f"april_bp {instruction_set}"
         self._loaded: object = None
+        self._crowding = Crowding(min(threads, usable_cores()))
         try:
             self._kernel = _kernels.Epoch(
                 instruction_set,
@@ -113,6 +115,7 @@ class NativeEpoch:
         blocks, examples = (stretch.parameters, stretch.state), stretch.examples
         changed = self._loaded != [(block, block.version) for block in blocks]
         losses = np.empty(len(stretch.order), np.float32)
+        self._crowding.start()
         self._kernel.run(
             stretch.parameters.modify(),
             stretch.state.modify(),
@@ -123,6 +126,8 @@ class NativeEpoch:
             stretch.order,
             stretch.steps,
             losses,
+            self._crowding.threads,
         )
+        self._crowding.finish()
         self._loaded = [(block, block.version) for block in blocks]
         return losses

@@ -1,6 +1,7 @@
 // Plain threads that live for one call, so there is no pool for a fork to break.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -9,6 +10,8 @@
 #include <mutex>
 #include <thread>
 #include <vector>
+
+#include "cores.h"
 
 #if defined(__x86_64__)
 #include <immintrin.h>
@@ -44,10 +47,13 @@ class FlushSubnormals {
 // Spins while the others are about to arrive, and gives the core away when they are not.
 class Barrier {
  public:
-  explicit Barrier(int threads) : threads_(unsigned(threads)) {}
+  explicit Barrier(int threads) : threads_(unsigned(threads)), cores_(threads) {
+    for (std::atomic<int>& core : cores_) core = -1;
+  }
 
-  void wait() {
+  void wait(int member) {
     if (threads_ == 1) return;
+    if (const int core = current_core(); cores_[member] != core) cores_[member] = core;
     const uint64_t ticket = arrivals_.fetch_add(1) + 1;
     const uint64_t goal = (ticket + threads_ - 1) / threads_ * threads_;
     if (ticket == goal) return wake_sleepers();
@@ -56,10 +62,11 @@ class Barrier {
       if (done()) return;
       relax();
     }
-    for (const auto start = Clock::now(); Clock::now() - start < kPatience;) {
-      if (done()) return;
-      std::this_thread::yield();
-    }
+    if (has_own_core(member))
+      for (const auto start = Clock::now(); Clock::now() - start < kPatience;) {
+        if (done()) return;
+        relax();  // a yield would hand a whole time slice to any busy neighbour
+      }
     std::unique_lock<std::mutex> lock(mutex_);
     ++sleepers_;
     arrived_.wait(lock, done);
@@ -69,7 +76,8 @@ class Barrier {
  private:
   using Clock = std::chrono::steady_clock;
   static constexpr int kSpins = 200;
-  static constexpr std::chrono::microseconds kPatience{200};
+  // Longer than waking a thread takes in a virtual machine, or one sleep would cause the next.
+  static constexpr std::chrono::microseconds kPatience{1000};
 
   static void relax() {
 #if defined(__x86_64__)
@@ -79,6 +87,19 @@ class Barrier {
 #endif
   }
 
+  // If another member is on this core, moves to a free one where there is any.
+  bool has_own_core(int member) {
+    const int own = cores_[member];
+    if (own < 0 || std::count(cores_.begin(), cores_.end(), own) < 2) return true;
+    const Cores allowed;
+    Cores free = allowed;
+    for (const int core : cores_) free.remove(core);
+    if (!free.confine_this_thread()) return false;
+    allowed.confine_this_thread();
+    cores_[member] = current_core();
+    return true;
+  }
+
   void wake_sleepers() {
     if (sleepers_.load() == 0) return;
     const std::lock_guard<std::mutex> lock(mutex_);
@@ -86,6 +107,7 @@ class Barrier {
   }
 
   const uint64_t threads_;
+  std::vector<std::atomic<int>> cores_;  // where each member was last seen
   alignas(128) std::atomic<uint64_t> arrivals_{0};
   alignas(128) std::atomic<int> sleepers_{0};
   std::mutex mutex_;
@@ -94,12 +116,19 @@ class Barrier {
 
 // Calls work(0) on this thread and work(1) ... on new ones. `work` must not throw.
 inline void run_crew(int threads, const std::function<void(int)>& work) {
+  const FlushSubnormals flush;
+  if (threads == 1) return work(0);
+
+  const Cores allowed;
+  Cores elsewhere = allowed;
+  elsewhere.remove(current_core());
   // Nobody starts until all threads exist, or the first would wait at a barrier for ever.
   std::mutex gate;
   bool complete = false;
   const auto member = [&](int index) {
     { const std::lock_guard<std::mutex> pass(gate); }
-    const FlushSubnormals flush;
+    allowed.confine_this_thread();
+    const FlushSubnormals flush_here_too;
     if (complete) work(index);
   };
   struct Crew : std::vector<std::thread> {
@@ -109,10 +138,10 @@ inline void run_crew(int threads, const std::function<void(int)>& work) {
   } crew;
   {
     const std::lock_guard<std::mutex> closed(gate);
-    for (int index = 1; index < threads; ++index) crew.emplace_back(member, index);
+    for (int index = 1; index < threads; ++index) elsewhere.confine(crew.emplace_back(member, index));
     complete = true;
   }
-  member(0);
+  work(0);
 }
 
 }  // namespace april

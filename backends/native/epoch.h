@@ -35,15 +35,15 @@ class Epoch final : public FusedEpoch {
   }
 
   void run(const Stretch& stretch) override {
-    Barrier barrier(plan_.threads);
-    run_crew(plan_.threads, [&](int index) {
-      const Worker& worker = workers_[index];
-      if (stretch.changed) exchange(worker, stretch, /*inward=*/true);
-      barrier.wait();
+    Barrier barrier(stretch.threads);
+    run_crew(stretch.threads, [&](int member) {
+      const Shift shift = {barrier, member, share(plan_.threads, 1, member, stretch.threads)};
+      if (stretch.changed) phase(shift, [&](const Worker& worker) { exchange(worker, stretch, /*inward=*/true); });
+      shift.meet();
       const Step* step = static_cast<const Step*>(stretch.steps);
       for (int64_t first = 0; first < stretch.rows; first += plan_.bunch_size)
-        take_step(worker, {stretch, *step++, first}, barrier);
-      exchange(worker, stretch, /*inward=*/false);
+        take_step(shift, {stretch, *step++, first});
+      phase(shift, [&](const Worker& worker) { exchange(worker, stretch, /*inward=*/false); });
     });
   }
 
@@ -54,6 +54,20 @@ class Epoch final : public FusedEpoch {
     Panels partial;  // (bunch, widest hidden layer): its share of delta @ W'
     float* scratch;  // for dense_backward
   };
+
+  // One thread's part. With fewer threads than workers, each stands in for several, with the same
+  // result to the bit.
+  struct Shift {
+    Barrier& barrier;
+    int member;
+    Range workers;
+    void meet() const { barrier.wait(member); }
+  };
+
+  template <class Work>
+  void phase(const Shift& shift, Work work) const {
+    for (int index = shift.workers.begin; index < shift.workers.end; ++index) work(workers_[index]);
+  }
 
   struct Bunch {
     const Stretch& stretch;
@@ -97,39 +111,45 @@ class Epoch final : public FusedEpoch {
 
   static bool has_bias(const Part& part) { return part.inputs.begin == 0 && part.inputs.end > 0; }
 
-  void take_step(const Worker& worker, const Bunch& bunch, Barrier& barrier) const {
+  void take_step(const Shift& shift, const Bunch& bunch) const {
     const Range all_rows = {0, bunch.step.rows};
-    const Range own_rows = share(bunch.step.rows, 1, worker.index, plan_.threads);
-
-    bool sparse = false;
-    for (int l = 0; l <= last_; ++l) {
-      const Range rows = l < split_ ? all_rows : own_rows;
-      const Range columns = l < split_ ? own_columns(worker, l) : Range{0, layers_[l].outputs};
+    bool sparse = false;  // a guess for all rows is enough, since both kernels give the same sums
+    const auto forward = [&](const Worker& worker, int l, Range rows, Range columns) {
       if (l == 0) sparse = forward_inputs(worker, bunch, rows, columns);
       else layers_[l].forward(outputs_[l - 1], rows, columns, outputs_[l]);
       if (l < last_) activate_hidden(bunch.step, l, rows, columns);
-      if (l < split_) barrier.wait();
-    }
-    output_deltas(bunch, own_rows);
+    };
 
-    for (int l = last_; l >= std::max(split_, 1); --l) {
-      propagate(worker, l, own_rows, {0, layers_[l].outputs});
-      finish_deltas(l - 1, own_rows, {0, layers_[l].inputs}, {worker.index, worker.index + 1});
+    for (int l = 0; l < split_; ++l) {
+      phase(shift, [&](const Worker& worker) { forward(worker, l, all_rows, own_columns(worker, l)); });
+      shift.meet();
     }
-    barrier.wait();
+    phase(shift, [&](const Worker& worker) {
+      const Range rows = share(bunch.step.rows, 1, worker.index, plan_.threads);
+      for (int l = split_; l <= last_; ++l) forward(worker, l, rows, {0, layers_[l].outputs});
+      output_deltas(bunch, rows);
+      for (int l = last_; l >= std::max(split_, 1); --l) {
+        propagate(worker, l, rows, {0, layers_[l].outputs});
+        finish_deltas(l - 1, rows, {0, layers_[l].inputs}, {worker.index, worker.index + 1});
+      }
+    });
+    shift.meet();
 
     for (int l = last_; l >= 0; --l) {
       const bool propagates = l > 0 && l < split_;
-      if (propagates) propagate(worker, l, all_rows, own_columns(worker, l));
-      update_layer(worker, bunch.step, l, l == 0 && sparse);
-      if (propagates) {
-        barrier.wait();
+      phase(shift, [&](const Worker& worker) {
+        if (propagates) propagate(worker, l, all_rows, own_columns(worker, l));
+        update_layer(worker, bunch.step, l, l == 0 && sparse);
+      });
+      if (!propagates) continue;
+      shift.meet();
+      phase(shift, [&](const Worker& worker) {
         finish_deltas(l - 1, all_rows, own_columns(worker, l - 1), {0, plan_.threads});
-        if (l > 1) barrier.wait();  // before the partial sums are overwritten
-      }
+      });
+      if (l > 1) shift.meet();  // before the partial sums are overwritten
     }
-    // Otherwise the barriers above and in the next step already keep the workers apart.
-    if (split_ < 2) barrier.wait();
+    // Otherwise the meetings above and in the next step already keep the workers apart.
+    if (split_ < 2) shift.meet();
   }
 
   // Gathers the rows and runs them through the first layer. Tells whether they were sparse.

@@ -33,6 +33,7 @@ struct Stretch {
   int64_t rows;
   const void* steps;
   float* losses;
+  int threads;  // at most the plan's; the result does not depend on it
 };
 
 struct FusedEpoch {

@@ -41,7 +41,7 @@ const Kernels& kernels_for(const std::string& name) {
 
 void run_epoch(FusedEpoch& epoch, Floats parameters, Floats state, bool changed, Floats inputs,
                py::array targets, std::optional<Floats> weights, Ints order, py::array steps,
-               Floats losses) {
+               Floats losses, int threads) {
   const bool has_labels = targets.ndim() == 1;
   const Stretch stretch = {
       parameters.mutable_data(),
@@ -54,7 +54,8 @@ void run_epoch(FusedEpoch& epoch, Floats parameters, Floats state, bool changed,
       order.data(),
       order.size(),
       steps.data(),
-      losses.mutable_data()};
+      losses.mutable_data(),
+      threads};
   const py::gil_scoped_release unlocked;
   epoch.run(stretch);
 }
