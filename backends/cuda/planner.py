@@ -19,9 +19,10 @@ MAX_SHARED_FLOATS = 1 << 16  # the kernel packs places into 16 bits
 MAX_PATCHES = 4  # for each thread; more take long to compile
 MAX_STEP_CYCLES = 10**8  # keeps a launch short enough for Ctrl-C
 
-MEETING_CYCLES = {"Alone": 0, "Cluster": 800, "Global": 2500}
+MEETING_CYCLES = {"Alone": 0, "Cluster": 800, "Global": 2000}
 PHASE_CYCLES = 150  # a __syncthreads, and the latency of the little work before it
-FLOATS_PER_CYCLE = 6  # into one block, from L2 or a peer
+STALLS = 1.3  # cycles for each one in which arithmetic is issued
+FLOATS_PER_CYCLE = 5  # into one block, from L2 or a peer
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ def step_cycles(layout: Layout) -> float:
     patch, warps = 4 * shape.patch_width, pieces(layout.patch_count, 32)
     turns = max(pieces(warps, SCHEDULERS), 1.5 * layout.patches)  # a lone warp stalls more
 
-    chunk = layout.product_cycles + turns * shape.rows * (patch + patch / 16 + 5)
+    chunk = STALLS * (layout.product_cycles + turns * shape.rows * (patch + patch / 16 + 5))
     chunk += PHASE_CYCLES * (4 * len(layers) + 3)
     chunk += sum(40 * pieces(shape.rows * layer.slice, THREADS) for layer in layers)
     chunk += shape.rows * layers[0].depth / FLOATS_PER_CYCLE / 4  # mostly hidden behind the rest
@@ -106,7 +107,7 @@ def step_cycles(layout: Layout) -> float:
 def graph_cycles(plan: Plan, limits: Limits) -> float:
     """Estimate the wrapper's step: six kernels a layer, and products at 60% of the peak."""
     multiply_adds = 3 * plan.layers.weight_count * plan.bunch_size
-    return 6 * len(plan.layers.activations) * 6000 + multiply_adds / (limits.multiprocessors * 77)
+    return 6 * len(plan.layers.activations) * 7000 + multiply_adds / (limits.multiprocessors * 77)
 
 
 def plan_layout(plan: Plan, limits: Limits, shares_gpu: bool) -> Layout | None:
