@@ -10,8 +10,9 @@ PYTEST_FLAGS ?= --numprocesses=auto --maxprocesses=4
 BIN := $(VENV)/bin
 BUILD_INPUTS := setup.cfg setup.py pyproject.toml \
 	$(wildcard backends/*.h backends/native/*.h backends/native/*.cpp)
+CXX_SOURCES := $(wildcard $(foreach kind,h cpp cu cuh,backends/*.$(kind) backends/*/*.$(kind) tests/*.$(kind)))
 
-.PHONY: demo test lint format clean
+.PHONY: demo test sanitize lint format clean
 
 demo: $(VENV)/.installed
 	$(BIN)/april-bp train digits --out runs/demo --overwrite
@@ -19,6 +20,10 @@ demo: $(VENV)/.installed
 test: lint
 	$(if $(ALSO),$(BIN)/python -m pip install --quiet $(ALSO))
 	$(BIN)/python -m pytest -ra $(PYTEST_FLAGS)
+
+# Takes several minutes. With clang, aarch64-linux-gnu-g++ and QEMU it also checks those builds.
+sanitize: $(VENV)/.installed-dev
+	APRIL_BP_SANITIZE=1 $(BIN)/python -m pytest -ra $(PYTEST_FLAGS) tests/test_native.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -28,6 +33,7 @@ lint: $(VENV)/.installed-dev
 format: $(VENV)/.installed-dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+	$(BIN)/clang-format -i $(CXX_SOURCES)
 
 clean:
 	rm -rf build dist *.egg-info backends/native/*.so $(VENV)/.installed*

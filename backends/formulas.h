@@ -6,7 +6,18 @@
 // through them. There is no include guard: the C++ includes it once for each instruction set.
 
 // In the order of the tables in formulas.py.
-enum Activation { kSoftmax, kLinear, kLogistic, kTanh, kBipolar, kRelu, kLeakyRelu, kSilu, kGelu };
+enum Activation {
+  kSoftmax,
+  kLinear,
+  kLogistic,
+  kTanh,
+  kBipolar,
+  kRelu,
+  kLeakyRelu,
+  kSilu,
+  kGelu,
+  kActivationCount
+};
 enum Loss { kCrossEntropy, kMse, kMae, kHuber };
 enum Rule { kMomentum, kNesterov, kAdamW, kRuleCount };
 
@@ -80,19 +91,21 @@ FORMULA Point elementwise_loss(int loss, Real error) {
 // The functions below work on one row of the output layer, spread over vector lanes or threads.
 // A Row has `outputs` and `stride` to walk it; logit(j), target(j) and store(j, value);
 // inside(j, value, otherwise) to blank lanes past its end; and sum and max across the lanes.
+// Those two give a Row::Scalar, which is a float unless each lane has a row of its own.
 
+template <class Row>
 struct Softmax {
-  float peak, total;  // output = exp(logit - peak) / total
+  typename Row::Scalar peak, total;  // output = exp(logit - peak) / total
 };
 
 template <class Row>
-FORMULA Softmax softmax_of(const Row& row) {
+FORMULA Softmax<Row> softmax_of(const Row& row) {
   Real peaks = splat(-3.4e38f), totals = splat(0.f);
   for (int j = 0; j < row.outputs; j += row.stride) {
     const Real z = row.inside(j, row.logit(j), peaks);
     peaks = z > peaks ? z : peaks;
   }
-  const float peak = row.max(peaks);
+  const auto peak = row.max(peaks);
   for (int j = 0; j < row.outputs; j += row.stride)
     totals += row.inside(j, exp_of(row.logit(j) - peak), splat(0.f));
   return {peak, row.sum(totals)};
@@ -100,15 +113,15 @@ FORMULA Softmax softmax_of(const Row& row) {
 
 template <class Row>
 FORMULA void apply_softmax(const Row& row) {
-  const Softmax softmax = softmax_of(row);
+  const Softmax<Row> softmax = softmax_of(row);
   for (int j = 0; j < row.outputs; j += row.stride)
     row.store(j, exp_of(row.logit(j) - softmax.peak) / softmax.total);
 }
 
 // Replaces the logits by the gradient of the row's weighted loss, and returns that loss.
 template <class Row>
-FORMULA float loss_and_delta(const Row& row, int activation, int loss, float smoothing,
-                             float weight) {
+FORMULA typename Row::Scalar loss_and_delta(const Row& row, int activation, int loss,
+                                            float smoothing, typename Row::Scalar weight) {
   const Real zero = splat(0.f);
   const float spread = smoothing / (activation == kSoftmax ? float(row.outputs) : 2.f);
   Real terms = zero;
@@ -132,13 +145,14 @@ FORMULA float loss_and_delta(const Row& row, int activation, int loss, float smo
 
   // Through softmax, delta = a * (pull - sum(a * pull)), where pull is the loss's slope by the
   // output a. For cross-entropy a * pull is -target, which needs no division.
-  const Softmax softmax = softmax_of(row);
+  const Softmax<Row> softmax = softmax_of(row);
   const Real log_total = log_of(splat(softmax.total));
   const Real inverse_total = quotient(splat(1.f), splat(softmax.total));
   const auto output_of = [&](int j) { return exp_of(row.logit(j) - softmax.peak) * inverse_total; };
   const auto term_of = [&](int j) -> Point {
     const Real target = (1.f - smoothing) * row.target(j) + spread;
-    if (loss == kCrossEntropy) return {target * (log_total - (row.logit(j) - softmax.peak)), -target};
+    if (loss == kCrossEntropy)
+      return {target * (log_total - (row.logit(j) - softmax.peak)), -target};
     const Point term = elementwise_loss(loss, output_of(j) - target);
     return {term.value, term.slope * output_of(j)};
   };
@@ -148,7 +162,7 @@ FORMULA float loss_and_delta(const Row& row, int activation, int loss, float smo
     terms += row.inside(j, term.value, zero);
     pulls += row.inside(j, term.slope, zero);
   }
-  const float total_pull = row.sum(pulls), total = row.sum(terms);
+  const auto total_pull = row.sum(pulls), total = row.sum(terms);
   for (int j = 0; j < row.outputs; j += row.stride)
     row.store(j, row.inside(j, weight * (term_of(j).slope - output_of(j) * total_pull), zero));
   return weight * total;

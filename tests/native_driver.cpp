@@ -42,9 +42,9 @@ static void run_case(const Layers& layers, int bunch_size, int threads, int numb
   for (int row = 0; row < rows; row += bunch_size)
     steps.push_back({unsigned(row), std::min(bunch_size, rows - row)});
 
-  const auto epoch = ISA::kernels.make_epoch(
-      {layers, has_labels ? 0 : 1, rule, bunch_size, std::vector<float>(layers.count() - 1, 0.1f),
-       number % 4 == 3 ? 0.1f : 0.f, 0.f, threads});
+  const auto epoch = ISA::kernels.make_epoch({layers, has_labels ? 0 : 1, rule, bunch_size,
+                                              std::vector<float>(layers.count() - 1, 0.1f),
+                                              number % 4 == 3 ? 0.1f : 0.f, 0.f, threads});
   for (const bool changed : {true, false})
     epoch->run({parameters.data(), state.data(), changed, x.data(),
                 has_labels ? labels.data() : nullptr, has_labels ? nullptr : targets.data(),
@@ -52,7 +52,8 @@ static void run_case(const Layers& layers, int bunch_size, int threads, int numb
                 changed ? threads : (threads + 1) / 2});
 
   std::vector<float> results(rows * outputs);
-  ISA::kernels.make_forward(layers, parameters.data())->run(x.data(), rows, results.data(), threads);
+  ISA::kernels.make_forward(layers, parameters.data())
+      ->run(x.data(), rows, results.data(), threads);
   std::printf("%.7g %.7g\n", std::accumulate(losses.begin(), losses.end(), 0.), results.back());
 }
 

@@ -24,6 +24,7 @@ FORMULA float quotient(float a, float b) { return __fdividef(a, b); }
 // others company are not `real`, and touch no memory.
 template <int Lanes>
 struct OutputRow {
+  typedef float Scalar;
   static constexpr int stride = Lanes;
   float* values;
   int outputs;
@@ -44,7 +45,8 @@ struct OutputRow {
     return j + lane() < outputs ? value : otherwise;
   }
   FORMULA float sum(float value) const {
-    UNROLLED for (int d = Lanes / 2; d > 0; d /= 2) value += __shfl_xor_sync(kWholeWarp, value, d);
+    UNROLLED for (int d = Lanes / 2; d > 0; d /= 2)
+      value += __shfl_xor_sync(kWholeWarp, value, d);
     return value;
   }
   FORMULA float max(float value) const {

@@ -126,7 +126,9 @@ inline void run_crew(int threads, const std::function<void(int)>& work) {
   std::mutex gate;
   bool complete = false;
   const auto member = [&](int index) {
-    { const std::lock_guard<std::mutex> pass(gate); }
+    {
+      const std::lock_guard<std::mutex> pass(gate);
+    }
     allowed.confine_this_thread();
     const FlushSubnormals flush_here_too;
     if (complete) work(index);
@@ -138,7 +140,8 @@ inline void run_crew(int threads, const std::function<void(int)>& work) {
   } crew;
   {
     const std::lock_guard<std::mutex> closed(gate);
-    for (int index = 1; index < threads; ++index) elsewhere.confine(crew.emplace_back(member, index));
+    for (int index = 1; index < threads; ++index)
+      elsewhere.confine(crew.emplace_back(member, index));
     complete = true;
   }
   work(0);

@@ -8,19 +8,23 @@ struct Tile {
   FORMULA explicit Tile(const float* bias = nullptr) {
     UNROLLED for (int v = 0; v < Vectors; ++v) {
       const Real start = bias ? load(bias + v * kLanes) : Real{};
-      UNROLLED for (int r = 0; r < Rows; ++r) sums[r][v] = start;
+      UNROLLED for (int r = 0; r < Rows; ++r)
+        sums[r][v] = start;
     }
   }
 
   // sums[r] += a[r * RowStride + k * DepthStride] * (row k of the panel b), for k < depth
   template <int RowStride, int DepthStride>
   FORMULA void add(const float* a, const float* b, int depth) {
-    _Pragma("GCC unroll 2") for (int k = 0; k < depth; ++k, a += DepthStride, b += kPanel) {
+#pragma GCC unroll 2
+    for (int k = 0; k < depth; ++k, a += DepthStride, b += kPanel) {
       Real row[Vectors];
-      UNROLLED for (int v = 0; v < Vectors; ++v) row[v] = load(b + v * kLanes);
+      UNROLLED for (int v = 0; v < Vectors; ++v)
+        row[v] = load(b + v * kLanes);
       UNROLLED for (int r = 0; r < Rows; ++r) {
         const Real factor = splat(a[r * RowStride]);
-        UNROLLED for (int v = 0; v < Vectors; ++v) sums[r][v] += factor * row[v];
+        UNROLLED for (int v = 0; v < Vectors; ++v)
+          sums[r][v] += factor * row[v];
       }
     }
   }
@@ -39,7 +43,8 @@ void multiply_strip(const Panels& a, Range rows, Range depth, const float* b, co
       k += run;
     }
     UNROLLED for (int r = 0; r < count.value; ++r)
-      UNROLLED for (int v = 0; v < Vectors; ++v)
+      UNROLLED
+      for (int v = 0; v < Vectors; ++v)
         store(out + size_t(row + r) * kPanel + v * kLanes, tile.sums[r][v]);
   });
 }
@@ -70,7 +75,8 @@ inline void dense_backward(const Panels& delta, Range rows, const Panels& weight
         for (int j = columns.begin; j < columns.end; j += kLanes) {
           const Real factor = load(delta.at(row, j));
           const float* block = weights.at(k, j);
-          UNROLLED for (int i = 0; i < kLanes; ++i) dots[i] += factor * load(block + i * kPanel);
+          UNROLLED for (int i = 0; i < kLanes; ++i)
+            dots[i] += factor * load(block + i * kPanel);
         }
         store(out.at(row, k), lane_sums(dots));
       }
@@ -82,9 +88,11 @@ inline void dense_backward(const Panels& delta, Range rows, const Panels& weight
         const float* from = weights.at(k + v * kLanes, j);
         float* to = scratch + size_t(j - columns.begin) * kPanel + v * kLanes;
         Real square[kLanes];
-        UNROLLED for (int i = 0; i < kLanes; ++i) square[i] = load(from + i * kPanel);
+        UNROLLED for (int i = 0; i < kLanes; ++i)
+          square[i] = load(from + i * kPanel);
         transpose(square);
-        UNROLLED for (int i = 0; i < kLanes; ++i) store(to + i * kPanel, square[i]);
+        UNROLLED for (int i = 0; i < kLanes; ++i)
+          store(to + i * kPanel, square[i]);
       }
     Lookahead nothing;
     multiply_strip<vectors>(delta, rows, columns, scratch, nullptr, out.at(0, k), nothing, 0);
@@ -103,7 +111,8 @@ void update_strip(const Panels x, const float* delta, const Step step, const Tra
       tile.template add<1, kPanel>(x.at(0, k), delta, step.rows);
       const size_t corner = weights.offset(k, column);
       UNROLLED for (int r = 0; r < count.value; ++r)
-        UNROLLED for (int v = 0; v < Vectors; ++v)
+        UNROLLED
+        for (int v = 0; v < Vectors; ++v)
           weights.apply<Rule>(step, corner + r * kPanel + v * kLanes, tile.sums[r][v]);
     });
     first = last;
@@ -113,18 +122,23 @@ void update_strip(const Panels x, const float* delta, const Step step, const Tra
 template <int Rule>
 void dense_update(const Panels& x, const Panels& delta, const Step& step, const Trainable& weights,
                   Range inputs, Range columns) {
-  each_strip<kTileVectors>(columns, [&](int j, auto vectors) {
-    update_strip<Rule, vectors>(x, delta.at(0, j), step, weights, inputs, j);
-  });
+  // Against the forward pass's order, so that each starts on what the other left in the cache.
+  for (int end = columns.end, begin; end > columns.begin; end = begin) {
+    begin = std::max(columns.begin, (end - 1) / kPanel * kPanel);
+    each_strip<kTileVectors>({begin, end}, [&](int j, auto vectors) {
+      update_strip<Rule, vectors>(x, delta.at(0, j), step, weights, inputs, j);
+    });
+  }
 }
 
 template <int Rule>
 void update_bias(const Panels& delta, const Step& step, const Trainable& bias, Range columns) {
   const Step bias_step = without_decay(step);
-  for (int j = columns.begin; j < columns.end; j += kLanes) {
-    const float* deltas = delta.at(0, j);
-    Real sum = {};
-    for (int row = 0; row < step.rows; ++row) sum += load(deltas + size_t(row) * kPanel);
-    bias.apply<Rule>(bias_step, bias.offset(0, j), sum);
-  }
+  each_strip<kTileVectors>(columns, [&](int j, auto vectors) {
+    const float one = 1.f;
+    Tile<1, vectors> tile;
+    tile.template add<0, 0>(&one, delta.at(0, j), step.rows);
+    UNROLLED for (int v = 0; v < vectors.value; ++v)
+      bias.apply<Rule>(bias_step, bias.offset(0, j + v * kLanes), tile.sums[0][v]);
+  });
 }

@@ -38,7 +38,8 @@ class Epoch final : public FusedEpoch {
     Barrier barrier(stretch.threads);
     run_crew(stretch.threads, [&](int member) {
       const Shift shift = {barrier, member, share(plan_.threads, 1, member, stretch.threads)};
-      if (stretch.changed) phase(shift, [&](const Worker& worker) { exchange(worker, stretch, /*inward=*/true); });
+      if (stretch.changed)
+        phase(shift, [&](const Worker& worker) { exchange(worker, stretch, /*inward=*/true); });
       shift.meet();
       const Step* step = static_cast<const Step*>(stretch.steps);
       for (int64_t first = 0; first < stretch.rows; first += plan_.bunch_size)
@@ -88,7 +89,8 @@ class Epoch final : public FusedEpoch {
       // 24 more rows to fetch the weights that others have changed.
       const int outputs = layers_[count].outputs;
       const int grains = pieces(pieces(outputs, kColumnGrain), threads);
-      const int64_t by_neurons = int64_t(std::max(grains * kColumnGrain, kPanel * 3 / 4)) * plan_.bunch_size;
+      const int64_t by_neurons =
+          int64_t(std::max(grains * kColumnGrain, kPanel * 3 / 4)) * plan_.bunch_size;
       const int64_t by_rows = int64_t(outputs) * (pieces(plan_.bunch_size, threads) + 24);
       if (outputs <= kColumnGrain || by_neurons > by_rows) break;
     }
@@ -121,13 +123,14 @@ class Epoch final : public FusedEpoch {
     };
 
     for (int l = 0; l < split_; ++l) {
-      phase(shift, [&](const Worker& worker) { forward(worker, l, all_rows, own_columns(worker, l)); });
+      phase(shift,
+            [&](const Worker& worker) { forward(worker, l, all_rows, own_columns(worker, l)); });
       shift.meet();
     }
     phase(shift, [&](const Worker& worker) {
       const Range rows = share(bunch.step.rows, 1, worker.index, plan_.threads);
       for (int l = split_; l <= last_; ++l) forward(worker, l, rows, {0, layers_[l].outputs});
-      output_deltas(bunch, rows);
+      LossStage{plan_, bunch.stretch, layers_[last_], outputs_[last_], bunch.first}.run(rows);
       for (int l = last_; l >= std::max(split_, 1); --l) {
         propagate(worker, l, rows, {0, layers_[l].outputs});
         finish_deltas(l - 1, rows, {0, layers_[l].inputs}, {worker.index, worker.index + 1});
@@ -163,11 +166,15 @@ class Epoch final : public FusedEpoch {
       for (int row = block.begin; row < block.end; ++row) {
         const float* values = stretch.inputs + size_t(order[row]) * width;
         if (plan_.input_noise == 0.f) gatherer.copy(values, worker.inputs, row);
-        else gatherer.copy_with_noise(values, worker.inputs, row, plan_.input_noise, row_key(bunch.step, 0, row));
+        else
+          gatherer.copy_with_noise(values, worker.inputs, row, plan_.input_noise,
+                                   row_key(bunch.step, 0, row));
       }
       // This worker's next block, in this bunch or the one after.
       const int64_t next = std::min<int64_t>(
-          stretch.rows, bunch.first + (block.end < rows.end ? block.end : int64_t(plan_.bunch_size) + rows.begin));
+          stretch.rows,
+          bunch.first +
+              (block.end < rows.end ? block.end : int64_t(plan_.bunch_size) + rows.begin));
       const int count = int(std::min<int64_t>({kBlock, rows.size(), stretch.rows - next}));
       layers_[0].forward(worker.inputs, block, columns, outputs_[0], gatherer.is_sparse(),
                          Lookahead(stretch.inputs, width, stretch.order + next, count));
@@ -178,31 +185,18 @@ class Epoch final : public FusedEpoch {
   // Leaves f(z) in the outputs, and f'(z) where the deltas will be.
   void activate_hidden(const Step step, int l, Range rows, Range columns) const {
     const Panels outputs = outputs_[l], slopes = deltas_[l];
-    const int activation = layers_[l].activation;
     const float dropout = plan_.dropout[l];
-    for (int row = rows.begin; row < rows.end; ++row) {
-      const unsigned key = dropout ? row_key(step, l + 1, row) : 0;
-      for (int j = columns.begin; j < columns.end; j += kLanes) {
-        Point point = activate(activation, load(outputs.at(row, j)));
-        if (dropout) point = dropped_out(point, key, Bits(counting_from(j)), dropout);
-        store(outputs.at(row, j), point.value);
-        store(slopes.at(row, j), point.slope);
+    with_constant<kActivationCount>(layers_[l].activation + 1, [&](auto number) {
+      for (int row = rows.begin; row < rows.end; ++row) {
+        const unsigned key = dropout ? row_key(step, l + 1, row) : 0;
+        for (int j = columns.begin; j < columns.end; j += kLanes) {
+          Point point = activate(number - 1, load(outputs.at(row, j)));
+          if (dropout) point = dropped_out(point, key, Bits(counting_from(j)), dropout);
+          store(outputs.at(row, j), point.value);
+          store(slopes.at(row, j), point.slope);
+        }
       }
-    }
-  }
-
-  void output_deltas(const Bunch& bunch, Range rows) const {
-    const Stretch& stretch = bunch.stretch;
-    const Layer& layer = layers_[last_];
-    for (int row = rows.begin; row < rows.end; ++row) {
-      const size_t example = size_t(stretch.order[bunch.first + row]);
-      OutputRow output = {outputs_[last_], row, layer.outputs};
-      if (stretch.labels) output.label = stretch.labels[example];
-      else output.targets = stretch.targets + example * layer.outputs;
-      stretch.losses[bunch.first + row] =
-          loss_and_delta(output, layer.activation, plan_.loss, plan_.label_smoothing,
-                         stretch.weights ? stretch.weights[example] : 1.f);
-    }
+    });
   }
 
   void propagate(const Worker& worker, int l, Range rows, Range columns) const {
@@ -213,15 +207,23 @@ class Epoch final : public FusedEpoch {
   // delta = f'(z) * the sum of some workers' partial sums
   void finish_deltas(int l, Range rows, Range columns, Range workers) const {
     const Panels deltas = deltas_[l];
-    for (int j = columns.begin; j < columns.end; j += kPanel - j % kPanel) {
-      const int width = std::min(columns.end - j, kPanel - j % kPanel);
-      for (int row = rows.begin; row < rows.end; ++row)
-        for (int i = j; i < j + width; i += kLanes) {
-          Real sum = load(workers_[workers.begin].partial.at(row, i));
-          for (int w = workers.begin + 1; w < workers.end; ++w) sum += load(workers_[w].partial.at(row, i));
-          store(deltas.at(row, i), sum * load(deltas.at(row, i)));
+    const float* const first_partial = workers_[workers.begin].partial.data;
+    each_strip<kTileVectors>(columns, [&](int j, auto vectors) {
+      // All these matrices have as many rows, so one offset serves them all.
+      size_t at = size_t(deltas.at(rows.begin, j) - deltas.data);
+      for (int row = rows.begin; row < rows.end; ++row, at += kPanel) {
+        Strip<vectors> pull;
+        pull.read(first_partial + at, 0);
+        for (int w = workers.begin + 1; w < workers.end; ++w) {
+          const float* partial = workers_[w].partial.data + at;
+          UNROLLED for (int v = 0; v < vectors.value; ++v)
+            pull.sums[v] += load(partial + v * kLanes);
         }
-    }
+        UNROLLED for (int v = 0; v < vectors.value; ++v)
+          pull.sums[v] *= load(deltas.data + at + v * kLanes);
+        pull.write(deltas.data + at, 0);
+      }
+    });
   }
 
   void update_layer(const Worker& worker, const Step& step, int l, bool sparse) const {
@@ -245,7 +247,8 @@ class Epoch final : public FusedEpoch {
       const auto copy = [&](const Trainable& matrix, size_t at, Range rows) {
         for (int slot = -1; slot < slots_of(plan_.rule); ++slot) {
           const Panels& panels = slot < 0 ? matrix.values : matrix.state[slot];
-          float* flat = (slot < 0 ? stretch.parameters : stretch.state + slot * parameter_count) + at;
+          float* flat =
+              (slot < 0 ? stretch.parameters : stretch.state + slot * parameter_count) + at;
           if (inward) pack(flat, layer.outputs, rows, part.columns, panels);
           else unpack(panels, rows, part.columns, flat, layer.outputs);
         }

@@ -35,6 +35,7 @@ namespace {
 #include "dense.h"
 #include "sparse.h"
 #include "layer.h"
+#include "outputs.h"
 #include "epoch.h"
 #include "forward.h"
 // clang-format on

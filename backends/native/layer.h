@@ -1,4 +1,4 @@
-// What training and prediction share: a layer's parameters, gathered inputs and an output row.
+// What training and prediction share: a layer's parameters, and gathered inputs.
 
 // Below this share of non-zero inputs, skipping the zeros is faster than the register tile.
 constexpr float kSparseDensity = 0.3f;
@@ -65,25 +65,4 @@ class Gatherer {
  private:
   int width_, rows_ = 0;
   Real nonzeros_ = {};
-};
-
-// The Row of formulas.h, across vector lanes. Its targets are `targets`, or else `label` one-hot.
-struct OutputRow {
-  static constexpr int stride = kLanes;
-  const Panels& values;
-  int row, outputs;
-  const float* targets = nullptr;
-  int label = 0;
-
-  FORMULA Real logit(int j) const { return load(values.at(row, j)); }
-  FORMULA void store(int j, Real value) const { APRIL_ISA::store(values.at(row, j), value); }
-  FORMULA Real target(int j) const {
-    if (targets) return load_up_to(targets + j, outputs - j);
-    return counting_from(j) == label ? splat(1.f) : splat(0.f);
-  }
-  FORMULA Real inside(int j, Real value, Real otherwise) const {
-    return counting_from(j) < outputs ? value : otherwise;
-  }
-  FORMULA float sum(Real value) const { return lane_sum(value); }
-  FORMULA float max(Real value) const { return lane_max(value); }
 };

@@ -43,19 +43,18 @@ void run_epoch(FusedEpoch& epoch, Floats parameters, Floats state, bool changed,
                py::array targets, std::optional<Floats> weights, Ints order, py::array steps,
                Floats losses, int threads) {
   const bool has_labels = targets.ndim() == 1;
-  const Stretch stretch = {
-      parameters.mutable_data(),
-      state.mutable_data(),
-      changed,
-      inputs.data(),
-      has_labels ? static_cast<const int32_t*>(targets.data()) : nullptr,
-      has_labels ? nullptr : static_cast<const float*>(targets.data()),
-      weights ? weights->data() : nullptr,
-      order.data(),
-      order.size(),
-      steps.data(),
-      losses.mutable_data(),
-      threads};
+  const Stretch stretch = {parameters.mutable_data(),
+                           state.mutable_data(),
+                           changed,
+                           inputs.data(),
+                           has_labels ? static_cast<const int32_t*>(targets.data()) : nullptr,
+                           has_labels ? nullptr : static_cast<const float*>(targets.data()),
+                           weights ? weights->data() : nullptr,
+                           order.data(),
+                           order.size(),
+                           steps.data(),
+                           losses.mutable_data(),
+                           threads};
   const py::gil_scoped_release unlocked;
   epoch.run(stretch);
 }
@@ -81,8 +80,14 @@ PYBIND11_MODULE(_kernels, module) {
                        std::vector<float> dropout, float input_noise, float label_smoothing,
                        int threads) {
         return kernels_for(instruction_set)
-            .make_epoch({{widths, activations}, loss, rule, bunch_size, dropout, input_noise,
-                         label_smoothing, threads});
+            .make_epoch({{widths, activations},
+                         loss,
+                         rule,
+                         bunch_size,
+                         dropout,
+                         input_noise,
+                         label_smoothing,
+                         threads});
       }))
       .def("run", run_epoch);
 

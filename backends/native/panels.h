@@ -129,9 +129,11 @@ struct Trainable {
   FORMULA void apply(const Step& step, size_t offset, Real gradient) const {
     constexpr int kSlots = slots_of(Rule);
     Real value = load(values.data + offset), slots[kMaxSlots];
-    UNROLLED for (int s = 0; s < kSlots; ++s) slots[s] = load(state[s].data + offset);
+    UNROLLED for (int s = 0; s < kSlots; ++s)
+      slots[s] = load(state[s].data + offset);
     update(Rule, step, gradient, value, slots);
-    UNROLLED for (int s = 0; s < kSlots; ++s) store(state[s].data + offset, slots[s]);
+    UNROLLED for (int s = 0; s < kSlots; ++s)
+      store(state[s].data + offset, slots[s]);
     store(values.data + offset, value);
   }
 

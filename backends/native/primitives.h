@@ -4,6 +4,15 @@
 FORMULA Real to_real(Bits small) { return __builtin_convertvector(Ints(small), Real); }
 FORMULA Real abs_of(Real x) { return Real(Bits(x) & 0x7FFFFFFFu); }
 
+// Keeps x within -limit and limit. NaN stays NaN.
+FORMULA Real clamped(Real x, float limit) {
+#if APRIL_LANES == 8  // GCC would compare and blend
+  return _mm256_max_ps(splat(-limit), _mm256_min_ps(splat(limit), x));
+#else
+  return x > limit ? splat(limit) : x < -limit ? splat(-limit) : x;
+#endif
+}
+
 // c0 + x * (c1 + x * ...)
 template <class... Rest>
 FORMULA Real polynomial(Real x, float c0, Rest... rest) {
@@ -11,24 +20,15 @@ FORMULA Real polynomial(Real x, float c0, Rest... rest) {
   else return c0 + x * polynomial(x, rest...);
 }
 
-// exp(x) = power * (1 + excess), for |x| < 88.
-struct Exponential {
-  Real power, excess;
-};
-
-FORMULA Exponential split_exp(Real x) {
+// For x <= 0, which is all that the formulas need. exp(x) = 2^n exp(r), with r = x - n ln 2.
+FORMULA Real exp_of(Real x) {
   // Adding 1.5 * 2^23 rounds x / ln 2 to a whole number n, and leaves n in the lowest bits.
   constexpr float kRounder = 12582912.f;
   const Real shifted = x * 1.44269504f + kRounder, n = shifted - kRounder;
   const Real r = x - n * 0.693359375f + n * 2.12194440e-4f;  // ln 2 in two parts
   const Real series = polynomial(r, 1.f / 2, 1.f / 6, 1.f / 24, 1.f / 120, 1.f / 720, 1.f / 5040);
-  return {Real((Bits(shifted) + 127u) << 23), r + r * r * series};
-}
-
-// For x <= 0, which is all that the formulas need.
-FORMULA Real exp_of(Real x) {
-  const Exponential e = split_exp(x);
-  return x < -87.f ? splat(0.f) : e.power + e.power * e.excess;
+  const Real power = Real((Bits(shifted) + 127u) << 23);
+  return x < -87.f ? splat(0.f) : power + power * (r + r * r * series);
 }
 
 // a / b for a finite b > 0. AVX-512 divides slowly, so there an estimate is refined instead.
@@ -47,17 +47,20 @@ FORMULA Real sqrt_of(Real x) {
   const Real estimate = x * inverse;
   return estimate + 0.5f * inverse * (x - estimate * estimate);
 #else
-  UNROLLED for (int lane = 0; lane < kLanes; ++lane) x[lane] = __builtin_sqrtf(x[lane]);
+  UNROLLED for (int lane = 0; lane < kLanes; ++lane)
+    x[lane] = __builtin_sqrtf(x[lane]);
   return x;
 #endif
 }
 
-// tanh(x) = m / (m + 2) with m = exp(2x) - 1, which keeps its precision near zero.
+// tanh(x) = x P(x^2) / Q(x^2): a minimax fit up to 9, where tanh rounds to 1, within 4e-7 of its
+// size in float32.
 FORMULA Real tanh_of(Real x) {
-  const Real size = abs_of(x);
-  const Exponential e = split_exp(2.f * (size > 10.f ? splat(10.f) : size));
-  const Real m = e.power * e.excess + (e.power - 1.f);
-  return Real(Bits(m / (m + 2.f)) | (Bits(x) & 0x80000000u));
+  x = clamped(x, 9.5f);
+  const Real u = x * x;
+  const Real p = polynomial(u, 1.f, 0.133839801f, 3.49899614e-3f, 2.06612658e-5f, 1.34198261e-8f);
+  const Real q = polynomial(u, 1.f, 0.46717301f, 2.58902069e-2f, 3.29103874e-4f, 7.80473101e-7f);
+  return clamped(x * p / q, 1.f);
 }
 
 // For x > 0. With x = 2^n * m and m near 1, log m = 2 atanh((m - 1) / (m + 1)).
@@ -71,7 +74,8 @@ FORMULA Real log_of(Real x) {
 // sin(pi x) for |x| <= 1/2.
 FORMULA Real sin_pi(Real x) {
   const Real t = 3.14159265f * x;
-  return t * polynomial(t * t, 1.f, -1.f / 6, 1.f / 120, -1.f / 5040, 1.f / 362880, -1.f / 39916800);
+  return t *
+         polynomial(t * t, 1.f, -1.f / 6, 1.f / 120, -1.f / 5040, 1.f / 362880, -1.f / 39916800);
 }
 
 // Abramowitz and Stegun's formula 26.2.17, within 7.5e-8.

@@ -13,6 +13,7 @@ typedef float Unaligned __attribute__((vector_size(4 * kLanes), aligned(4)));
 using EachLane = std::make_integer_sequence<int, kLanes>;
 
 FORMULA Real splat(float value) { return value - Real{}; }
+FORMULA Real splat(Real value) { return value; }
 FORMULA Real load(const float* from) { return *reinterpret_cast<const Unaligned*>(from); }
 FORMULA void store(float* to, Real value) { *reinterpret_cast<Unaligned*>(to) = value; }
 
@@ -21,6 +22,8 @@ FORMULA Real load_up_to(const float* from, int count) {
   if (count >= kLanes) return load(from);
 #if APRIL_LANES == 16
   return _mm512_maskz_loadu_ps(__mmask16((1u << count) - 1), from);
+#elif APRIL_LANES == 8
+  return _mm256_maskload_ps(from, __m256i(Ints{0, 1, 2, 3, 4, 5, 6, 7} < count));
 #else
   Real value = {};
   for (int lane = 0; lane < count; ++lane) value[lane] = from[lane];
@@ -86,15 +89,19 @@ FORMULA Real lane_sums(const Real* vectors) {
   }
 }
 
-FORMULA void transpose(Real (&square)[kLanes]) {
-  UNROLLED for (int round = 0; round < __builtin_ctz(kLanes); ++round) {
-    Real next[kLanes];
-    UNROLLED for (int i = 0; i < kLanes / 2; ++i) {
-      next[i] = every_other<0>(square[2 * i], square[2 * i + 1], EachLane());
-      next[i + kLanes / 2] = every_other<1>(square[2 * i], square[2 * i + 1], EachLane());
-    }
-    UNROLLED for (int i = 0; i < kLanes; ++i) square[i] = next[i];
-  }
+// Exchanges the lanes of `a` that have the bit Distance with those of `b` that lack it.
+template <int Distance, int... Lane>
+FORMULA void exchange_lanes(Real& a, Real& b, std::integer_sequence<int, Lane...>) {
+  const Real low = shuffled<(Lane & Distance ? kLanes + Lane - Distance : Lane)...>(a, b);
+  b = shuffled<(Lane & Distance ? kLanes + Lane : Lane + Distance)...>(a, b);
+  a = low;
+}
+
+template <int Distance = kLanes / 2>
+FORMULA void transpose(Real* square) {
+  UNROLLED for (int i = 0; i < kLanes; ++i)
+    if (!(i & Distance)) exchange_lanes<Distance>(square[i], square[i + Distance], EachLane());
+  if constexpr (Distance > 1) transpose<Distance / 2>(square);
 }
 
 // Bit i is set where lane i is not zero.

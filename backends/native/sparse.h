@@ -17,11 +17,13 @@ struct Strip {
   }
 
   FORMULA void read(const float* from, size_t panel_size) {
-    UNROLLED for (int v = 0; v < Vectors; ++v) sums[v] = load(from + place(v, panel_size));
+    UNROLLED for (int v = 0; v < Vectors; ++v)
+      sums[v] = load(from + place(v, panel_size));
   }
 
   FORMULA void write(float* to, size_t panel_size) const {
-    UNROLLED for (int v = 0; v < Vectors; ++v) store(to + place(v, panel_size), sums[v]);
+    UNROLLED for (int v = 0; v < Vectors; ++v)
+      store(to + place(v, panel_size), sums[v]);
   }
 
   // sums += factor(i) * (row i of b), for each bit i of the mask
@@ -31,7 +33,8 @@ struct Strip {
       const size_t i = size_t(__builtin_ctzll(mask));
       const Real value = splat(factor(i));
       const float* row = b + i * kPanel;
-      UNROLLED for (int v = 0; v < Vectors; ++v) sums[v] += value * load(row + place(v, panel_size));
+      UNROLLED for (int v = 0; v < Vectors; ++v)
+        sums[v] += value * load(row + place(v, panel_size));
     }
   }
 };
@@ -39,8 +42,8 @@ struct Strip {
 // As dense_forward, for at most kBlock rows.
 inline void sparse_forward(const Panels& x, Range rows, int inputs, const Panels& weights,
                            const Panels& bias, Range columns, const Panels& z, Lookahead ahead) {
-  const size_t rounds = size_t(rows.size()) * pieces(inputs, kBlock) *
-                        pieces(columns.size(), kStripVectors * kLanes);
+  const size_t rounds =
+      size_t(rows.size()) * pieces(inputs, kBlock) * pieces(columns.size(), kStripVectors * kLanes);
   const int lines = rounds ? int((ahead.lines() + rounds - 1) / rounds) : 0;
   for (int k = 0; k < inputs; k += kBlock) {
     uint64_t masks[kBlock];
@@ -96,12 +99,14 @@ void update_sparse_strip(const Panels x, const Panels delta, const Step step,
       const float* deltas = delta.at(first, column);
       for (int i = 0; i < count; ++i) {
         Strip<Vectors> strip;
-        UNROLLED for (int v = 0; v < Vectors; ++v) strip.sums[v] = first ? carried[i].sums[v] : Real{};
+        UNROLLED for (int v = 0; v < Vectors; ++v)
+          strip.sums[v] = first ? carried[i].sums[v] : Real{};
         const float* values = x.at(first, k + i);
         const auto factor = [&](size_t row) INLINED { return values[row * kPanel]; };
         strip.add(masks[i], factor, deltas, delta.panel_size);
         if (first + kBlock < step.rows) {
-          UNROLLED for (int v = 0; v < Vectors; ++v) carried[i].sums[v] = strip.sums[v];
+          UNROLLED for (int v = 0; v < Vectors; ++v)
+            carried[i].sums[v] = strip.sums[v];
           continue;
         }
         const size_t start = weights.offset(k + i, column), panel_size = weights.values.panel_size;
