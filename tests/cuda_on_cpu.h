@@ -25,22 +25,29 @@ struct float4 {
   float x, y, z, w;
 };
 
+struct uint4 {
+  unsigned x, y, z, w;
+};
+
 struct Thread {
   ucontext_t context;
   std::unique_ptr<char[]> stack;
   unsigned block, index;
 };
 
-static struct { unsigned x; } threadIdx, blockIdx;
+static struct {
+  unsigned x;
+} threadIdx, blockIdx;
 static float* shared_memory;
 static std::vector<std::vector<float>> shared_memories;
 static std::vector<float> shuffled;
 static std::map<std::pair<const void*, unsigned>, std::vector<Thread*>> meetings;
-static std::deque<Thread*> ready;
+static std::deque<Thread*> ready, held_back;
 static Thread* current;
 static ucontext_t scheduler;
 static unsigned block_size, cluster_size;
 static std::function<void()> kernel;
+static size_t vain_polls;  // since anything was last sent
 
 static void meet(const void* kind, unsigned number, unsigned threads) {
   std::vector<Thread*>& waiting = meetings[{kind, number}];
@@ -61,6 +68,21 @@ static void counter_barrier(unsigned* counter, unsigned goal) {
   const unsigned blocks = goal - *counter;
   meet(counter, 0, blocks * block_size);
   *counter = goal;
+}
+
+static void store_for_peers(unsigned* to, unsigned word) { *to = word, vain_polls = 0; }
+static uint4 load_from_peer(const unsigned* from) { return {from[0], from[1], from[2], from[3]}; }
+
+// The last block polls again only when all others are stuck, so it lags as far as it can.
+static void before_polling_again() {
+  const size_t threads = shuffled.size();
+  if (++vain_polls % threads == 0) {
+    ready.insert(ready.end(), held_back.begin(), held_back.end());
+    held_back.clear();
+  }
+  const bool is_last = current->block + 1 == threads / block_size;
+  if (vain_polls < 4 * threads) (is_last ? held_back : ready).push_back(current);  // or a deadlock
+  swapcontext(&current->context, &scheduler);
 }
 
 static float __shfl_xor_sync(unsigned mask, float value, int distance) {
@@ -85,14 +107,20 @@ static void order_before_bulk_copies() {}
 static void finish_bulk_copies(float*, int) {}
 
 template <int Floats>
-void start_copy(float* to, const float* from) { std::memcpy(to, from, 4 * Floats); }
+void start_copy(float* to, const float* from) {
+  std::memcpy(to, from, 4 * Floats);
+}
 template <class Value>
-Value __ldcg(const Value* from) { return *from; }
+Value __ldcg(const Value* from) {
+  return *from;
+}
 static void __stcg(float4* to, float4 value) { *to = value; }
 static void finish_copies() {}
 static void prefetch_to_l2(const void*) {}
 static float approximate_sqrt(float x) { return std::sqrt(x); }
 static float __fdividef(float a, float b) { return a / b; }
+static unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+static float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 #define sinpif(x) float(std::sin(M_PI * (x)))
 
 // Returns how many threads never finished.
@@ -113,7 +141,8 @@ static int launch(unsigned blocks, unsigned threads, unsigned cluster, unsigned 
     makecontext(&thread.context, [] { kernel(), --running; }, 0);
     ready.push_back(&thread);
   }
-  while (!ready.empty()) {
+  while (!ready.empty() || !held_back.empty()) {
+    if (ready.empty()) ready.swap(held_back);
     current = ready.front();
     ready.pop_front();
     threadIdx.x = current->index, blockIdx.x = current->block;

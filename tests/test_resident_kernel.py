@@ -40,6 +40,7 @@ LAYOUTS = [
     (DEEP, Shape(4, "Global", 2, 4, bulk_copies=False)),
     (replace(DEEP, bunch_size=16, rows=20, input_noise=0.1), Shape(32, "Global", 16, 4)),
     (SHALLOW, Shape(4, "Cluster", 1, 8)),
+    (replace(SHALLOW, rows=9, epochs=2), Shape(32, "Global", 1, 4)),  # nine blocks own nothing
     (Case("7 inputs 2 logistic", None, OPTIMIZERS["nesterov"], 3, 8, 1), Shape(1, "Alone", 4, 4)),
 ]
 IDS = [f"{case}-{shape.team}{shape.link}x{shape.replicas}" for case, shape in LAYOUTS]
@@ -74,7 +75,8 @@ class EmulatedEpoch:
 
     def run(self, stretch):
         losses = MemoryBlock.of(np.full(len(stretch.order), np.nan, np.float32))
-        self._arguments.counters.fill(0)
+        for words in self._arguments.polled:
+            words.fill(0)
         assert self._library.run(self._arguments.pack(stretch, losses)) == 0, "deadlock"
         return losses.read()
 

@@ -19,15 +19,18 @@ class Arguments:
         self._layout, self._side, self._address_of = layout, side, address_of
         shape = layout.shape
         blocks = shape.team * shape.replicas
-        boxes = blocks * layout.box_size * (shape.link == "Global")
+        boxes = 2 * blocks * layout.box_size * (shape.link == "Global")
         gradients = 2 * blocks * layout.patches * shape.patch_width * THREADS * (shape.replicas > 1)
-        counters = (shape.replicas + shape.team) * COUNTER_STRIDE
-        self.counters = MemoryBlock((counters,), np.uint32).modify(side)
+        counters = shape.team * COUNTER_STRIDE * (shape.replicas > 1)
+        box_words = MemoryBlock((boxes + 1,), np.uint32).modify(side)
+        counter_words = MemoryBlock((counters + 1,), np.uint32).modify(side)
+        # What blocks poll in global memory. It must be zero at each launch.
+        self.polled = [words for words in (box_words, counter_words) if len(words) > 1]
         self._lasting = [
             MemoryBlock.of(layout.patch_table()).read(side),
-            MemoryBlock((boxes + 1,), np.float32).modify(side),
+            box_words,
             MemoryBlock((gradients + 1, 4), np.float32).write(side),
-            self.counters,
+            counter_words,
         ]
         self._arrays: list[Array | None] = []  # what the last bytes point to, kept alive
 

@@ -46,7 +46,8 @@ struct Backprop {
       constexpr Matrix outputs = kLayer[L + 1].inputs;
       const int neuron = team.rank * layer.slice + j;
       Point point = activate(layer.activation, z);
-      if (kHasDropout) point = dropped_out(point, key(L + 1, row), neuron, team.arguments.dropout[L]);
+      if (kHasDropout)
+        point = dropped_out(point, key(L + 1, row), neuron, team.arguments.dropout[L]);
       if (neuron >= layer.outputs) point = {0.f, 0.f};
       cell(outputs, row, j) = point.value;
       cell(layer.slopes, row, j) = point.slope;
@@ -61,23 +62,29 @@ struct Backprop {
       multiply_locally<L, false>([&](int row, int j, float z) { finish_neuron<L>(row, j, z); });
     } else if constexpr (L < kLayers - 1) {
       // The box holds a (rows, slice) matrix for each owner.
-      constexpr int kBox = layer.sums_box, kOwners = pieces(layer.width, kSlice);
+      constexpr int kBox = layer.sums_box, kWidth = layer.width, kOwners = pieces(kWidth, kSlice);
       multiply<L, false>([&](int, int row, unsigned j, float sum) {
-        *team.box(kBox + j / kSlice * kStride + row * kSlice + j % kSlice) = sum;
+        team.send(kBox + j / kSlice * kStride + row * kSlice + j % kSlice, sum);
       });
       team.meet();
       if (team.rank < kOwners)
-        team.add_up<kSenders, kRows * kSlice>(kBox + team.rank * kStride, [&](int item, float z) {
-          finish_neuron<L>(item / kSlice, item % kSlice, z);
-        });
+        team.add_up<kSenders, kRows * kSlice>(
+            kBox + team.rank * kStride,
+            [&](int item) {
+              return kWidth % kSlice == 0 || team.rank * kSlice + item % kSlice < kWidth;
+            },
+            [&](int item, float z) { finish_neuron<L>(item / kSlice, item % kSlice, z); });
     } else {
       // Every block finishes the whole output layer, which saves a meeting. With one hidden layer
       // this is the only meeting, so two boxes take turns.
       const int box = layer.sums_box + parity * kStride;
-      multiply<L, false>([&](int, int row, int j, float sum) { *team.box(box + row * kSlice + j) = sum; });
+      multiply<L, false>(
+          [&](int, int row, int j, float sum) { team.send(box + row * kSlice + j, sum); });
       team.meet();
+      team.hear_from_the_rest<kSenders>(box);
       team.add_up<kSenders, kRows * kSlice>(
-          box, [&](int item, float z) { finish_neuron<L>(item / kSlice, item % kSlice, z); });
+          box, [](int) { return true; },
+          [&](int item, float z) { finish_neuron<L>(item / kSlice, item % kSlice, z); });
     }
     __syncthreads();
     if constexpr (L < kLayers - 1) forward<L + 1>();
@@ -90,11 +97,14 @@ struct Backprop {
       const int row = threadIdx.x / kLanesPerRow % kRows;
       const OutputRow<kLanesPerRow> output = {
           &cell(layer.deltas, row, 0), kOutputs, threadIdx.x < kRows * kLanesPerRow,
-          arguments.labels ? nullptr : arguments.targets + (long long)chunk.examples[row] * kOutputs,
+          arguments.labels ? nullptr
+                           : arguments.targets + (long long)chunk.examples[row] * kOutputs,
           chunk.labels[row]};
       const int position = chunk.positions[row];
-      const float loss = loss_and_delta(output, layer.activation, kLoss, arguments.label_smoothing, chunk.weights[row]);
-      if (team.rank == 0 && output.real && output.lane() == 0 && position >= 0) arguments.losses[position] = loss;
+      const float loss = loss_and_delta(output, layer.activation, kLoss, arguments.label_smoothing,
+                                        chunk.weights[row]);
+      if (team.rank == 0 && output.real && output.lane() == 0 && position >= 0)
+        arguments.losses[position] = loss;
     }
     feed.publish_next(place, parity);  // by a warp that has no loss to work out
     __syncthreads();
@@ -110,28 +120,36 @@ struct Backprop {
       constexpr bool kIsShared = L > 1 && kLink != kAlone;
       multiply_locally<L, true>([&](int row, int j, float pull) {
         const float delta = pull * cell(slopes, row, j);
-        if (kIsShared) *team.box(kBox + row * kSlice + j) = delta;
+        if (kIsShared) team.send(kBox + row * kSlice + j, delta);
         else cell(deltas, row, j) = delta;
       });
-      if constexpr (kIsShared) {
-        constexpr int kQuads = kRows * kSlice / 4, kWidth = below.width;
-        team.meet();
-        // All reads are under way before the first is waited for, each block's in another order.
-        constexpr int kRounds = pieces(kTeam * kQuads, kThreads), kAtOnce = kRounds < 8 ? kRounds : 8;
-        _Pragma("unroll 1") for (int first = 0; first < kRounds; first += kAtOnce) {
-          float4 quads[kAtOnce];
-          UNROLLED for (int pass = 0; pass < 2; ++pass)
-            UNROLLED for (int i = 0; i < kAtOnce; ++i) {
-              const unsigned item = (first + i) * kThreads + threadIdx.x, at = item % kQuads * 4;
-              const int owner = item / kQuads ^ team.rank, column = owner * kSlice + at % kSlice;
-              if (column >= kWidth) continue;
-              if (pass == 0) quads[i] = team.read(owner, kBox + at);
-              else reinterpret_cast<float4&>(cell(deltas, at / kSlice, column)) = quads[i];
-            }
-        }
-      }
+      if constexpr (kIsShared) gather_deltas<L - 1>();
       __syncthreads();
       backward<L - 1>();
+    }
+  }
+
+  // Fetches all slices of layer L's deltas, each block in another order.
+  template <int L>
+  FORMULA void gather_deltas() const {
+    constexpr LayerLayout layer = kLayer[L];
+    constexpr Matrix deltas = layer.deltas;
+    constexpr int kSlice = layer.slice, kWidth = layer.width, kBox = layer.deltas_box;
+    constexpr int kOwners = power_of_two_from(pieces(kWidth, kSlice)), kQuads = kRows * kSlice / 4;
+    constexpr int kRounds = pieces(kOwners * kQuads, kThreads), kAtOnce = kRounds < 8 ? kRounds : 8;
+    team.meet();
+#pragma unroll 1
+    for (int first = 0; first < kRounds; first += kAtOnce) {
+      const auto item = [&](int i) -> unsigned { return (first + i) * kThreads + threadIdx.x; };
+      const auto owner = [&](int i) -> int { return item(i) / kQuads ^ team.rank % kOwners; };
+      const auto at = [&](int i) { return item(i) % kQuads * 4; };
+      const auto column = [&](int i) -> int { return owner(i) * kSlice + at(i) % kSlice; };
+      float4 quads[kAtOnce];
+      team.receive(quads,
+                   [&](int i) { return Mail{owner(i), int(kBox + at(i)), column(i) < kWidth}; });
+      UNROLLED for (int i = 0; i < kAtOnce; ++i)
+        if (column(i) < kWidth)
+          reinterpret_cast<float4&>(cell(deltas, at(i) / kSlice, column(i))) = quads[i];
     }
   }
 };

@@ -3,14 +3,13 @@
 
 typedef long long Index;
 
-#define FOR_EACH(i, count)                                               \
+#define FOR_EACH(i, count)                                                  \
   for (Index i = Index(blockIdx.x) * blockDim.x + threadIdx.x; i < (count); \
        i += Index(gridDim.x) * blockDim.x)
 
 // Kernels over a matrix put its columns along the grid's x, and its rows along y.
-#define FOR_EACH_CELL(row, column, rows, width)                 \
-  for (Index row = blockIdx.y; row < (rows); row += gridDim.y) \
-  FOR_EACH(column, width)
+#define FOR_EACH_CELL(row, column, rows, width) \
+  for (Index row = blockIdx.y; row < (rows); row += gridDim.y) FOR_EACH(column, width)
 
 extern "C" __global__ void gather(const float* inputs, const int* order, float* out, float noise,
                                   const Step* step, int rows, int width) {
@@ -65,7 +64,8 @@ extern "C" __global__ void multiply(float* values, const float* factors, Index c
 }
 
 extern "C" __global__ void update_all(int rule, float* parameters, const float* gradient,
-                                      float* state, const Step* step, Index biases_at, Index count) {
+                                      float* state, const Step* step, Index biases_at,
+                                      Index count) {
   FOR_EACH(i, count) {
     float value = parameters[i], slots[kMaxSlots];
     UNROLLED for (int s = 0; s < kMaxSlots; ++s)
@@ -78,5 +78,5 @@ extern "C" __global__ void update_all(int rule, float* parameters, const float* 
 }
 
 extern "C" __global__ void find_nonfinite(const float* values, int* found, Index count) {
-  FOR_EACH(i, count) if (!isfinite(values[i])) *found = 1;
+  FOR_EACH(i, count) if (!isfinite(values[i]))* found = 1;
 }

@@ -12,7 +12,8 @@ struct Place {
   int step, chunk;
 
   FORMULA Place next(const Arguments& arguments) const {
-    return !kAccumulates || chunk + 1 == arguments.chunks ? Place{step + 1, 0} : Place{step, chunk + 1};
+    return !kAccumulates || chunk + 1 == arguments.chunks ? Place{step + 1, 0}
+                                                          : Place{step, chunk + 1};
   }
   // Its first row's number within the bunch.
   FORMULA int first_row(const Team& team) const {
@@ -67,15 +68,18 @@ class Feed {
   FORMULA void start_rows(int parity) const {
     constexpr Matrix inputs = kLayer[0].inputs;
     constexpr int kFloats = kInputs % 4 == 0 ? 4 : 1;
-    constexpr int kPerRow = kCopiesInBulk || Last - First >= kWarps ? 32 : kThreads / (Last - First);
+    constexpr int kPerRow =
+        kCopiesInBulk || Last - First >= kWarps ? 32 : kThreads / (Last - First);
     const int first = threadIdx.x % kPerRow * kFloats;
-    _Pragma("unroll 2") for (int row = First + threadIdx.x / kPerRow; row < Last; row += kThreads / kPerRow) {
+#pragma unroll 2
+    for (int row = First + threadIdx.x / kPerRow; row < Last; row += kThreads / kPerRow) {
       const float* from = row_of(chunk(parity).examples[row]);
       float* to = shared_memory + inputs.at + row * inputs.stride;
       if constexpr (kCopiesInBulk) {
         if (first == 0) start_bulk_copy(to, from, kInputs, tally());
       } else {
-        _Pragma("unroll 8") for (int k = 0; k < kInputs; k += kPerRow * kFloats)
+#pragma unroll 8
+        for (int k = 0; k < kInputs; k += kPerRow * kFloats)
           if (first + k < kInputs) start_copy<kFloats>(to + first + k, from + first + k);
       }
     }
@@ -108,7 +112,9 @@ class Feed {
 
     // The team shares the prefetching out, since L2 serves them all.
     constexpr int kLines = pieces(kInputs, 32) + 1, kLanesPerExample = 32 / kRows;
-    _Pragma("unroll 1") for (int line = team_.rank * kLanesPerExample + lane_ / kRows; line < kLines; line += kTeam * kLanesPerExample)
+#pragma unroll 1
+    for (int line = team_.rank * kLanesPerExample + lane_ / kRows; line < kLines;
+         line += kTeam * kLanesPerExample)
       prefetch_to_l2(row_of(example_) + min(line * 32, kInputs - 1));
   }
 

@@ -22,7 +22,10 @@ __device__ __forceinline__ void start_copy(float* to, const float* from) {
 #if __CUDA_ARCH__ >= 800
   const unsigned address = shared_address(to);
   if (Floats == 4)
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" : : "r"(address), "l"(from) : "memory");
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+                 :
+                 : "r"(address), "l"(from)
+                 : "memory");
   else
     asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" : : "r"(address), "l"(from) : "memory");
 #else
@@ -36,6 +39,21 @@ __device__ __forceinline__ void finish_copies() {
   asm volatile("cp.async.wait_all;" : : : "memory");
 #endif
 }
+
+// Each word is stored and loaded whole, in L2, and nothing else is ordered by it.
+__device__ __forceinline__ void store_for_peers(unsigned* to, unsigned word) {
+  asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" : : "l"(to), "r"(word));
+}
+
+__device__ __forceinline__ uint4 load_from_peer(const unsigned* from) {
+  uint4 quad;
+  asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(quad.x), "=r"(quad.y), "=r"(quad.z), "=r"(quad.w)
+               : "l"(from));
+  return quad;
+}
+
+__device__ __forceinline__ void before_polling_again() {}  // on a CPU, the others must get a turn
 
 // Waits until `counter` has been passed `goal` times in all, by whole blocks.
 __device__ __forceinline__ void counter_barrier(unsigned* counter, unsigned goal) {
@@ -85,7 +103,10 @@ __device__ __forceinline__ float4 read_from_peer(const float* own, int peer) {
 // counts them in rounds of `copies`.
 __device__ __forceinline__ void prepare_bulk_copies(float* tally, int copies) {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" : : "r"(shared_address(tally)), "r"(copies) : "memory");
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
+               :
+               : "r"(shared_address(tally)), "r"(copies)
+               : "memory");
 #endif
 }
 
@@ -96,7 +117,8 @@ __device__ __forceinline__ void order_before_bulk_copies() {
 #endif
 }
 
-__device__ __forceinline__ void start_bulk_copy(float* to, const float* from, int floats, float* tally) {
+__device__ __forceinline__ void start_bulk_copy(float* to, const float* from, int floats,
+                                                float* tally) {
 #if __CUDA_ARCH__ >= 900
   asm volatile(
       "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;\n"
@@ -111,7 +133,8 @@ __device__ __forceinline__ void finish_bulk_copies(float* tally, int round_parit
 #if __CUDA_ARCH__ >= 900
   for (unsigned done = 0; !done;)
     asm volatile(
-        "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+        "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, "
+        "p; }"
         : "=r"(done)
         : "r"(shared_address(tally)), "r"(round_parity)
         : "memory");

@@ -19,7 +19,9 @@ MAX_SHARED_FLOATS = 1 << 16  # the kernel packs places into 16 bits
 MAX_PATCHES = 4  # for each thread; more take long to compile
 MAX_STEP_CYCLES = 10**8  # keeps a launch short enough for Ctrl-C
 
-MEETING_CYCLES = {"Alone": 0, "Cluster": 800, "Global": 2000}
+MEETING_CYCLES = {"Cluster": 800, "Global": 1000}
+PEER_CYCLES = 8  # a meeting waits for its slowest block
+BARRIER_CYCLES = 2000  # through L2, where the replicas meet
 PHASE_CYCLES = 150  # a __syncthreads, and the latency of the little work before it
 STALLS = 1.3  # cycles for each one in which arithmetic is issued
 FLOATS_PER_CYCLE = 5  # into one block, from L2 or a peer
@@ -94,13 +96,13 @@ def step_cycles(layout: Layout) -> float:
         moved = (
             sum(2 * layer.width for layer in layers[1:-1]) + layers[-1].senders * layers[-1].width
         )
-        chunk += (2 * len(layers) - 3) * MEETING_CYCLES[shape.link]
+        chunk += (2 * len(layers) - 3) * (MEETING_CYCLES[shape.link] + PEER_CYCLES * shape.team)
         chunk += shape.rows * moved / FLOATS_PER_CYCLE
 
     update = max(turns * patch * (4 if rule.slots == 1 else 14), warps * patch * 2)
     if shape.replicas > 1:
         floats = layout.patch_count * patch * (shape.replicas + 1)
-        update += MEETING_CYCLES["Global"] + floats / FLOATS_PER_CYCLE + 500 * shape.replicas
+        update += BARRIER_CYCLES + floats / FLOATS_PER_CYCLE + 500 * shape.replicas
     return layout.chunks * chunk + update
 
 

@@ -16,7 +16,8 @@ FORMULA void store_quad(int at, const float* from) {
 // Calls visit(i) for each i below Count, spread over the block's threads.
 template <int Count, class Visit>
 FORMULA void each_item(Visit visit) {
-  _Pragma("unroll 4") for (int round = 0; round < pieces(Count, kThreads); ++round) {
+#pragma unroll 4
+  for (int round = 0; round < pieces(Count, kThreads); ++round) {
     const int item = round * kThreads + threadIdx.x;
     if (Count % kThreads == 0 || item < Count) visit(item);
   }
@@ -28,17 +29,20 @@ FORMULA void each_item(Visit visit) {
 template <int Count, int Distance, int Lowest, class Keep>
 FORMULA void add_across_lanes(float* sums, int first, bool keeps, Keep keep) {
   if constexpr (Distance < Lowest) {
-    if (keeps) UNROLLED for (int i = 0; i < Count; ++i) keep(first + i, sums[i]);
+    if (keeps) UNROLLED
+      for (int i = 0; i < Count; ++i) keep(first + i, sums[i]);
   } else if constexpr (Count == 1) {
     sums[0] += __shfl_xor_sync(kWholeWarp, sums[0], Distance);
-    add_across_lanes<1, Distance / 2, Lowest>(sums, first, keeps && !(threadIdx.x & Distance), keep);
+    add_across_lanes<1, Distance / 2, Lowest>(sums, first, keeps && !(threadIdx.x & Distance),
+                                              keep);
   } else {
     const bool upper = threadIdx.x & Distance;
     UNROLLED for (int i = 0; i < Count / 2; ++i) {
       const float low = sums[i], high = sums[i + Count / 2];
       sums[i] = (upper ? high : low) + __shfl_xor_sync(kWholeWarp, upper ? low : high, Distance);
     }
-    add_across_lanes<Count / 2, Distance / 2, Lowest>(sums, first + upper * (Count / 2), keeps, keep);
+    add_across_lanes<Count / 2, Distance / 2, Lowest>(sums, first + upper * (Count / 2), keeps,
+                                                      keep);
   }
 }
 
@@ -59,12 +63,14 @@ FORMULA void multiply(Keep keep) {
   constexpr int kPair = kDown > 1 ? 2 : 1;
 
   const int lane = threadIdx.x % 32;
-  _Pragma("unroll 1") for (int task = threadIdx.x / 32; task < kGroups * tiling.warp_parts; task += kWarps) {
+#pragma unroll 1
+  for (int task = threadIdx.x / 32; task < kGroups * tiling.warp_parts; task += kWarps) {
     // A quad load takes half the time when neighbouring lanes share it, so the lowest bit of the
     // tile's number picks the row and the next ones the column.
     const int wanted = task % kGroups * kTilesPerWarp + lane % kTilesPerWarp;
     const int tile = min(wanted, kDown * kAcross - 1);
-    const int down = tile % kPair + tile / (kPair * kAcross) * kPair, across = tile / kPair % kAcross;
+    const int down = tile % kPair + tile / (kPair * kAcross) * kPair,
+              across = tile / kPair % kAcross;
     const int warp_part = task / kGroups;
     int part = warp_part * tiling.lane_parts + lane / kTilesPerWarp;
     // Rows are an odd number of quads apart; parts 4, 2, 6, ... quads apart then miss their banks.
@@ -80,31 +86,37 @@ FORMULA void multiply(Keep keep) {
     const auto add_round = [&](int round) {
       const int k = 4 * (round * kParts + part);
       float left[kTileRows][4];
-      UNROLLED for (int r = 0; r < kTileRows; ++r) load_quad(left[r], a.at + row_of(r) * a.stride + k);
+      UNROLLED for (int r = 0; r < kTileRows; ++r)
+        load_quad(left[r], a.at + row_of(r) * a.stride + k);
       UNROLLED for (int c = 0; c < kTileColumns; ++c) {
         float right[4];
         if constexpr (Backward) {  // one step of the depth, for four columns
-          const int column = kOverhangs ? min(column_of(c / 4 * 4), kColumns - 4) : column_of(c / 4 * 4);
+          const int column =
+              kOverhangs ? min(column_of(c / 4 * 4), kColumns - 4) : column_of(c / 4 * 4);
           load_quad(right, w.at + (k + c % 4) * w.stride + column);
-          UNROLLED for (int r = 0; r < kTileRows; ++r)
-            UNROLLED for (int i = 0; i < 4; ++i)
+          UNROLLED for (int r = 0; r < kTileRows; ++r) UNROLLED
+            for (int i = 0; i < 4; ++i)
               sums[r * kTileColumns + c / 4 * 4 + i] += left[r][c % 4] * right[i];
         } else {  // four steps of the depth, for one column
           const int column = kOverhangs ? min(column_of(c), kColumns - 1) : column_of(c);
           load_quad(right, w.at + column * w.stride + k);
-          UNROLLED for (int i = 0; i < 4; ++i)
-            UNROLLED for (int r = 0; r < kTileRows; ++r) sums[r * kTileColumns + c] += left[r][i] * right[i];
+          UNROLLED for (int i = 0; i < 4; ++i) UNROLLED
+            for (int r = 0; r < kTileRows; ++r) sums[r * kTileColumns + c] += left[r][i] * right[i];
         }
       }
     };
-    constexpr int kUnroll = kTileRows * kTileColumns >= 32 ? 2 : kTileRows * kTileColumns >= 16 ? 3 : 6;
-    _Pragma("unroll kUnroll") for (int round = 0; round < kQuads / kParts; ++round) add_round(round);
+    constexpr int kUnroll = kTileRows * kTileColumns >= 32   ? 2
+                            : kTileRows * kTileColumns >= 16 ? 3
+                                                             : 6;
+#pragma unroll kUnroll
+    for (int round = 0; round < kQuads / kParts; ++round) add_round(round);
     if (part < kQuads % kParts) add_round(kQuads / kParts);
 
     add_across_lanes<kTileRows * kTileColumns, 16, kTilesPerWarp>(
         sums, 0, wanted == tile, [&](unsigned index, float total) {
           const int column = column_of(index % kTileColumns);
-          if (!kOverhangs || column < kColumns) keep(warp_part, row_of(index / kTileColumns), column, total);
+          if (!kOverhangs || column < kColumns)
+            keep(warp_part, row_of(index / kTileColumns), column, total);
         });
   }
 }
@@ -117,7 +129,8 @@ FORMULA void multiply_locally(Finish finish) {
   constexpr int kParts = tiling.warp_parts;
   constexpr int kColumns = Backward ? layer.depth : layer.width, kCells = kRows * kColumns;
   if constexpr (kParts == 1 && tiling.tile_rows * tiling.tile_columns <= 4 * tiling.lane_parts) {
-    multiply<L, Backward>([&](int, int row, int column, float value) { finish(row, column, value); });
+    multiply<L, Backward>(
+        [&](int, int row, int column, float value) { finish(row, column, value); });
   } else {  // through the scratch, to add the parts and spread the finishing over all threads
     float* partial = shared_memory + kScratch;
     multiply<L, Backward>([&](int part, int row, int column, float value) {
@@ -126,7 +139,8 @@ FORMULA void multiply_locally(Finish finish) {
     __syncthreads();
     each_item<kCells>([&](int cell) {
       float value = partial[cell];
-      UNROLLED for (int part = 1; part < kParts; ++part) value += partial[part * kCells + cell];
+      UNROLLED for (int part = 1; part < kParts; ++part)
+        value += partial[part * kCells + cell];
       finish(cell / kColumns, cell % kColumns, value);
     });
   }

@@ -21,8 +21,6 @@ class ResidentEpoch:
         self._gpu = gpu
         self._share = shape.replicas / gpu.limits.teams_at_once(shape.team, shape.link)
         self._arguments = Arguments(layout, gpu, lambda array: int(array.data.ptr))
-        # Blocks that wait for each other at a counter must all be running.
-        self._has_counters = shape.link == "Global" or shape.replicas > 1
         with gpu.active():
             self._kernel = gpu.module(resident_source(layout)).get_function("train")
             self._launch = Launch(
@@ -31,15 +29,15 @@ class ResidentEpoch:
                 threads=THREADS,
                 shared_bytes=4 * layout.shared_size,
                 cluster=shape.team if shape.link == "Cluster" else 1,
-                cooperative=self._has_counters,
+                cooperative=bool(self._arguments.polled),  # blocks that wait must all be running
             )
 
     def run(self, stretch: Stretch) -> HostArray:
         losses = MemoryBlock(stretch.order.shape, np.float32)
         with self._gpu.active() as lane:
             arguments = self._arguments.pack(stretch, losses)
-            if self._has_counters:
-                lane.clear(self._arguments.counters)
+            for words in self._arguments.polled:
+                lane.clear(words)
             with self._gpu.occupying(self._share):
                 self._launch.start(lane.stream.ptr, arguments)
                 stretch.meanwhile()
