@@ -42,8 +42,13 @@ class BlasLibrary:
         for control in self._controls:
             name = {"mkl": "MKL", "openblas": "OpenBLAS"}.get(control.internal_api)
             self.description = f"{name or control.internal_api} {control.version}"
+        self._lost_its_threads = False
         self._forget_users()
-        os.register_at_fork(after_in_child=self._forget_users)
+        os.register_at_fork(after_in_child=self._after_fork)
+
+    def _after_fork(self) -> None:
+        self._forget_users()
+        self._lost_its_threads = not all(map(_survives_a_fork, self._controls))
 
     def _forget_users(self) -> None:
         self._lock = threading.Lock()
@@ -53,6 +58,7 @@ class BlasLibrary:
     @contextmanager
     def limited_to(self, threads: int) -> Iterator[None]:
         """Run on `threads`. Of several users at once the lowest wish holds."""
+        threads = 1 if self._lost_its_threads else threads
         with self._lock:
             if not self._users:
                 self._callers_threads = [control.num_threads for control in self._controls]
@@ -68,6 +74,17 @@ class BlasLibrary:
     def _apply(self) -> None:
         for control, callers in zip(self._controls, self._callers_threads, strict=True):
             control.set_num_threads(min(self._users, default=callers))
+
+
+def _survives_a_fork(control: Any) -> bool:
+    """An OpenMP runtime waits for ever in a child, for threads that only the parent has.
+
+    Intel's starts afresh, unless it is told not to, as importing scikit-learn or joblib does.
+    """
+    layer = getattr(control, "threading_layer", None)
+    if layer == "intel":
+        return os.environ.get("KMP_INIT_AT_FORK", "true").lower() in ("true", "1", "on", "yes")
+    return layer not in ("gnu", "openmp")
 
 
 class _SymbolInfo(ctypes.Structure):

@@ -14,7 +14,7 @@ import pytest
 import april_bp as ab
 from april_bp.backends import formulas
 from april_bp.engine import Engine
-from tests.trajectories import Case, arrays_of, assert_close, assert_same_bits, train
+from tests.trajectories import Case, arrays_of, assert_close, train
 from tests.trajectory_cases import EVERYTHING, FORMULA_CASES, PLAIN, SHAPE_CASES
 
 
@@ -170,10 +170,14 @@ def train_in_a_forked_child(backend):
     child.start()
     sender.close()
     assert receiver.poll(30), "the child hangs"
-    assert_same_bits(receiver.recv(), go_on())
+    tolerance = 1e-6 if trainer.execution.library.startswith("MKL") else 0  # it may lose threads
+    for in_child, in_parent in zip(receiver.recv(), go_on(), strict=True):
+        assert_close(in_child, in_parent, tolerance)
 
 
-def test_a_forked_child_can_train(cpu_backend):
+@pytest.mark.parametrize("openmp_restarts", ["TRUE", "FALSE"])  # scikit-learn sets the latter
+def test_a_forked_child_can_train(cpu_backend, openmp_restarts, monkeypatch):
+    monkeypatch.setenv("KMP_INIT_AT_FORK", openmp_restarts)
     # In a process of its own, since other tests load libraries that cannot be forked.
     code = f"import {__name__} as module; module.train_in_a_forked_child({cpu_backend!r})"
     root = Path(__file__).parents[1]
