@@ -25,6 +25,7 @@ BARRIER_CYCLES = 2000  # through L2, where the replicas meet
 PHASE_CYCLES = 150  # a __syncthreads, and the latency of the little work before it
 STALLS = 1.3  # cycles for each one in which arithmetic is issued
 FLOATS_PER_CYCLE = 5  # into one block, from L2 or a peer
+L2_FLOATS_PER_CYCLE = 700  # into all blocks together
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,8 @@ def step_cycles(layout: Layout) -> float:
     chunk = STALLS * (layout.product_cycles + turns * shape.rows * (patch + patch / 16 + 5))
     chunk += PHASE_CYCLES * (4 * len(layers) + 3)
     chunk += sum(40 * pieces(shape.rows * layer.slice, THREADS) for layer in layers)
-    chunk += shape.rows * layers[0].depth / FLOATS_PER_CYCLE / 4  # mostly hidden behind the rest
+    inputs = shape.rows * layers[0].depth  # which every block fetches, mostly behind the rest
+    chunk += inputs / FLOATS_PER_CYCLE / 4 + inputs * shape.team / L2_FLOATS_PER_CYCLE
     if shape.team > 1:
         moved = (
             sum(2 * layer.width for layer in layers[1:-1]) + layers[-1].senders * layers[-1].width
