@@ -1,6 +1,6 @@
 """Picks the resident kernel's layout for a plan, or leaves the plan to cuBLAS.
 
-The rule is fixed: a model of a step's cycles, whose constants come from timings on an H100.
+The rule is fixed: a model of a step's cycles, fitted to timings on an H100 and an H200.
 """
 
 from collections.abc import Iterator
@@ -19,13 +19,12 @@ MAX_SHARED_FLOATS = 1 << 16  # the kernel packs places into 16 bits
 MAX_PATCHES = 4  # for each thread; more take long to compile
 MAX_STEP_CYCLES = 10**8  # keeps a launch short enough for Ctrl-C
 
-MEETING_CYCLES = {"Cluster": 800, "Global": 1000}
-PEER_CYCLES = 8  # a meeting waits for its slowest block
+MEETING_CYCLES = {"Cluster": 800, "Global": 1900}
 BARRIER_CYCLES = 2000  # through L2, where the replicas meet
 PHASE_CYCLES = 150  # a __syncthreads, and the latency of the little work before it
 STALLS = 1.3  # cycles for each one in which arithmetic is issued
-FLOATS_PER_CYCLE = 5  # into one block, from L2 or a peer
-L2_FLOATS_PER_CYCLE = 700  # into all blocks together
+FLOATS_PER_CYCLE = 8  # into one block, from L2 or a peer
+L2_FLOATS_PER_CYCLE = 400  # into all blocks together
 
 
 @dataclass(frozen=True)
@@ -98,7 +97,7 @@ def step_cycles(layout: Layout) -> float:
         moved = (
             sum(2 * layer.width for layer in layers[1:-1]) + layers[-1].senders * layers[-1].width
         )
-        chunk += (2 * len(layers) - 3) * (MEETING_CYCLES[shape.link] + PEER_CYCLES * shape.team)
+        chunk += (2 * len(layers) - 3) * MEETING_CYCLES[shape.link]
         chunk += shape.rows * moved / FLOATS_PER_CYCLE
 
     update = max(turns * patch * (4 if rule.slots == 1 else 14), warps * patch * 2)

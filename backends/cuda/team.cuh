@@ -80,6 +80,10 @@ struct Team {
           any_is_missing |= is_missing[i];
         }
         if (!any_is_missing) break;
+        const unsigned* watched = nullptr;  // waiting on one quad leaves L2 to the others
+        UNROLLED for (int i = 0; i < Count; ++i)
+          if (is_missing[i]) watched = box_in_l2(mail(i).peer) + mail(i).at;
+        while ((load_from_peer(watched).w ^ fresh) & 1) before_polling_again();
       }
       UNROLLED for (int i = 0; i < Count; ++i)
         quads[i] = {unstamped(words[i].x), unstamped(words[i].y), unstamped(words[i].z),
