@@ -1,5 +1,6 @@
 """The choice of a GPU, on NVML's answers played back, with real locks and real processes."""
 
+import json
 import os
 import subprocess
 import sys
@@ -29,6 +30,13 @@ def gpu(number, used=4 * MB, load=0, pids=(), **answers):
         "ComputeRunningProcesses": [SimpleNamespace(pid=pid) for pid in pids],
         **answers,
     }
+
+
+def recorded(state, number):
+    """Return a real H200's answers, idle or under two training processes, under a new UUID."""
+    text = (Path(__file__).with_name("data") / "nvml-h200.json").read_text()
+    states = json.loads(text, object_hook=lambda fields: SimpleNamespace(**fields))
+    return vars(getattr(states, state)) | {"UUID": gpu(number)["UUID"]}
 
 
 class PlayedBackNvml:
@@ -93,6 +101,15 @@ def start_run(tmp_path):
     for run in runs:
         with run:
             run.kill()
+
+
+def test_the_choice_among_recorded_h200s(machine):
+    uuids = machine(recorded("training", 0), recorded("idle", 1), recorded("training", 2))
+    busy, idle, _ = driver.read_gpus()
+    assert (busy.processes, busy.utilization, busy.memory_used) == ((625, 624), 88, 2092826624)
+    assert (idle.name, idle.processes, idle.memory_used) == ("NVIDIA H200", (), 0)
+    assert choice.free_gpus() == [uuids[1]]
+    assert choice.claim_gpu(uuids, "auto", False) == 1
 
 
 @pytest.mark.parametrize(

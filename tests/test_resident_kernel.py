@@ -148,6 +148,6 @@ def test_the_cuda_source_compiles(architecture, limits):
     for source in (sources.elementwise_source(), sources.resident_source(layout)):
         _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-        log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+        log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])  # NVRTC writes into it
         nvrtc.nvrtcGetProgramLog(program, log)
         assert (int(status), log.decode().strip("\0 \n")) == (0, "")
