@@ -10,7 +10,9 @@ rows shuffled in each epoch. Each result is checked against the float64 referenc
 is warmed up once. Then they are timed in turns, and the median counts. On a CPU a peer gets its
 best thread count. A slow series runs part of an epoch, and its time is scaled.
 
-Runs merge into one file for each machine. MNIST is read from APRIL_BP_DATA, or else downloaded.
+Each case is saved as it ends, and runs merge into one file for each machine. On a GPU, JAX first
+compiles for about 15 s a case, over 6 minutes in all. MNIST is read from APRIL_BP_DATA, or else
+downloaded.
 """
 
 import argparse
@@ -113,11 +115,6 @@ def run(everything: dict[str, Suite], arguments: argparse.Namespace) -> None:
         ab.datasets.load("mnist")  # so that it is fetched once, or missed before anything starts
     workers, failures = race.Workers(), 0
     try:
-        if arguments.gpu:
-            timed = [suite for suite in chosen.values() if suite.unit != "MB"]
-            workers.compile_ahead(
-                [(case, each) for suite in timed for case in suite.cases for each in suite.series]
-            )
         for name, suite in chosen.items():
             for case in suite.cases:
                 if suite.unit == "MB":

@@ -1,7 +1,7 @@
 """Contestant: one library, set up to do one case."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from .work import Array, Case, Series, arrays
 
@@ -25,12 +25,6 @@ class Contestant(ABC):
     def answer(cls, case: Case, series: Series) -> tuple[Case, list[Array]] | None:
         """Return a case and its result, to compare with the reference. None: `run` checks."""
         return None
-
-    @classmethod
-    def compile_ahead(cls, jobs: Sequence[tuple[Case, Series]]) -> None:
-        """Fill the library's caches, while the other libraries fill theirs."""
-        for case, series in jobs:
-            cls.answer(case, series)
 
 
 class Training(Contestant):

@@ -8,9 +8,8 @@ import multiprocessing
 import os
 import signal
 import statistics
-import sys
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -19,8 +18,7 @@ from typing import Any
 from . import work, worker
 from .work import Case, Series
 
-PATIENCE_SECONDS = 90  # for one call to a worker
-COMPILE_SECONDS = 400
+PATIENCE_SECONDS = 120  # for one call to a worker, which may have to compile
 CLEARLY_SLOWER = (1.6, 1.2)  # such a thread count of a peer is dropped after one round, or two
 
 
@@ -60,30 +58,12 @@ class Workers:
     def call(self, series: Series, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """Call a function in each of the series' processes at once."""
         futures = [each.submit(function, *arguments) for each in self._of(series)]
-        return self._results(series, futures, PATIENCE_SECONDS)
-
-    def _results(self, series: Series, futures: list[Future[Any]], seconds: float) -> list[Any]:
         try:
-            return [future.result(seconds) for future in futures]
+            return [future.result(PATIENCE_SECONDS) for future in futures]
         except (BrokenProcessPool, TimeoutError):
             for each in self._running.pop(self._key(series)):
                 each.stop()
             raise
-
-    def compile_ahead(self, jobs: Sequence[tuple[Case, Series]]) -> None:
-        """Let all the libraries compile at the same time, before anything is timed."""
-        groups: dict[object, list[tuple[Case, Series]]] = {}
-        for case, series in jobs:
-            groups.setdefault(self._key(series), []).append((changed(case, series), series))
-        futures = {
-            group[0][1]: self._of(group[0][1])[0].submit(worker.compile_ahead, group)
-            for group in groups.values()
-        }
-        for series, future in futures.items():
-            try:
-                self._results(series, [future], COMPILE_SECONDS)
-            except Exception as error:  # it will fail again in its case, and be recorded there
-                print(f"{series.library} failed to compile ahead: {error!r}", file=sys.stderr)
 
     def stop(self) -> None:
         while self._running:

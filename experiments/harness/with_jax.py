@@ -1,13 +1,9 @@
 """The cases, done by JAX: the epoch is one compiled scan, and several nets are one vmap."""
 
 import math
-import os
-import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import cache, lru_cache, partial
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -137,16 +133,6 @@ class Train(Training):
             visited[:] = np.roll(visited, -rows)
         contestant.epoch(shuffle=False)
         return case, contestant.weights()
-
-    @classmethod
-    def compile_ahead(cls, jobs: Sequence[tuple[Case, Series]]) -> None:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "april_bp", "jax")
-        jax.config.update("jax_compilation_cache_dir", str(folder.expanduser()))
-        jax.devices()
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            futures = [pool.submit(program, *job) for job in jobs]
-            for done, _ in enumerate(as_completed(futures), start=1):
-                print(f"JAX has compiled {done} of {len(jobs)}", file=sys.stderr, flush=True)
 
 
 class Predict(Prediction):

@@ -6,7 +6,6 @@ import resource
 import sys
 import time
 import warnings
-from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
@@ -26,6 +25,9 @@ def start(series: Series) -> None:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: series.cores])
     os.environ["JAX_PLATFORMS"] = "cuda" if series.on_gpu else "cpu"
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    if series.on_gpu:  # there JAX takes about 15 s to compile a case
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "april_bp", "jax")
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache.expanduser()))
     warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # nor is it written
 
 
@@ -40,10 +42,6 @@ def _set_threads(series: Series) -> None:
         threadpool_limits(series.threads, user_api="blas")
     elif series.threads and series.library == "torch":
         sys.modules["torch"].set_num_threads(series.threads)
-
-
-def compile_ahead(jobs: Sequence[tuple[Case, Series]]) -> None:
-    _kind(*jobs[0]).compile_ahead(jobs)
 
 
 def answer(case: Case, series: Series) -> tuple[Case, list[Array]] | None:
