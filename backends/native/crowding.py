@@ -12,7 +12,9 @@ JUDGED_SECONDS = 0.1  # several of the scheduler's time slices
 # its part of the work is smaller, since threads were also thrown off their cores this often.
 CROWDED_SHARE = 0.75
 CROWDED_PREEMPTIONS = 100  # a second
-RETRY_SECONDS = 3.0
+# More threads are tried again soon, since a crowd is often just a BLAS's threads, which spin for a
+# moment after their last call. Each try that finds the crowd still there lengthens the wait.
+FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 0.1, 3.0
 
 
 def _clocks() -> tuple[float, float, float]:
@@ -22,19 +24,25 @@ def _clocks() -> tuple[float, float, float]:
 class Crowding:
     def __init__(self, most_threads: int) -> None:
         self.threads = self._most = most_threads
-        self._elapsed = self._ran = self._preemptions = self._since_change = 0.0
+        self._elapsed = self._ran = self._preemptions = 0.0
+        self._wait, self._retry_at = FIRST_WAIT_SECONDS, 0.0
 
     def start(self) -> None:
         self._started = _clocks()
+        self.retry_if_due(self._started[0])
 
     def finish(self) -> None:
-        self.observe(*(now - then for now, then in zip(_clocks(), self._started, strict=True)))
+        ended = _clocks()
+        self.observe(ended[0], *(b - a for a, b in zip(self._started, ended, strict=True)))
 
-    def observe(self, elapsed: float, ran: float, preemptions: float) -> None:
+    def retry_if_due(self, now: float) -> None:
+        if self.threads < self._most and now >= self._retry_at:
+            self.threads, self._retry_at = min(2 * self.threads, self._most), now + self._wait
+
+    def observe(self, now: float, elapsed: float, ran: float, preemptions: float) -> None:
         self._elapsed += elapsed
         self._ran += ran
         self._preemptions += preemptions
-        self._since_change += elapsed
         if self._elapsed < JUDGED_SECONDS:
             return
         is_crowded = (
@@ -42,7 +50,8 @@ class Crowding:
             and self._preemptions > CROWDED_PREEMPTIONS * self._elapsed
         )
         if is_crowded and self.threads > 1:
-            self.threads, self._since_change = self.threads // 2, 0.0
-        elif self._since_change > RETRY_SECONDS:
-            self.threads, self._since_change = min(2 * self.threads, self._most), 0.0
+            self.threads, self._retry_at = self.threads // 2, now + self._wait
+            self._wait = min(4 * self._wait, LONGEST_WAIT_SECONDS)
+        elif not is_crowded and self.threads == self._most:
+            self._wait = FIRST_WAIT_SECONDS
         self._elapsed = self._ran = self._preemptions = 0.0

@@ -128,6 +128,7 @@ def race(workers: Workers, case: Case, field: Sequence[Series], rounds: int) -> 
         with entry.recording_failure():
             if answer := workers.call(series, worker.answer, own_case, series)[0]:
                 entry.deviation = check(own_case, series, answer)
+                worker.settle()  # the reference ran on this process's BLAS
             entry.execution, entry.share = workers.call(series, worker.enter, own_case, series)[0]
 
     running = entries

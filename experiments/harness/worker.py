@@ -70,7 +70,7 @@ def enter(case: Case, series: Series) -> tuple[str, float]:
         # A much shorter run says too little about a long one, so one in between is tried first.
         steps = int(steps * (growth if growth < 16 else growth / 8)) + 1
         steps = most if steps > 0.8 * most else steps
-    _settle()
+    settle()
     return contestant.execution, contestant.share
 
 
@@ -78,7 +78,7 @@ def time_once(series: Series) -> float:
     """Return the seconds for the whole case, scaled from the share that was run."""
     _set_threads(series)
     seconds = _seconds(_entered[series]) / _entered[series].share
-    _settle()
+    settle()
     return seconds
 
 
@@ -107,7 +107,7 @@ def _seconds(contestant: Contestant) -> float:
     return time.perf_counter() - started
 
 
-def _settle() -> None:
+def settle() -> None:
     """Wait until this process's thread pools stop spinning, so that they slow no one else."""
     for _ in range(40):
         used = time.process_time()
