@@ -174,6 +174,14 @@ FORMULA Step without_decay(Step step) {
   return step;
 }
 
+// The share of a weight that SGD takes off in a step, by l2 and decay together.
+FORMULA float shrinkage(const Step& step) { return step.rate * step.l2 + step.decay; }
+
+FORMULA void descend(int rule, const Step& step, Real descent, Real& weight, Real& velocity) {
+  velocity = step.momentum * velocity - descent;
+  weight += rule == kNesterov ? step.momentum * velocity - descent : velocity;
+}
+
 // `gradient` is the sum over the bunch, and `state` has slots_of(rule) values.
 FORMULA void update(int rule, const Step& step, Real gradient, Real& weight, Real* state) {
   if (rule == kAdamW) {
@@ -184,11 +192,8 @@ FORMULA void update(int rule, const Step& step, Real gradient, Real& weight, Rea
     weight -= step.decay * weight;
     weight -= step.rate * quotient(mean, sqrt_of(square) * step.correction + step.epsilon);
   } else {
-    Real& velocity = state[0];
-    const Real descent =
-        (step.rate * step.gradient_scale) * gradient + (step.rate * step.l2 + step.decay) * weight;
-    velocity = step.momentum * velocity - descent;
-    weight += rule == kNesterov ? step.momentum * velocity - descent : velocity;
+    const Real descent = (step.rate * step.gradient_scale) * gradient + shrinkage(step) * weight;
+    descend(rule, step, descent, weight, state[0]);
   }
 }
 

@@ -17,8 +17,9 @@ from april_bp.backends.formulas import ACTIVATIONS, activated
 from april_bp.backends.native import backend as native
 from april_bp.backends.native.backend import instruction_sets
 from april_bp.backends.native.crowding import Crowding
+from april_bp.engine import Engine
 from tests.trajectories import assert_close, assert_follows_reference, assert_same_bits, train
-from tests.trajectory_cases import CASES, EVERYTHING
+from tests.trajectory_cases import CASES, EVERYTHING, RARE_INPUTS
 
 TESTS = Path(__file__).parent
 slow_build = pytest.mark.skipif(
@@ -121,13 +122,35 @@ def test_fewer_threads_than_workers_give_the_same_bits(monkeypatch):
     assert_same_bits(runs[2], runs[0])
 
 
-def test_threads_give_way_on_crowded_cores_and_come_back():
-    crowding, counts = Crowding(4), []
-    uneven, too_short, crowded, calm = (1, 0.3, 2), (0.01, 0, 9), (1, 0.5, 200), (4, 4, 10)
-    for stretch in (uneven, too_short, crowded, crowded, crowded, calm, calm, calm):
-        crowding.observe(*stretch)
+@pytest.mark.parametrize("threads", [1, 3])
+def test_steps_that_were_put_off_give_the_same_bits(instruction_set, threads, monkeypatch):
+    whole = assert_follows_reference(RARE_INPUTS, "native", threads=threads)
+    monkeypatch.setattr(Engine, "stretch_steps", 1)  # so that no step can wait
+    assert_same_bits(train(RARE_INPUTS, "native", threads=threads).weights, whole.weights)
+
+
+UNEVEN, TOO_SHORT, CROWDED, CALM = (1, 0.3, 2), (0.01, 0, 9), (0.25, 0.12, 50), (0.25, 0.25, 1)
+
+
+def threads_of_stretches(most, stretches):
+    """Each stretch is (seconds, those in which the caller ran, preemptions)."""
+    crowding, counts, now = Crowding(most), [], 0
+    for stretch in stretches:
+        crowding.retry_if_due(now)
         counts.append(crowding.threads)
-    assert counts == [4, 4, 2, 1, 1, 2, 4, 4]
+        now += stretch[0]
+        crowding.observe(now, *stretch)
+    return counts
+
+
+def test_a_passing_crowd_costs_one_stretch():
+    stretches = [UNEVEN, TOO_SHORT, CROWDED, CALM, CALM, CROWDED, CALM, CALM]
+    assert threads_of_stretches(4, stretches) == [4, 4, 4, 2, 4, 4, 2, 4]
+
+
+def test_a_lasting_crowd_is_tried_ever_less_often():
+    counts = threads_of_stretches(2, [CROWDED] * 40)
+    assert [place for place, threads in enumerate(counts) if threads == 2] == [0, 2, 5, 13, 26, 39]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has affinity masks")

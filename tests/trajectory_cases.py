@@ -4,6 +4,7 @@ They are drawn from the tables of formulas, so a new activation, loss or rule is
 A GPU compiles a kernel for each case, so each one covers several features at once.
 """
 
+from dataclasses import replace
 from itertools import cycle, product
 
 import april_bp as ab
@@ -68,6 +69,10 @@ EVERYTHING = Case(
     label_smoothing=0.2,
 )
 PLAIN = Case("12 inputs 20 tanh 3 softmax", labels=True)
+# `native` puts off the steps of unused inputs. One bunch here is dense, and needs them all.
+RARE_INPUTS = Case(
+    "150 inputs 200 tanh 4 softmax", None, OPTIMIZERS["nesterov"], 2, density=0.05, labels=True
+)
 
 SHAPE_CASES = [
     PLAIN,
@@ -79,6 +84,8 @@ SHAPE_CASES = [
     Case("1 inputs 1 linear", optimizer=ab.SGD(0.05, bunch_scale="sum"), rows=1, epochs=10),
     Case("31 inputs 257 bipolar 130 softmax", bunch_size=16, rows=49, labels=True),
     Case("300 inputs 40 leaky_relu 1 linear", "mae", ab.SGD(0.003), rows=64, density=0.02),
+    RARE_INPUTS,
+    replace(RARE_INPUTS, optimizer=OPTIMIZERS["momentum"], bunch_size=3),
     # Rare inputs must go on decaying and coasting in the steps that do not see them.
     Case("200 inputs 24 tanh 4 softmax", None, OPTIMIZERS["adamw"], 1, density=0.02, labels=True),
 ]

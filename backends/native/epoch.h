@@ -14,7 +14,10 @@ class Epoch final : public FusedEpoch {
         arena_(wants_huge_pages(plan.layers)),
         layers_(make_layers(arena_, plan.layers, slots_of(plan.rule))),
         last_(plan.layers.count() - 1),
-        split_(layers_split_by_neurons()) {
+        split_(layers_split_by_neurons()),
+        // A worker must have its columns of the first layer to itself.
+        defers_(plan.rule != kAdamW && plan.bunch_size <= kMostDeferringRows &&
+                (split_ > 0 || plan.threads == 1)) {
     const int rows = plan.bunch_size;
     int widest_hidden = 0, widest = 0;
     for (int l = 0; l <= last_; ++l) {
@@ -30,7 +33,8 @@ class Epoch final : public FusedEpoch {
       workers_.push_back(
           {index, has_own_inputs ? Panels(arena_, rows, layers_[0].inputs) : workers_[0].inputs,
            Panels(arena_, rows, widest_hidden),
-           arena_.floats(size_t(round_up(widest, kLanes)) * kPanel)});
+           arena_.floats(size_t(round_up(widest, kLanes)) * kPanel),
+           DeferredSteps(defers_ ? layers_[0].inputs : 0)});
     }
   }
 
@@ -42,9 +46,13 @@ class Epoch final : public FusedEpoch {
         phase(shift, [&](const Worker& worker) { exchange(worker, stretch, /*inward=*/true); });
       shift.meet();
       const Step* step = static_cast<const Step*>(stretch.steps);
+      phase(shift, [&](const Worker& worker) { worker.deferred.begin(step); });
       for (int64_t first = 0; first < stretch.rows; first += plan_.bunch_size)
         take_step(shift, {stretch, *step++, first});
-      phase(shift, [&](const Worker& worker) { exchange(worker, stretch, /*inward=*/false); });
+      phase(shift, [&](const Worker& worker) {
+        catch_up(worker, step);
+        exchange(worker, stretch, /*inward=*/false);
+      });
     });
   }
 
@@ -54,6 +62,7 @@ class Epoch final : public FusedEpoch {
     Panels inputs;   // (bunch, inputs)
     Panels partial;  // (bunch, widest hidden layer): its share of delta @ W'
     float* scratch;  // for dense_backward
+    mutable DeferredSteps deferred;
   };
 
   // One thread's part. With fewer threads than workers, each stands in for several, with the same
@@ -68,6 +77,12 @@ class Epoch final : public FusedEpoch {
   template <class Work>
   void phase(const Shift& shift, Work work) const {
     for (int index = shift.workers.begin; index < shift.workers.end; ++index) work(workers_[index]);
+  }
+
+  template <class Visit>
+  void with_rule(Visit visit) const {
+    with_constant<kRuleCount>(
+        plan_.rule + 1, [&](auto number) { visit(std::integral_constant<int, number - 1>()); });
   }
 
   struct Bunch {
@@ -176,10 +191,21 @@ class Epoch final : public FusedEpoch {
           bunch.first +
               (block.end < rows.end ? block.end : int64_t(plan_.bunch_size) + rows.begin));
       const int count = int(std::min<int64_t>({kBlock, rows.size(), stretch.rows - next}));
+      if (defers_ && gatherer.is_sparse())
+        with_rule([&](auto rule) {
+          worker.deferred.prepare<rule>(worker.inputs, bunch.step, layers_[0].weights, columns);
+        });
+      else catch_up(worker, &bunch.step);
       layers_[0].forward(worker.inputs, block, columns, outputs_[0], gatherer.is_sparse(),
                          Lookahead(stretch.inputs, width, stretch.order + next, count));
     }
     return gatherer.is_sparse();
+  }
+
+  void catch_up(const Worker& worker, const Step* step) const {
+    with_rule([&](auto rule) {
+      worker.deferred.catch_up<rule>(step, layers_[0].weights, own_part(worker, 0).columns);
+    });
   }
 
   // Leaves f(z) in the outputs, and f'(z) where the deltas will be.
@@ -230,10 +256,12 @@ class Epoch final : public FusedEpoch {
     const Layer& layer = layers_[l];
     const Panels& inputs = l == 0 ? worker.inputs : outputs_[l - 1];
     const Part part = own_part(worker, l);
-    with_constant<kRuleCount>(plan_.rule + 1, [&](auto number) {
-      constexpr int rule = number - 1;
-      (sparse ? sparse_update<rule> : dense_update<rule>)(inputs, deltas_[l], step, layer.weights,
-                                                          part.inputs, part.columns);
+    with_rule([&](auto rule) {
+      if (sparse && defers_)
+        worker.deferred.update<rule>(inputs, deltas_[l], step, layer.weights, part.columns);
+      else
+        (sparse ? sparse_update<rule> : dense_update<rule>)(inputs, deltas_[l], step, layer.weights,
+                                                            part.inputs, part.columns);
       if (has_bias(part)) update_bias<rule>(deltas_[l], step, layer.bias, part.columns);
     });
   }
@@ -262,6 +290,7 @@ class Epoch final : public FusedEpoch {
   Arena arena_;
   const std::vector<Layer> layers_;
   const int last_, split_;
+  const bool defers_;                     // see deferred.h
   std::vector<Panels> outputs_, deltas_;  // (bunch, a layer's outputs); the same for the last
   std::vector<Worker> workers_;
 };

@@ -34,6 +34,7 @@ namespace {
 #include "panels.h"
 #include "dense.h"
 #include "sparse.h"
+#include "deferred.h"
 #include "layer.h"
 #include "outputs.h"
 #include "epoch.h"
