@@ -130,6 +130,7 @@ class Fit:
     def _train_epoch(self) -> str | None:
         """Train one epoch, or the rest of one. Return any reason to stop that came up."""
         learner, standing = self._learner, self._standing
+        learner.engine.prepare(len(self._train))  # compiling a kernel is no part of an epoch's time
         started = time.perf_counter()
         for _ in learner.stretches(self._train, self._goal.shuffle):
             standing.epoch_seconds += time.perf_counter() - started

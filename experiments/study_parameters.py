@@ -95,6 +95,11 @@ def grid_figure(grids: list[Run]) -> Any:
     return figure
 
 
+def lone_rates_of(grid: Run) -> Run:
+    trials = [trial for trial in grid["trials"] if rates_of(trial) == LONE_RATES]
+    return grid | {"label": f"{grid['label']}, beside other trials", "trials": trials}
+
+
 def lone_figure(runs: list[Run]) -> Any:
     figure, ((times, errors),) = studies.new_panels(1, 2)
     for run in runs:
@@ -116,7 +121,7 @@ def report(runs: list[Run]) -> tuple[str, dict[str, Any]]:
         for grid in grids:
             parts += [f"## The grid, {grid['label']}", studies.summary(grid), grid_table(grid)]
     if lone := [run for run in runs if run["part"] == "bunches"]:
-        figures["bunches"] = lone_figure(lone)
+        figures["bunches"] = lone_figure([*lone, *map(lone_rates_of, grids)])
         parts += [
             "## One trial for each bunch size",
             f"The time for an epoch and the validation error, at {studies.rates_text(LONE_RATES)}.",

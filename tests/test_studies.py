@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from experiments import publish
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -88,3 +90,11 @@ def test_the_parallelism_study(folder, series):
 def test_a_later_study_does_not_guess_the_first_ones_result(tmp_path):
     done = study("topologies", "run", "--quick", "--out", tmp_path, status=1)
     assert "holds no grid of the parameter study" in done.stderr
+
+
+def test_the_manual_shows_the_stored_results():
+    tables, _ = publish.tables_and_plots()
+    for path in publish.PAGES:
+        page = path.read_text(encoding="utf-8")
+        assert "<!-- end -->" in page
+        assert page == publish.filled(page, tables), "run python -m experiments.publish"

@@ -61,6 +61,10 @@ def with_total(suite: dict[str, Any]) -> dict[str, Records]:
     return {**cases, f"all {len(cases)} bunch sizes": total}
 
 
+def tabulated_cases(name: str, suite: dict[str, Any]) -> dict[str, Records]:
+    return with_total(suite) if name == "twelve" else suite["cases"]
+
+
 def suite_table(suite: dict[str, Any], cases: dict[str, Records]) -> str:
     """A row for each case. In brackets is each figure as a multiple of the first series'."""
     names = [name for name in suite["series"] if any(name in case for case in cases.values())]
@@ -89,7 +93,7 @@ def tables(results: dict[str, Any]) -> str:
         "A dagger marks a ratio of figures from different runs.",
     ]
     for name, suite in results["suites"].items():
-        cases = with_total(suite) if name == "twelve" else suite["cases"]
+        cases = tabulated_cases(name, suite)
         parts += [f"## {suite['title']}", suite_table(suite, cases)]
         failures = {
             f"- {series}: `{' '.join(record['failure'].replace('`', '').split())}`"

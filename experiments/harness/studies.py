@@ -214,7 +214,9 @@ def new_panels(rows: int, columns: int, **sharing: Any) -> tuple[Figure, list[li
 def label_sizes(axes: Axes, name: str, sizes: Sequence[int]) -> None:
     """Make the x axis logarithmic, with a tick at each size."""
     axes.set_xscale("log", base=2)
-    axes.set_xticks(sorted(set(sizes)), map(str, sorted(set(sizes))), fontsize=8)
+    ticks = sorted(set(sizes))
+    # Only the powers of two are far enough apart for a label each.
+    axes.set_xticks(ticks, [str(size) * (size.bit_count() == 1) for size in ticks], fontsize=8)
     axes.set_xticks([], minor=True)
     axes.set_xlabel(name)
 
