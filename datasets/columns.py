@@ -19,6 +19,7 @@ from . import notation
 from .missing import MISSING_NUMBERS, MISSING_TEXTS, numeric_marks
 from .options import ReadOptions
 from .table import Batch, Cells, Table, quoted
+from .totals import ends_in_totals
 
 # "any" and "number" give numbers if every cell is one. Only "any" takes 007 for text.
 Wish: TypeAlias = Literal["any", "number", "text"]
@@ -36,6 +37,11 @@ class Texts:
         encoded = notation.cleaned(self.levels, missing).dictionary_encode()
         renumbered = pc.fill_null(encoded.indices, -1).to_numpy()
         return Texts(encoded.dictionary, self.spread(renumbered, -1), self.origin)
+
+    def without(self, unit: str) -> Texts:
+        """Take a unit off the texts that end in it."""
+        bare = [level.rstrip().removesuffix(unit) or level for level in self.levels.to_pylist()]
+        return Texts(pa.array(bare, pa.string()), self.codes, self.origin)
 
     def spread(self, by_level: HostArray, missing: object) -> HostArray:
         """Turn a value for each level into one for each row."""
@@ -69,8 +75,15 @@ class Columns:
         self._plain: set[str] = set()  # columns like 1.5 so far, which need no cleaning
         self._columns: dict[str, Column] = {}
         require_memory(8 * table.max_rows * len(wishes), f"reading {table.source}")
+        self._last_row: list[str] = []
+        late = self._scan(wishes)
+        if self._ends_in_totals():
+            table.skip_totals(int(self._places[-1]))
+            self._columns.clear()
+            self._plain.clear()
+            late = self._scan(wishes)
         # Text that first appears after a run of numbers costs its column a second pass.
-        if late := self._scan(wishes):
+        if late:
             self._scan(dict.fromkeys(late, "text"))
         if not len(self._places):
             raise DataError(f"{table.source} has no rows of data")
@@ -105,10 +118,11 @@ class Columns:
             )
         return notation.parse_numbers(texts.levels, decimal)
 
-    def numbers(self, name: str, column: Column, advice: str = "") -> HostArray:
+    def numbers(self, name: str, column: Column, advice: str = "", unit: str = "") -> HostArray:
         """Return a column as numbers, or name the first line that holds something else."""
         if isinstance(column, Texts):
             texts = column.cleaned(self.missing_numbers)
+            texts = texts.without(unit).cleaned(self.missing_numbers) if unit else texts
             column = texts.spread(self.parse(name, texts), np.nan)
             if (is_stray := np.isnan(column) & (texts.codes >= 0)).any():
                 row = int(is_stray.argmax())
@@ -124,6 +138,12 @@ class Columns:
                 f"the column {name!r} holds an infinite number; mend it, or pass --missing inf",
             )
         return column
+
+    def _ends_in_totals(self) -> bool:
+        if not self.table.is_text or self.table.has_totals or len(self) < 2:
+            return False
+        numbers = (column for column in self._columns.values() if not isinstance(column, Texts))
+        return ends_in_totals(self._last_row, numbers)
 
     def _decimal(
         self, name: str, cells: Cells, proven: str | None, first_open: int | None
@@ -176,6 +196,8 @@ class Columns:
                     texts[name].append(self._as_text(name, cells).dictionary_encode())
             places[done : done + rows] = batch.places
             done += rows
+            if self.table.is_text:
+                self._last_row = [cells[-1].as_py() for cells in batch.columns]
         self._places = places[:done]
         self._columns |= {name: values[:done] for name, values in numbers.items()}
         for name in origins:
@@ -198,6 +220,9 @@ class Columns:
     ) -> HostArray | None:
         """Parse a batch's cells, or return None if they need a closer look as text."""
         kind = cells.type
+        if pa.types.is_duration(kind):  # in seconds, since each library has its own unit
+            ticks = cells.cast(pa.int64()).to_numpy(zero_copy_only=False)
+            return np.asarray(ticks / (np.timedelta64(1, "s") / np.timedelta64(1, kind.unit)))
         if pa.types.is_boolean(kind) and wish == "number":
             cells = cells.cast(kind := pa.float32())
         if pa.types.is_floating(kind) or pa.types.is_integer(kind):

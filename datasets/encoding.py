@@ -114,7 +114,8 @@ def _encode_feature(feature: Feature, columns: Columns, name: str) -> Encoded:
         if feature.is_date and isinstance(column, Texts):
             values = as_dates(columns, name, column, feature.date_order).seconds
         else:
-            values = columns.numbers(name, column, " in the model")
+            advice = f" of {feature.unit}" * bool(feature.unit) + " in the model"
+            values = columns.numbers(name, column, advice, feature.unit)
         if count := int(np.isnan(values).sum()):
             columns.table.note(
                 f"{name!r}: filled {counted(count, 'missing value')} with training's median",

@@ -33,6 +33,7 @@ class Number:
     fill: float
     is_date: bool = False
     date_order: str | None = None  # as the training file wrote its dates, if it showed
+    unit: str = ""  # what followed each number in the training file
 
     width = 1
 
@@ -112,12 +113,15 @@ def match_levels(known: Sequence[str], texts: Texts) -> HostArray:
     """Return the place in `known` of each of the texts' levels, or -1.
 
     A level that is not known as it stands matches the one known level, if there is just one, that
-    is another spelling of it or the same number: programs respell TRUE, 1.0 and 007.
+    is another spelling of it or the same number: programs respell TRUE, 1.0 and 007,
+    and write booleans as 0 and 1.
     """
     exact = {level: index for index, level in enumerate(known)}
     similar: dict[object, int] = {}
     for level, index in exact.items():
         similar[level_key(level)] = -1 if level_key(level) in similar else index
+    if similar.keys() == {"false", "true"}:
+        similar |= {0: similar["false"], 1: similar["true"]}
     places = [
         exact[level] if level in exact else similar.get(level_key(level), -1)
         for level in texts.levels.to_pylist()

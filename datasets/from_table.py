@@ -14,7 +14,7 @@ from .columns import Columns, Texts, Wish
 from .dataset import Dataset, Splits
 from .encoding import TARGET_WORDS, Encoded, assemble, encode_unchanged, open_for, read_dataset
 from .features import Category, Feature, Number
-from .kinds import Dates, is_identifier, typed, with_one_spelling
+from .kinds import Dates, is_identifier, shared_unit, typed, with_one_spelling
 from .options import TableOptions
 from .preprocessing import Preprocessing
 from .readers.detection import open_table
@@ -181,15 +181,7 @@ class _Fitter:
 
     def _fit(self, name: str, is_alone: bool) -> tuple[Feature, Encoded] | None:
         columns, role = self._columns, self._roles.get(name)
-        column: HostArray | Dates | Texts
-        if role == "numeric":
-            column = columns.numbers(
-                name, columns.take(name), "; mend it, or pass --missing with that text"
-            )
-        elif role == "categorical":
-            column = columns.take_texts(name).cleaned(columns.missing_texts)
-        else:
-            column = typed(columns, name, columns.take(name), ADVICE)
+        column, unit = self._read(name, role)
         values = column.seconds if isinstance(column, Dates) else column
         is_missing = values.codes < 0 if isinstance(values, Texts) else np.isnan(values)
         if is_missing[self._rows].all():
@@ -197,6 +189,7 @@ class _Fitter:
             return None
         may_drop = (
             role is None
+            and not unit
             and not isinstance(column, Dates)
             and (isinstance(column, Texts) or not is_alone)
         )
@@ -209,13 +202,26 @@ class _Fitter:
         if isinstance(values, Texts):
             texts = values if role else with_one_spelling(columns, name, values)
             return self._fit_category(name, texts, missing)
-        number = Number.fit(name, values[self._rows])
+        number = replace(Number.fit(name, values[self._rows]), unit=unit)
         if isinstance(column, Dates):
             number = replace(number, is_date=True, date_order=column.order)
         median = "" if number.is_date else f" {number.fill:g}"
         filled = f"; {missing:,} missing, filled with the median{median}" * bool(missing)
-        self._verdicts[name] = ("date" if number.is_date else "number") + filled
+        kind = "date" if number.is_date else f"number, in {unit}" if unit else "number"
+        self._verdicts[name] = kind + filled
         return number, Encoded(number.encode(values))
+
+    def _read(self, name: str, role: str | None) -> tuple[HostArray | Dates | Texts, str]:
+        """Return a column as what it is taken for, and its numbers' unit."""
+        columns = self._columns
+        if role == "categorical":
+            return columns.take_texts(name).cleaned(columns.missing_texts), ""
+        column = columns.take(name)
+        unit = shared_unit(columns, column, is_numeric=role == "numeric")
+        if role == "numeric" or unit:
+            advice = "; mend it, or pass --missing with that text" if role else ADVICE
+            return columns.numbers(name, column, advice, unit), unit
+        return typed(columns, name, column, ADVICE), ""
 
     def _fit_category(self, name: str, texts: Texts, missing: int) -> tuple[Feature, Encoded]:
         category = Category.fit(name, texts, self._rows)

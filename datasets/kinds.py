@@ -10,9 +10,10 @@ from april_bp.backends.memory import HostArray
 from . import notation
 from .columns import Column, Columns, Texts
 from .dates import parse_dates
-from .features import level_key
+from .features import FEW_LEVELS, level_key
 from .options import DATE_ORDERS
 from .table import counted, quoted
+from .totals import is_total_word
 
 STRAY_SHARE = 0.05  # so little text among numbers is a mistake, and not a kind of category
 MANY_NUMBERS, FEW_TEXTS = 20, 3  # distinct ones; the same holds for so few texts among so many
@@ -20,8 +21,8 @@ DISTINCT_SHARE = 0.95  # of an identifier's values
 MIN_IDENTIFIED_ROWS = 8
 MAX_ROW_NUMBER = 10**8  # Unix times are larger
 _IDENTIFIER_WORDS = {"id", "uid", "uuid", "key", "no", "nr", "index", "idx", "row", "unnamed"}
-_TOTAL_WORDS = {"total", "totals", "grand total", "sum"}
 _TIME_WORDS = {"year", "month", "week", "day", "date", "time", "timestamp", "hour", "age", "t"}
+_MEASURE = re.compile(r"[-+\u2212]?[\d.,]*\d\s?((?:[^\W\d]|°)(?:[^\W\d]|[/.]){0,11}[23]?)")
 
 
 class Dates(NamedTuple):
@@ -50,6 +51,19 @@ def typed(columns: Columns, name: str, column: Column, advice: str) -> HostArray
     texts = column.cleaned(columns.missing_texts)
     refuse_totals(columns, name, texts)
     return texts
+
+
+def shared_unit(columns: Columns, column: Column, is_numeric: bool) -> str:
+    """Return the kg of a column of texts such as 12.5 kg, or "". A few such texts are levels."""
+    if not isinstance(column, Texts) or column.origin.startswith("category"):
+        return ""
+    levels, unit = column.cleaned(columns.missing_numbers).levels, ""
+    for level in levels if is_numeric or len(levels) > FEW_LEVELS else ():
+        found = _MEASURE.fullmatch(level.as_py())
+        if not found or unit not in ("", found[1]):
+            return ""
+        unit = found[1]
+    return unit
 
 
 def as_dates(
@@ -101,7 +115,7 @@ def refuse_totals(columns: Columns, name: str, texts: Texts) -> None:
     last = len(columns) - 1
     if texts.codes[last] >= 0 and texts.counts()[texts.codes[last]] == 1:
         text = texts.text_at(last)
-        if text.casefold().rstrip(":") in _TOTAL_WORDS:
+        if is_total_word(text):
             raise columns.error(
                 last,
                 f"{quoted(text)} looks like a row of totals; delete it, or pass the column "

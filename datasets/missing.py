@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 MISSING_TEXTS = frozenset({"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "?"})
+_FAILED_FORMULAS = {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}
 # These could be categories' names, so they count only among numbers and dates.
-MISSING_NUMBERS = MISSING_TEXTS | {"None", "none", "na", "NAN", "NaT", "-", "--", ".", "\\N"}
+_BLANKS = {"None", "none", "na", "NAN", "NaT", "-", "--", ".", "\\N"}
+MISSING_NUMBERS = MISSING_TEXTS | _FAILED_FORMULAS | _BLANKS
 
 
 def numeric_marks(marks: Iterable[str]) -> list[float]:

@@ -13,7 +13,9 @@ from april_bp.backends.memory import HostArray
 from .table import Cells
 
 _GAPS = " \u00a0\u202f\u2009'\u2019"  # between thousands, in any country
-_CURRENCY = "[\\s\u00a0\u202f]*(?:[$\u20ac\u00a3\u00a5\u20b9]|%$)[\\s\u00a0\u202f]*"
+_MONEY = "[$\u20ac\u00a3\u00a5\u20b9]|\\b(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD)\\b"
+_CURRENCY = f"[\\s\u00a0\u202f]*(?:{_MONEY}|%$)[\\s\u00a0\u202f]*"
+_FULL_WIDTH = "[\uff0b-\uff19]"  # digits, signs and marks, as East Asian keyboards type them
 _CODE = r"^0\d+$"
 
 
@@ -44,7 +46,8 @@ def parse_numbers(cells: Cells, decimal: str) -> HostArray:
         with suppress(pa.ArrowInvalid):
             return _floats(cells if decimal == "." else pc.replace_substring(cells, ",", "."))
     bare = _bare(cells)
-    valid = pc.if_else(pc.match_substring_regex(bare, _pattern(decimal)), bare, None)
+    fits = pc.and_(pc.match_substring_regex(bare, _pattern(decimal)), _in_one_currency(cells))
+    valid = pc.if_else(fits, bare, None)
     digits = pc.replace_substring_regex(valid, rf"^\+|[^-+0-9eE{decimal}]", "")
     is_percentage = pc.fill_null(pc.ends_with(cells, "%"), False).to_numpy(zero_copy_only=False)
     return _floats(pc.replace_substring(digits, ",", ".")) / np.where(is_percentage, 100, 1)
@@ -75,10 +78,18 @@ def has_codes(cells: Cells) -> bool:
     return bool(pc.match_substring_regex(cells, _CODE).true_count)
 
 
+def _in_one_currency(cells: Cells) -> Cells:
+    """Mark the texts that name no currency, or the first that was named. Others are not alike."""
+    named = pc.struct_field(pc.extract_regex(cells, f"(?P<currency>{_MONEY})"), "currency")
+    return pc.or_(pc.is_null(named), pc.is_in(named, value_set=named.drop_null()[:1]))
+
+
 def _bare(cells: Cells) -> Cells:
-    """Take off currency and percent signs, and write the minus sign and (12.5) with a hyphen."""
+    """Take off currency and percent signs, and write (12.5), 12.5- and a minus sign as -12.5."""
+    if pc.match_substring_regex(cells, _FULL_WIDTH).true_count:
+        cells = pc.utf8_normalize(cells, "NFKC")
     bare = pc.replace_substring_regex(pc.replace_substring(cells, "\u2212", "-"), _CURRENCY, "")
-    return pc.replace_substring_regex(bare, r"^\((.*)\)$", r"-\1")
+    return pc.replace_substring_regex(bare, r"^\((.*)\)$|^(\d.*)-$", r"-\1\2")
 
 
 def _floats(cells: Any) -> HostArray:

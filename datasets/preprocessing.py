@@ -47,6 +47,7 @@ class Preprocessing:
             if isinstance(feature, Number) and feature.date_order in (None, *DATE_ORDERS):
                 numbers += [feature.center, feature.fill]
                 scales.append(feature.scale)
+                texts.append(feature.unit)
             elif isinstance(feature, Category) and {feature.has_pool, feature.has_missing} <= {
                 True,
                 False,

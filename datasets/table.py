@@ -22,6 +22,11 @@ class Batch(NamedTuple):
     columns: Sequence[Cells]
     places: HostArray  # (rows,): each row's line or row number in the source, from 1
 
+    def only(self, is_kept: HostArray) -> "Batch":
+        if is_kept.all():
+            return self
+        return Batch([column.filter(is_kept) for column in self.columns], self.places[is_kept])
+
 
 @dataclass
 class Table:
@@ -35,6 +40,7 @@ class Table:
     usual_decimal: str | None = "."  # how 1.234 is read when nothing else in the table tells
     is_text: bool = False  # True where the source gives no types, so that 1 may be a number
     is_scaled: bool = False  # pixels, which need no preprocessing
+    has_totals: bool = False  # True once a last row of sums is found, and left out
     notes: list[str] = field(default_factory=list)
     surprises: list[str] = field(default_factory=list)  # the notes that also deserve a warning
 
@@ -69,6 +75,12 @@ class Table:
             else f"it has no header, so give a number from 1 to {len(self.names)}"
         )
         raise DataError(f"{self.source} has no column {name!r}{hint}; {known}")
+
+    def skip_totals(self, place: int) -> None:
+        """Leave the row at `place` out from now on."""
+        batches, self.has_totals = self.batches, True
+        self.batches = lambda: (batch.only(batch.places != place) for batch in batches())
+        self.note(f"skipped {self.unit} {place} as a row of totals", is_surprise=True)
 
     def note(self, text: str, is_surprise: bool = False) -> None:
         if (line := f"{self.source}: {text}") not in self.notes:

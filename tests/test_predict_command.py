@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import april_bp as ab
+from april_bp.backends.errors import DataError
 from april_bp.cli.app import main
 from april_bp.predictions import as_text
 from tests.sample_files import write
@@ -81,3 +82,25 @@ def test_formulas_are_defused_and_numbers_left_alone():
         assert as_text(text) == f"'{text}"
     for text in ("-1", "+3.5", "-1e-05", "-1,5", "007", "-", "a=b", ""):
         assert as_text(text) == text
+
+
+def test_totals_and_units_get_no_prediction(folder, capsys):
+    new = write(
+        folder, "id,kind,x,size\n,,mm,kg\n007,a,1.5,3\n008,b,2.5,4\nTotal,,4,7\n", "sum.csv"
+    )
+    assert not command("predict", folder / "model.safetensors", new, "--keep", "id")
+    printed = capsys.readouterr()
+    assert [row[0] for row in csv.reader(io.StringIO(printed.out))] == ["id", "007", "008"]
+    assert "line 2: skipped as a row of units" in printed.err
+    assert "skipped line 5 as a row of totals" in printed.err
+
+
+def test_a_record_keeps_trainings_unit_and_booleans(tmp_path):
+    table = {"mass": [f"{kg} kg" for kg in range(12)], "ok": [True, False] * 6, "y": [0, 1] * 6}
+    ab.train(table, epochs=1, quiet=True).save(path := tmp_path / "model.safetensors")
+    model = ab.load(path)
+    np.testing.assert_array_equal(
+        model.transform({"mass": 2, "ok": 1}), model.transform(table)[2:3]
+    )
+    with pytest.raises(DataError, match=r"'2 lb' is not a number.* of kg"):
+        model.predict({"mass": "2 lb", "ok": True})

@@ -2,7 +2,9 @@
 
 import gzip
 import io
+import zipfile
 from datetime import date
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +19,7 @@ from tests.sample_files import CITIES, NAMES, csv_text, customers, idx_bytes, wr
 
 ROWS = customers()
 CLEAN = csv_text([NAMES, *ROWS])
+YEARS, SPENT = (sum(float(row[column] or 0) for row in ROWS) for column in (1, 2))
 
 
 def prepared(data, **options):
@@ -79,6 +82,15 @@ VARIANTS = {
     "no final newline": CLEAN.rstrip(),
     "empty rows": CLEAN.replace("\n", "\n\n,,,,,\n  \n"),
     "trailing separators": CLEAN.replace("\n", ",\n"),
+    "totals": CLEAN + f"Total,,{SPENT:.2f},,,\n",
+    "totals without a word": CLEAN + f",{YEARS},{SPENT:.0f},,,\n",
+    "totals without saved values": CLEAN + "Grand Total,,,,,\n",
+    "a row of units": csv_text([NAMES, ["", "[years]", "EUR", "-", "", "yes/no"], *ROWS]),
+    "a row with one unit": csv_text([NAMES, ["", "-", "$", "", "", ""], *ROWS]),
+    "joined files": csv_text([NAMES, *ROWS[:20]]) + "\ufeff" + csv_text([NAMES, *ROWS[20:]]),
+    "units in the cells": respelled(1, lambda text: text and f"{text} years"),
+    "currency codes": respelled(2, lambda text: f"EUR {text}"),
+    "failed formulas": respelled(1, lambda text: text or "#DIV/0!"),
     "line breaks in cells": respelled(0, lambda text: f"{text}\n\nx").replace(
         "y spend", "y  spend"
     ),
@@ -123,6 +135,40 @@ def test_parquet_equals_csv(clean, tmp_path, monkeypatch):
     monkeypatch.setattr(columnar, "rows_per_batch", lambda columns: 7)
     parquet.write_table(pa.table(typed_columns()), path := tmp_path / "table.parquet")
     assert essence(prepared(path)) == clean
+
+
+def test_the_index_that_pandas_stores_in_parquet_is_not_the_target(clean, tmp_path):
+    frame = pytest.importorskip("pandas").DataFrame(typed_columns(), np.arange(len(ROWS)) ** 2)
+    frame.to_parquet(path := tmp_path / "table.parquet")
+    assert essence(prepared(path)) == clean
+
+
+@pytest.mark.parametrize("unit", ["s", "us", "ns"])
+def test_durations_are_seconds_in_any_unit(unit):
+    waits = np.array([90, "NaT", 90], "m8[s]").astype(f"m8[{unit}]")
+    assert prepared({"wait": waits, "y": [0, 1, 0]}).preprocessing.features[0].center == 90
+
+
+@pytest.mark.parametrize(
+    "content", ["a,b,c\n1,2,p\n2,3,q\n3,5,\n", "a,b,c\n1,2,Partial\n2,3,Partial\n7,9,Total\n"]
+)
+def test_a_last_record_is_not_taken_for_totals(content, tmp_path):
+    assert len(prepared(write(tmp_path, content), target="a", categorical="c").splits.train) == 3
+
+
+def test_a_zip_archive_is_named_as_one(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "table.zip", "w") as archive:
+        archive.writestr("table.csv", CLEAN)
+    with pytest.raises(FormatError, match="unpack it"):
+        prepared(path)
+
+
+@pytest.mark.parametrize("suffix", ["xls", "ods"])
+def test_other_kinds_of_workbook_equal_csv(suffix, tmp_path):
+    pytest.importorskip("python_calamine")
+    first_rows = prepared(write(tmp_path, [NAMES, *ROWS[:12]]))
+    path = Path(__file__).with_name("data") / f"customers.{suffix}"
+    assert essence(prepared(path)) == essence(first_rows)
 
 
 @pytest.mark.parametrize("library", ["pandas", "polars"])
@@ -186,8 +232,12 @@ def test_a_workbook_with_a_title_and_a_margin_equals_csv(clean, tmp_path):
         ('a,y\n"1,234",p\n7,q\n', "line 2: the mark in '1,234'.*--decimal"),
         ("a,y\n01/02/2024,p\n03/04/2024,q\n", "line 2: the date '01/02/2024'.*--date-order"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not text|this is not"),
+        (CLEAN.replace("001,62", "001,old"), "line 2: 'old' is not a number"),
+        ("a,y\n$5,p\n$6,q\nEUR 7,p\n", "line 4: 'EUR 7' is not a number"),
+        ('[\n {"a": 1, "y": 2}]', "is JSON; save its table as CSV"),
+        ("<html><table><tr><td>1</td></tr></table></html>", "is HTML"),
     ],
-    ids=range(15),
+    ids=range(19),
 )
 def test_a_broken_or_ambiguous_file_is_explained(content, message, tmp_path, run_length):
     with pytest.raises(DataError, match=message):
@@ -203,6 +253,8 @@ def test_a_broken_or_ambiguous_file_is_explained(content, message, tmp_path, run
         ("a,y\n1.234,p\n1.234,q\n", {}, 1.234),
         ("a,y\n12.5%,p\n12.5 %,q\n", {}, 0.125),
         ("a,y\n(3.5),p\n\u22123.5,q\n", {}, -3.5),
+        ("a,y\n3.5-,p\n-\uff13\uff0e\uff15,q\n", {}, -3.5),
+        ("a,y\n2.5 m/s,p\n2.5m/s,q\n", {"numeric": "a"}, 2.5),
         ("  2.5   7  0\n  2.5  11  1\n", {}, 2.5),
         ("a,y\n02/01/1970,p\n02/01/1970,q\n", {"date_order": "dmy"}, 86400),
         ("a,y\n1970-01-01T02:00:00+01:00,p\n1/1/1970 1:00 AM,q\n", {}, 3600),

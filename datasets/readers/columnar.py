@@ -1,5 +1,6 @@
 """Tables whose columns have types: Parquet files, and pandas, Polars and Arrow frames."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,8 @@ import pyarrow as pa
 from april_bp.backends.errors import DataError, FormatError
 
 from ..table import CELLS_PER_BATCH, Batch, Cells, Table, check_width
+
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 
 
 def is_frame(data: object) -> bool:
@@ -59,6 +62,7 @@ def read_parquet(path: Path) -> Table:
             names, rows = file.schema_arrow.names, file.metadata.num_rows
     except (pa.ArrowException, OSError, ValueError) as error:
         raise damaged(error) from error
+    kept = [at for at, name in enumerate(names) if not _PANDAS_INDEX.fullmatch(name)]
 
     def batches() -> Iterator[Batch]:
         done = 0
@@ -68,12 +72,15 @@ def read_parquet(path: Path) -> Table:
                     batch.validate(full=True)
                     if done + len(batch) > rows:
                         raise ValueError(f"it has more than the {rows} rows that it declares")
-                    yield Batch(batch.columns, np.arange(done, done + len(batch)) + 1)
+                    yield Batch(batch.select(kept).columns, np.arange(done, done + len(batch)) + 1)
                     done += len(batch)
         except (pa.ArrowException, OSError, ValueError) as error:
             raise damaged(error) from error
 
-    return Table(str(path), names, max(rows, 0), batches)
+    table = Table(str(path), [names[at] for at in kept], max(rows, 0), batches)
+    if len(kept) < len(names):
+        table.note("left out the unnamed index that pandas stored")
+    return table
 
 
 def rows_per_batch(columns: int) -> int:

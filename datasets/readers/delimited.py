@@ -54,7 +54,7 @@ def read_delimited(file: TextFile, options: ReadOptions, expected: Sequence[str]
                 else:
                     empty += len(run) - len(batch.places)
                     line += len(run)
-                yield batch
+                yield layout.without_headers(batch, table)
         if empty:
             table.note(f"skipped {counted(empty, 'empty line')}")
 

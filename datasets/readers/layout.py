@@ -9,15 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from april_bp.backends.errors import DataError
 
 from ..missing import MISSING_NUMBERS
 from ..options import ReadOptions
-from ..table import Batch, check_width, counted, is_position, name_key, quoted
+from ..table import Batch, Table, check_width, counted, is_position, name_key, quoted
 
 HEAD_ROWS = 200
 MAX_WIDE_TITLES = 10
+MAX_UNIT_LENGTH = 16
+_AROUND_NAMES = ' "\ufeff'
 _NUMBER_OR_DATE = re.compile(r"[^\w]{0,4}\d[\d.,:/'\u2019\sT+-]*+(?:[eE][-+]?\d+)?Z?[^\w]{0,3}")
 
 
@@ -41,7 +44,7 @@ class Layout:
     unit: str
     names: list[str]  # empty texts where there is no header
     has_header: bool
-    skipped: int  # the records above the data: titles and the header
+    skipped: int  # the records above the data: titles, the header and its units
     notes: list[str]
 
     def batch(self, records: Iterable[Record]) -> Batch:
@@ -57,6 +60,18 @@ class Layout:
                 )
         columns = [pa.array([row.cells[at] for row in kept], pa.string()) for at in range(width)]
         return Batch(columns, np.array([record.line for record in kept], np.int64))
+
+    def without_headers(self, batch: Batch, table: Table) -> Batch:
+        """Leave out the rows that repeat the header, as those of joined files do."""
+        is_header = np.full(len(batch.places), self.has_header and len(self.names) > 1)
+        for name, cells in zip(self.names, batch.columns, strict=True):
+            if not is_header.any():
+                break
+            same = pc.equal(pc.utf8_trim(cells, _AROUND_NAMES), name.strip(_AROUND_NAMES))
+            is_header &= same.to_numpy(zero_copy_only=False)
+        if is_header.any():
+            table.note("skipped the rows that repeat the header")
+        return batch.only(~is_header)
 
 
 def usual_width(records: Sequence[Record]) -> int:
@@ -98,7 +113,10 @@ def find_layout(
         return Layout(source, unit, [""] * width, False, start, notes)
     if options.header is None and any(map(looks_numeric, first.filled)):
         notes.append(f"{source}, {unit} {first.line}: taken for the header (see --no-header)")
-    return Layout(source, unit, first.cells[:width], True, start + 1, notes)
+    if has_units := len(body) > 1 and _is_units(body[0], body[1:]):
+        units = quoted(" ".join(body[0].filled))
+        notes.append(f"{source}, {unit} {body[0].line}: skipped as a row of units: {units}")
+    return Layout(source, unit, first.cells[:width], True, start + 1 + has_units, notes)
 
 
 def _named(record: Record, keys: set[str]) -> int:
@@ -135,17 +153,39 @@ def _count_titles(head: list[Record]) -> int:
 
 
 def _is_header(first: Record, body: list[Record]) -> bool:
-    cells = [cell.strip() for cell in first.cells]
-    columns = zip_longest(*(record.cells for record in body), fillvalue="")
-    below = [[text for cell in column if _is_value(text := cell.strip())] for column in columns]
+    cells, below = [cell.strip() for cell in first.cells], _values_by_column(body)
     pairs = list(zip(cells, below, strict=False))
-    over_numbers = [cell for cell, rest in pairs if 2 * sum(map(looks_numeric, rest)) > len(rest)]
+    over_numbers = [cell for cell, rest in pairs if _are_numbers(rest)]
     if any(_is_value(cell) and not looks_numeric(cell) for cell in over_numbers):
         return True
     # pandas heads unnamed columns 0, 1, 2, ...
     if len(first.filled) > 2 and first.filled == list(map(str, range(len(first.filled)))):
         return not all(cell.isdigit() for rest in below for cell in rest) or len(cells) > 5
     return not any(map(looks_numeric, cells)) and not any(cell in rest for cell, rest in pairs)
+
+
+def _is_units(row: Record, body: list[Record]) -> bool:
+    """Short words, new to their columns, over numbers. A lone one beside text may be a slip."""
+    if any(map(looks_numeric, row.filled)):
+        return False
+    pairs = list(zip(map(str.strip, row.cells), _values_by_column(body), strict=False))
+    if any(cell in rest or len(cell) > MAX_UNIT_LENGTH for cell, rest in pairs):
+        return False
+    over_numbers = [cell for cell, rest in pairs if _are_numbers(rest)]
+    units = {cell for cell in over_numbers if _is_value(cell)}
+    if any(re.match(r"\W*\d(?!/)", cell) for cell in units):  # 12 kg is a value; 1/s is not
+        return False
+    is_alone = units == set(filter(_is_value, row.filled))
+    return len(units) > 1 or (len(over_numbers) > 1 and bool(units) and is_alone)
+
+
+def _values_by_column(body: list[Record]) -> list[list[str]]:
+    columns = zip_longest(*(record.cells for record in body), fillvalue="")
+    return [[text for cell in column if _is_value(text := cell.strip())] for column in columns]
+
+
+def _are_numbers(cells: list[str]) -> bool:
+    return 2 * sum(map(looks_numeric, cells)) > len(cells)
 
 
 def _is_value(cell: str) -> bool:

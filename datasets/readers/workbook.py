@@ -24,7 +24,8 @@ def read_workbook(path: Path, options: ReadOptions, expected: Sequence[str]) -> 
 
     def batches() -> Iterator[Batch]:
         step = max(1, CELLS_PER_BATCH // len(layout.names))
-        return (layout.batch(data[start : start + step]) for start in range(0, len(data), step))
+        for start in range(0, len(data), step):
+            yield layout.without_headers(layout.batch(data[start : start + step]), table)
 
     table = Table(
         str(path),
