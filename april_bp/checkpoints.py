@@ -1,12 +1,11 @@
 """Checkpoints: all that a run needs to go on, in one file that is whole or absent."""
 
-import glob
 import json
 import math
 import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, TypeVar
 
@@ -23,7 +22,7 @@ from april_bp.learner import CHECKED_DATA, Cursor, Learner
 from april_bp.locks import locked
 from april_bp.planning import MAX_THREADS, Placement
 from april_bp.schedules import Pace
-from april_bp.storage import load_tensors, save_tensors
+from april_bp.storage import load_tensors, remove_leftovers, save_tensors
 
 KIND, VERSION = "checkpoint", 1
 
@@ -97,9 +96,7 @@ class Checkpoint:
                 raise StorageError(
                     f"{self.path} already exists; resume to go on from it, or choose another path"
                 )
-            for leftover in target.parent.glob(f".{glob.escape(target.name)}.????????.tmp"):
-                with suppress(OSError):  # left by a process that was killed while it wrote
-                    leftover.unlink()
+            remove_leftovers(target)
             yield
 
     def is_due(self, learner: Learner) -> bool:

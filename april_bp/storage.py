@@ -1,5 +1,6 @@
 """Files that are whole or absent: atomic writes, and versioned safetensors containers."""
 
+import glob
 import json
 import os
 import stat
@@ -43,9 +44,23 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
         raise StorageError(f"cannot write {given}: {error.strerror or error}") from error
 
 
+def remove_leftovers(path: Path) -> None:
+    """Remove what processes that were killed while they wrote `path` left. Hold its lock."""
+    target = Path(os.path.realpath(path))
+    for leftover in target.parent.glob(f"{glob.escape(_temporary_stem(target))}.????????.tmp"):
+        with suppress(OSError):
+            leftover.unlink()
+
+
+def _temporary_stem(target: Path) -> str:
+    """Short enough for any file system, and another for each name."""
+    name = target.name
+    return f".{name}" if len(name) <= 40 else f".{name[:40]}.{zlib.crc32(os.fsencode(name)):08x}"
+
+
 @contextmanager
 def _temporary_for(target: Path) -> Iterator[BinaryIO]:
-    temporary = target.parent / f".{target.name[:40]}.{os.urandom(4).hex()}.tmp"
+    temporary = target.parent / f"{_temporary_stem(target)}.{os.urandom(4).hex()}.tmp"
     try:
         with temporary.open("xb") as file:
             with suppress(OSError):  # a private file stays private

@@ -75,3 +75,11 @@ def test_a_folder_is_not_replaced(tmp_path):
     with pytest.raises(StorageError, match="directory"):
         storage.write_atomically(tmp_path / "folder", b"")
     assert [path.name for path in tmp_path.iterdir()] == ["folder"]
+
+
+@pytest.mark.parametrize("stem", ["run[1]", "long" * 50])
+def test_leftovers_of_one_file_are_removed_and_not_its_neighbours(tmp_path, stem):
+    ours, theirs = tmp_path / f"{stem}-a", tmp_path / f"{stem}-b"
+    with storage.replacing(theirs), pytest.raises(StorageError), storage.replacing(ours):
+        storage.remove_leftovers(ours)
+    assert list(tmp_path.iterdir()) == [theirs]

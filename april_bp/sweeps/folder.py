@@ -16,7 +16,7 @@ from pathlib import Path
 from april_bp import runs
 from april_bp.backends.errors import FormatError, StorageError
 from april_bp.datasets.files import reading
-from april_bp.storage import load_tensors, save_tensors, write_atomically
+from april_bp.storage import load_tensors, remove_leftovers, save_tensors, write_atomically
 from april_bp.sweeps.jobs import Job
 from april_bp.sweeps.trials import FAILED, FINDINGS, STATUSES, Outcome, Trial
 
@@ -55,11 +55,15 @@ class Folder:
     def claimed(self) -> Iterator[None]:
         with runs.claimed(self.path):
             self.check()
+            for name in (MARKER, RESULTS, REPORT, runs.MODEL):
+                remove_leftovers(self.path / name)
             header = {"kind": "april_bp sweep", "version": VERSION}
             write_atomically(self.path / MARKER, f"{json.dumps(header)}\n".encode())
             try:
                 for name in (TRIALS, CHECKPOINTS):
                     (self.path / name).mkdir(exist_ok=True)
+                for leftover in (self.path / TRIALS).glob(".*.safetensors.????????.tmp"):
+                    leftover.unlink()
             except OSError as error:
                 raise StorageError(f"cannot write {error.filename}: {error.strerror}") from error
             try:
