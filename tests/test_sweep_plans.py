@@ -6,6 +6,7 @@ import io
 import pytest
 
 import april_bp as ab
+from april_bp.cli.sweep import _read_configurations
 from april_bp.sweeps import scheduling
 from april_bp.sweeps.grids import points
 from april_bp.sweeps.processes import Layout
@@ -151,7 +152,7 @@ def test_seeds_are_ranked_by_their_mean_and_never_by_test_data():
             trial(
                 f"{name}{seed}",
                 "finished" if error else "diverged",
-                {"hidden": name, "seed": seed},
+                {"topology": name, "seed": seed},
                 validation_error=error,
                 test_error=error and 1 - error,
             )
@@ -169,6 +170,23 @@ def test_seeds_are_ranked_by_their_mean_and_never_by_test_data():
         "frail0",
     ]
     assert (ranking.rank["steady0"], ranking.mean["steady0"]) == (1, pytest.approx(0.105))
+
+
+def test_seeds_are_ranked_together_however_their_points_name_the_net():
+    listed = [
+        {"seed": 0},
+        {"seed": 1, "hidden": 128, "activation": "tanh"},
+        {"seed": 2, "activation": "tanh", "hidden": 128},
+    ]
+    trials = [
+        trial(job.id, settings=job.values | job.point, validation_error=0.1) for job in jobs(listed)
+    ]
+    assert list(Ranking(trials).rank.values()) == [1, 1, 1]
+
+
+def test_a_configurations_file_may_weigh_classes_by_their_numbers(tmp_path):
+    (tmp_path / "trials.json").write_text('[{"class-weight": {"1": 5}}]')
+    assert _read_configurations(tmp_path / "trials.json") == [{"class_weight": {1: 5}}]
 
 
 def test_a_greater_roc_auc_ranks_first():

@@ -133,8 +133,10 @@ def _read_configurations(path: Path) -> list[dict[str, Any]]:
     return listed
 
 
-def _configuration(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _configuration(pairs: list[tuple[str, Any]]) -> dict[Any, Any]:
     """Take each value as JSON or as the command line's text."""
+    if all(text.isdecimal() for text, _ in pairs):  # the classes of a class_weight
+        return {int(text): value for text, value in pairs}
     values: dict[str, Any] = {}
     for text, value in pairs:
         if (name := _python_name(text)) in values:

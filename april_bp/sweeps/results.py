@@ -46,7 +46,7 @@ class Ranking:
         self.measure = _measure(trials)
         groups: dict[str, list[Trial]] = {}
         for trial in trials:
-            groups.setdefault(json.dumps({**trial.settings, "seed": 0}), []).append(trial)
+            groups.setdefault(_without_seed(trial), []).append(trial)
         self.has_seeds = len(groups) < len(trials)
         self.ranked: list[Trial] = []
         self.rank: dict[str, int] = {}  # by trial; a group shares one
@@ -88,6 +88,12 @@ def table(trials: Sequence[Trial], ranking: Ranking, varied: Sequence[str]) -> b
         ]
         writer.writerow(map(_cell, row))
     return text.getvalue().encode(errors="backslashreplace")
+
+
+def _without_seed(trial: Trial) -> str:
+    # The topology says all that `hidden` and `activation` do, whether or not a point names them.
+    alike = dict.fromkeys(("seed", "hidden", "activation"))
+    return json.dumps({**trial.settings, **alike}, sort_keys=True)
 
 
 def _cell(value: Any) -> str:
