@@ -2,8 +2,9 @@
 
 import math
 import numbers
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from difflib import get_close_matches
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -30,7 +31,10 @@ def real_number(
     """Accept a finite number from 0 (or above 0, if `positive`) to just under `below`."""
     if not isinstance(value, numbers.Real) or isinstance(value, bool):
         raise SettingError(f"{name} must be a number, not {value!r}")
-    number = float(value)
+    try:
+        number = float(value)
+    except OverflowError:
+        number = math.inf
     if not 0 <= number < below or (positive and number == 0):
         lower = "above 0" if positive else "at least 0"
         upper = "finite" if below == math.inf else f"below {below:g}"
@@ -42,6 +46,16 @@ def flag(name: str, value: object) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise SettingError(f"{name} must be True or False, not {value!r}")
     return bool(value)
+
+
+def is_list(value: object) -> TypeGuard[Sequence[Any]]:
+    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
+
+
+def device(name: str, value: object) -> int | str:
+    if isinstance(value, str) and value != "auto":
+        raise SettingError(f"{name} must be 'auto' or a GPU's number, not {value!r}")
+    return value if isinstance(value, str) else whole_number(name, value)
 
 
 def choice(name: str, value: object, choices: Collection[str]) -> str:

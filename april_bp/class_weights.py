@@ -26,7 +26,7 @@ def checked_class_weight(given: ClassWeight, layers: Layers) -> CheckedClassWeig
         for label in given:
             checks.whole_number("a class in class_weight", label, maximum=classes - 1)
         given = [given.get(label, 1.0) for label in range(classes)]
-    if not isinstance(given, list | tuple | np.ndarray) or len(given) != classes:
+    if not checks.is_list(given) or len(given) != classes:
         raise SettingError(
             f"class_weight must be 'balanced', a mapping from class to weight, or {classes} "
             f"weights, not {given!r}"

@@ -53,6 +53,7 @@ class MLP:
                 f"the net has {self._layers.widths[0]} inputs, so x must be shaped "
                 f"(rows, {self._layers.widths[0]}), not {inputs.shape}"
             )
+        backend = checks.choice("backend", backend, registry.NAMES)
         snapshot = self._parameters.snapshot()
         is_on_host = isinstance(inputs, np.ndarray)
         if backend == "auto" and not is_on_host:
@@ -96,7 +97,7 @@ class MLP:
 
     def _prepare(self, snapshot: Snapshot, name: str) -> tuple[Predictor, Side]:
         block = snapshot.block
-        chosen = checks.choice("backend", name, registry.NAMES)
+        chosen = name
         if name == "auto":
             chosen = "numpy" if block.dtype == np.float64 else registry.fastest_cpu_backend()
         if chosen != "numpy" and block.dtype != np.float32:

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from april_bp import checks
 from april_bp.backends import registry
 from april_bp.backends.base import PRECISIONS, Options
@@ -62,7 +60,7 @@ def checked_options(
         precision=checks.choice("precision", precision, PRECISIONS),
         threads=threads,
         fused=checks.flag("fused", fused),
-        device=device if device == "auto" else checks.whole_number("device", device),
+        device=checks.device("device", device),
         wait_for_gpu=checks.flag("wait_for_gpu", wait_for_gpu),
     )
 
@@ -85,14 +83,15 @@ def _checked_loss(loss: str | None, layers: Layers) -> str:
     gives_probabilities = output in ("softmax", "logistic")
     if loss is None:
         return "cross_entropy" if gives_probabilities else "mse"
+    loss = checks.choice("loss", loss, LOSSES)
     if loss == "cross_entropy" and not gives_probabilities:
         raise SettingError(f"cross_entropy needs a softmax or logistic output, not {output}")
-    return checks.choice("loss", loss, LOSSES)
+    return loss
 
 
 def _checked_dropout(dropout: float | Sequence[float], layers: Layers) -> tuple[float, ...]:
     hidden = len(layers.activations) - 1
-    if not isinstance(dropout, list | tuple | np.ndarray):
+    if not checks.is_list(dropout):
         return (checks.real_number("dropout", dropout, below=1),) * hidden
     if len(dropout) != hidden:
         raise SettingError(f"dropout lists {len(dropout)} rates for {hidden} hidden layers")

@@ -11,8 +11,6 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from april_bp import checks
 from april_bp.backends.errors import SettingError
 from april_bp.topology import MAX_WIDTH, format_topology, parse_topology
@@ -57,12 +55,8 @@ def _read_name(text: str) -> str:
     return text.lower().replace("-", "_")
 
 
-def _is_list(value: object) -> bool:
-    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
-
-
 def _numbers(name: str, value: Any) -> object:
-    if _is_list(value):
+    if checks.is_list(value):
         return tuple(checks.real_number(name, item) for item in value)
     return checks.real_number(name, value)
 
@@ -70,9 +64,9 @@ def _numbers(name: str, value: Any) -> object:
 def _widths(name: str, value: Any) -> tuple[int, ...]:
     if isinstance(value, str):
         value = () if value.lower() == "none" else _read_numbers(value)
-    if not (_is_list(value) or isinstance(value, numbers.Integral)):
+    if not (checks.is_list(value) or isinstance(value, numbers.Integral)):
         raise SettingError(f"{name} must be widths such as 256x128, or none, not {value!r}")
-    widths = value if _is_list(value) else [value]
+    widths = value if checks.is_list(value) else [value]
     return tuple(checks.whole_number(f"a width in {name}", w, 1, MAX_WIDTH) for w in widths)
 
 
@@ -82,13 +76,9 @@ def _class_weight(name: str, value: Any) -> object:
             checks.whole_number(f"a class in {name}", label): checks.real_number(name, weight)
             for label, weight in value.items()
         }
-    return _numbers(name, value) if _is_list(value) else checks.choice(name, value, ["balanced"])
-
-
-def _device(name: str, value: Any) -> object:
-    if isinstance(value, str) and value != "auto":
-        raise SettingError(f"{name} must be 'auto' or a GPU's number, not {value!r}")
-    return value if isinstance(value, str) else checks.whole_number(name, value)
+    return (
+        _numbers(name, value) if checks.is_list(value) else checks.choice(name, value, ["balanced"])
+    )
 
 
 def whole(minimum: int = 1, maximum: int = 2**31 - 1) -> Kind:
@@ -123,4 +113,4 @@ TOPOLOGY = Kind("TEXT", str, lambda name, value: format_topology(parse_topology(
 WIDTHS = Kind("NxN", str, _widths)
 RATES = Kind("X", _read_numbers, _numbers)
 CLASS_WEIGHT = Kind("WEIGHTS", lambda text: _read_numbers(text.lower()), _class_weight)
-DEVICE = Kind("auto|N", lambda text: _read_number(text.lower()), _device)
+DEVICE = Kind("auto|N", lambda text: _read_number(text.lower()), checks.device)

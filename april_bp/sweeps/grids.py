@@ -4,9 +4,11 @@ import itertools
 import math
 import random
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from april_bp import checks, settings
 from april_bp.backends.errors import SettingError
@@ -92,10 +94,10 @@ def _swept_name(name: str) -> str:
     return settings.known_name(name)
 
 
-def _axis(name: str, values: object) -> list[Any] | Range:
+def _axis(name: str, values: Any) -> list[Any] | Range:
     if isinstance(values, str) and (match := RANGE.fullmatch(values)):
         return _range(name, match[2], match[3], is_log=bool(match[1]))
-    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+    if isinstance(values, str | Mapping) or not np.iterable(values):
         raise SettingError(f"the grid's {name} must be a list of values or a range, not {values!r}")
     listed = list(itertools.islice(values, MAX_TRIALS + 1))
     if not 0 < len(listed) <= MAX_TRIALS:
