@@ -1,7 +1,6 @@
 """The loop of `Trainer.fit`: validation, the best epoch, reasons to stop, and pauses to save."""
 
 import math
-import sys
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from april_bp.datasets.files import PathLike
 from april_bp.history import EpochRecord, History
 from april_bp.interrupts import HeldSignals
 from april_bp.learner import DIVERGENCE_ADVICE, Learner
-from april_bp.progress import Silence, open_display
+from april_bp.progress import Silence, open_display, tell
 
 Callback: TypeAlias = Callable[[EpochRecord], object]
 
@@ -203,7 +202,7 @@ class Fit:
         if self._signals.pending or learner.is_interrupted:
             self._display.stop()
             if self._save_in_haste() and self._checkpoint and self._signals.pending:
-                _tell(
+                tell(
                     f"Interrupted, and saved to {self._checkpoint.path}. To go on, run the same "
                     "command with --resume (in Python, fit with resume=True)."
                 )
@@ -220,7 +219,7 @@ class Fit:
         try:
             self._save()
         except StorageError as error:
-            _tell(f"The run could not be saved: {error}")
+            tell(f"The run could not be saved: {error}")
             return False
         return True
 
@@ -263,11 +262,7 @@ class Fit:
 
 
 def _checked_callbacks(callbacks: Iterable[Callback]) -> tuple[Callback, ...]:
-    listed = tuple(callbacks) if isinstance(callbacks, Iterable) else None
+    listed = tuple(callbacks) if np.iterable(callbacks) else None
     if listed is None or not all(map(callable, listed)):
         raise SettingError(f"callbacks must be a list of functions, not {callbacks!r}")
     return listed
-
-
-def _tell(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)

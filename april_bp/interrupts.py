@@ -3,23 +3,27 @@
 import os
 import signal
 import threading
+import time
 from types import FrameType
 from typing import Any, Self
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# `timeout` and other launchers pass on a signal that the whole process group gets as well.
+ECHO_SECONDS = 0.1
 
 
 class HeldSignals:
     """A context in which a signal is only noted, and reaches its own handler at `deliver()`.
 
-    A second signal is not held back. Python gives signals to the main thread alone, so in any
-    other this does nothing.
+    A second signal is not held back, unless it is an echo of the first. Python gives signals to the
+    main thread alone, so in any other this does nothing.
     """
 
     def __init__(self) -> None:
         self.pending: int | None = None
         self._handlers: dict[int, Any] = {}
         self._process = os.getpid()
+        self._noted_at = 0.0
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
@@ -46,8 +50,10 @@ class HeldSignals:
             signal.signal(number, current)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
-        # A child that was forked meanwhile inherits this handler, but trains nothing.
-        is_urgent = self.pending is not None or os.getpid() != self._process
+        if self.pending is None:
+            self._noted_at = time.monotonic()
+        is_second = self.pending is not None and time.monotonic() - self._noted_at >= ECHO_SECONDS
         self.pending = number
-        if is_urgent:
+        # A child that was forked meanwhile inherits this handler, but trains nothing.
+        if is_second or os.getpid() != self._process:
             self.deliver()

@@ -1,10 +1,25 @@
 """Shows a run's progress on standard error: a bar on a terminal, and plain lines elsewhere."""
 
 import sys
+from contextlib import suppress
 
 from april_bp.history import EpochRecord
 
 MOST_LINES = 100  # a longer run gets a line for every so many epochs
+
+
+def tell(text: str) -> None:
+    """Write a line to standard error, if that can be done.
+
+    A run must outlive its log: the disk may be full, and Ctrl-C also ends the `tee` that reads it.
+    """
+    if sys.stderr is not None:
+        with suppress(OSError):
+            print(text, file=sys.stderr, flush=True)
+
+
+def is_terminal() -> bool:
+    return sys.stderr is not None and sys.stderr.isatty()
 
 
 def describe(record: EpochRecord) -> str:
@@ -51,7 +66,7 @@ class Lines(Silence):
         record, self._unprinted = self._unprinted, None
         if record:
             line = f"epoch {record.epoch}/{self._last_epoch}: {describe(record)}"
-            print(f"{line} ({record.seconds:.3g} s)", file=sys.stderr, flush=True)
+            tell(f"{line} ({record.seconds:.3g} s)")
 
 
 class Bar(Silence):
@@ -65,15 +80,18 @@ class Bar(Silence):
             "{task.description}",
             progress.TimeRemainingColumn(compact=True, elapsed_when_finished=True),
             console=console.Console(stderr=True),
-            redirect_stdout=sys.stdout.isatty(),  # results that go to a file must stay there
+            # Results that go to a file must stay there.
+            redirect_stdout=sys.stdout is not None and sys.stdout.isatty(),
         )
         self._task = self._bar.add_task("", total=last_epoch, completed=epochs_done)
 
     def start(self) -> None:
-        self._bar.start()
+        with suppress(OSError):  # the terminal may have been closed
+            self._bar.start()
 
     def stop(self) -> None:
-        self._bar.stop()
+        with suppress(OSError):
+            self._bar.stop()
 
     def move_to(self, epochs_done: float) -> None:
         self._bar.update(self._task, completed=epochs_done)
@@ -83,4 +101,4 @@ class Bar(Silence):
 
 
 def open_display(epochs_done: int, last_epoch: int) -> Silence:
-    return Bar(epochs_done, last_epoch) if sys.stderr.isatty() else Lines(last_epoch)
+    return Bar(epochs_done, last_epoch) if is_terminal() else Lines(last_epoch)

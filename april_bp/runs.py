@@ -3,7 +3,6 @@
 import csv
 import io
 import os
-import sys
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, fields
@@ -23,7 +22,8 @@ from april_bp.history import EpochRecord, History
 from april_bp.locks import locked
 from april_bp.metrics import Evaluation
 from april_bp.model import Model
-from april_bp.storage import write_atomically
+from april_bp.progress import tell
+from april_bp.storage import remove_leftovers, write_atomically
 from april_bp.trainer import Trainer
 
 MODEL, CHECKPOINT, HISTORY, CURVES = FILES = (
@@ -84,7 +84,7 @@ def load_data(
     """Read and split the data, and tell on standard error what was decided for the user."""
     prepared = prepare(data, table, seed=given.get("seed", 0), root=data_dir)
     if shows_notes and prepared.notes:
-        print(*prepared.notes, sep="\n", file=sys.stderr, flush=True)
+        tell("\n".join(prepared.notes))
     return prepared
 
 
@@ -104,6 +104,8 @@ def run(
     check_folder(folder, resume=resume, overwrite=overwrite)
     if checkpoint_interval is not None:
         checks.real_number("checkpoint_interval", checkpoint_interval)
+        if folder is None:
+            raise SettingError("checkpoint_interval needs the run's folder; name it with --out")
     trainer = settings.build_trainer(values)
     check_fit(trainer, splits, values, preprocessing)  # before anything in the folder is touched
     with claimed(folder) if folder else nullcontext():
@@ -120,6 +122,8 @@ def run(
             progress=progress,
         )
         if folder:
+            for name in FILES:
+                remove_leftovers(folder / name)
             finished.model.save(folder / MODEL)
             write_atomically(folder / HISTORY, _history_table(finished.history))
             write_atomically(folder / CURVES, plots.learning_curves(finished.history))
@@ -154,6 +158,7 @@ def check_fit(
 
 def check_folder(folder: Path | None, *, resume: bool, overwrite: bool) -> None:
     """Refuse to replace files that nobody asked to have replaced."""
+    resume, overwrite = checks.flag("resume", resume), checks.flag("overwrite", overwrite)
     if resume and overwrite:
         raise SettingError("resume goes on with a run and overwrite discards it; choose one")
     if folder is None:

@@ -1,10 +1,11 @@
 """`train`: the whole job of `april-bp train`, as one function."""
 
-import sys
 from typing import Any
 
+from april_bp import checks
 from april_bp.datasets.files import PathLike, as_path
 from april_bp.model import Model
+from april_bp.progress import is_terminal, tell
 
 
 def train(
@@ -26,6 +27,7 @@ def train(
     """
     from april_bp import runs, settings  # on first use, to keep `import april_bp` light
 
+    quiet = checks.flag("quiet", quiet)
     given, table = runs.split_options(options | {"target": target})
     runs.check_folder(None if out is None else as_path(out), resume=resume, overwrite=overwrite)
     prepared = runs.load_data(data, table, given, data_dir, shows_notes=not quiet)
@@ -37,8 +39,8 @@ def train(
         resume=resume,
         overwrite=overwrite,
         checkpoint_interval=checkpoint_interval,
-        progress=not quiet and sys.stderr.isatty(),
+        progress=not quiet and is_terminal(),
     )
     if prepared.splits.test is not None and not quiet:
-        print(f"On the test part:\n{run.model.evaluate(prepared.splits.test)}", file=sys.stderr)
+        tell(f"On the test part:\n{run.model.evaluate(prepared.splits.test)}")
     return run.model

@@ -4,6 +4,7 @@ import csv
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -127,6 +128,8 @@ def test_nothing_in_out_is_replaced_unasked(tmp_path):
     assert "seed" in april_bp(*SMALL, "--out", tmp_path, "--resume", "--seed", 1).error()
     unfit = ("train", "digits", "--topology", "3 inputs 10 softmax")
     assert "3 inputs" in april_bp(*unfit, "--out", tmp_path, "--overwrite").error()
+    with pytest.raises(ValueError, match="overwrite must be True or False"):
+        ab.train("xor", out=tmp_path, overwrite="no")
     assert contents(tmp_path) == before
 
     assert april_bp(*SMALL, "--out", tmp_path, "--overwrite", "--seed", 1).status == 0
@@ -166,6 +169,28 @@ def test_a_signal_saves_says_how_to_resume_and_gives_the_usual_status(tmp_path, 
     assert not (tmp_path / "model.safetensors").exists()
 
 
+@pytest.mark.parametrize("command", [("train",), ("sweep", "--grid", "seed=0")])
+def test_ctrl_c_saves_though_it_also_ends_the_reader_of_the_log(tmp_path, monkeypatch, command):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    endless = ("--epochs", 10**7, "--checkpoint-interval", 3600, "--out", tmp_path)
+    with start(*command, "xor", *endless) as process:
+        try:
+            process.stderr.close()
+            wait_until(lambda: list(tmp_path.rglob(".checkpoint.safetensors.lock")))
+            time.sleep(0.2)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(timeout=60) == 130
+        finally:
+            process.kill()
+    assert list(tmp_path.rglob("checkpoint.safetensors"))
+
+
+def test_a_run_needs_no_standard_error(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "stderr", None)
+    ab.train("digits", hidden=8, epochs=2)
+    assert capsys.readouterr().out == ""
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -183,6 +208,7 @@ def test_a_signal_saves_says_how_to_resume_and_gives_the_usual_status(tmp_path, 
         (["train", "xor", "--backend", "cuda"], "unknown backend"),
         (["train", "xor", "--device", "gpu"], "'auto' or a GPU's number"),
         (["train", "xor", "--resume"], "--out"),
+        (["train", "xor", "--checkpoint-interval", "1"], "--out"),
         (["train", "xor", "--out", __file__], "cannot write"),
         (["train", "xor", "--topology", "2 inputs 1 linear", "--learning-rate", "1e6"], "diverged"),
         (["evaluate", "absent.safetensors", "xor"], "absent.safetensors"),

@@ -15,6 +15,7 @@ from numpy.testing import assert_array_equal
 
 import april_bp as ab
 from april_bp.backends.errors import StorageError
+from april_bp.interrupts import ECHO_SECONDS
 from april_bp.storage import load_tensors
 from tests.training import blobs, during_stretch, figures_of, rich_trainer, weights_of
 
@@ -142,12 +143,21 @@ def test_a_second_ctrl_c_leaves_no_half_update(monkeypatch):
     def half_an_update(plan, parameters, *rest):
         parameters[:5] += 1
         press_ctrl_c()
+        time.sleep(ECHO_SECONDS)
         press_ctrl_c()
 
     monkeypatch.setattr(backend, "update", half_an_update)
     with pytest.raises(KeyboardInterrupt):
         trainer.train_epoch(blobs())
     assert_array_equal(weights_of(trainer), before)
+
+
+def test_a_signal_that_a_launcher_passes_on_as_well_still_saves(tmp_path, monkeypatch):
+    monkeypatch.setattr("april_bp.interrupts.ECHO_SECONDS", 60)  # however busy the machine is
+    during_stretch(monkeypatch, 2, lambda: (press_ctrl_c(), press_ctrl_c()))
+    with pytest.raises(KeyboardInterrupt):
+        rich_trainer().fit(blobs(), epochs=3, checkpoint=tmp_path / "checkpoint.safetensors")
+    assert (tmp_path / "checkpoint.safetensors").exists()
 
 
 def test_a_programs_own_handler_may_let_training_go_on(monkeypatch):

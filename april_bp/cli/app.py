@@ -43,6 +43,15 @@ def _show_warning(message: Warning | str, *where: object, **more: object) -> Non
     note(f"warning: {message}")
 
 
+def _drop_unwritable_log() -> None:
+    """Python would try those lines again as it exits, and turn any exit status into 120."""
+    try:
+        if sys.stderr is not None:
+            sys.stderr.flush()
+    except OSError:
+        sys.stderr = None
+
+
 def main(arguments: list[str] | None = None) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
@@ -54,3 +63,5 @@ def main(arguments: list[str] | None = None) -> None:
         except MemoryError as error:
             note(f"error: out of memory. {error}".strip())
             sys.exit(1)
+        finally:
+            _drop_unwritable_log()

@@ -5,9 +5,11 @@ import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 
+from april_bp.progress import tell
+
 
 def note(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    tell(text)
 
 
 def print_json(result: Mapping[str, object]) -> None:

@@ -1,6 +1,5 @@
 """`sweep`: check everything, train what the folder lacks, and write the results."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ from april_bp.datasets.files import PathLike, as_path
 from april_bp.interrupts import HeldSignals
 from april_bp.model import Model
 from april_bp.network import MLP
+from april_bp.progress import tell
 from april_bp.storage import write_atomically
 from april_bp.sweeps import grids, report, results
 from april_bp.sweeps.folder import REPORT, RESULTS, Folder
@@ -68,11 +68,9 @@ def sweep(
             ranking = Ranking(trials)
             write_atomically(folder.path / RESULTS, results.table(trials, ranking, varied))
             if signals.pending:
-                print(
+                tell(
                     f"Interrupted. The trials so far are in {folder.path}; the same command goes "
-                    "on from there.",
-                    file=sys.stderr,
-                    flush=True,
+                    "on from there."
                 )
                 signals.deliver()
                 raise KeyboardInterrupt  # the program's own handler has returned

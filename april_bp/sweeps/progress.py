@@ -1,11 +1,12 @@
 """Shows a sweep's progress and time left on standard error: a bar, or else plain lines."""
 
-import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, Self
 
+from april_bp.progress import is_terminal, tell
 from april_bp.sweeps.jobs import Job, describe
 from april_bp.sweeps.trials import FINISHED, Trial
 
@@ -20,7 +21,7 @@ class Progress:
 
     def __enter__(self) -> Self:
         self._print(f"trials: {self._count}, of which {self._reused} are already in the folder")
-        if self._is_shown and self._cost and sys.stderr.isatty():
+        if self._is_shown and self._cost and is_terminal():
             from rich import console, progress
 
             self._bar = progress.Progress(
@@ -37,7 +38,8 @@ class Progress:
 
     def __exit__(self, *error: object) -> None:
         if self._bar:
-            self._bar.stop()
+            with suppress(OSError):  # the terminal may have been closed
+                self._bar.stop()
 
     def move_to(self, cost_under_way: float) -> None:
         """Take note of how much of the running trials' cost is done."""
@@ -70,4 +72,4 @@ class Progress:
 
     def _print(self, line: str) -> None:
         if self._is_shown:
-            print(line, file=sys.stderr, flush=True)
+            tell(line)
