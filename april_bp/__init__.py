@@ -39,6 +39,10 @@ __all__ = [
 ]
 
 
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
 def __getattr__(name: str) -> object:
     if name == "sweep":  # loaded on first use, with all that it takes to run processes
         from april_bp.sweeps import sweep

@@ -13,7 +13,7 @@ from april_bp import checks
 from april_bp.backends.errors import SettingError
 from april_bp.backends.memory import HostArray
 
-__all__ = ["Constant", "Cosine", "InverseScaling", "Plateau", "Schedule", "Step"]
+__all__ = ["Constant", "Cosine", "InverseScaling", "Plateau", "Step"]
 
 
 @dataclass
