@@ -18,7 +18,7 @@ from april_bp.datasets.files import PathLike, as_path
 from april_bp.datasets.options import ReadOptions
 from april_bp.datasets.preparation import is_builtin
 from april_bp.datasets.preprocessing import Preprocessing
-from april_bp.datasets.targets import Classes, Values
+from april_bp.datasets.targets import Classes, Flags, Values
 from april_bp.network import MLP
 from april_bp.storage import load_tensors, save_tensors, write_atomically
 from april_bp.topology import parse_topology
@@ -57,9 +57,12 @@ class Model:
 
     @property
     def classes(self) -> HostArray | None:
-        """The labels, in the order of `predict_proba`'s columns. None for regression."""
+        """The labels, in the order of `predict_proba`'s columns. None for regression.
+
+        Several yes-or-no targets give (targets, 2): each one's no and yes.
+        """
         target = self._preprocessing.target
-        return target.typed_labels() if isinstance(target, Classes) else None
+        return None if isinstance(target, Values) else target.typed_labels()
 
     def __repr__(self) -> str:
         return f"Model({self.net!r})"
@@ -70,11 +73,16 @@ class Model:
         target = self._preprocessing.target
         if isinstance(target, Classes):
             return np.asarray(target.typed_labels()[target.choose(outputs)])
+        if isinstance(target, Flags):
+            return np.asarray(np.choose(target.choose(outputs), target.typed_labels().T))
         values = target.decode(outputs)
         return values[:, 0] if values.shape[1] == 1 else values
 
     def predict_proba(self, data: Any, *, backend: str = "auto", **reading: Any) -> HostArray:
-        """Return (rows, classes) probabilities, in the order of `classes`."""
+        """Return (rows, classes) probabilities, in the order of `classes`.
+
+        Several yes-or-no targets give (rows, targets): the probability of each one's yes.
+        """
         target = self._preprocessing.target
         if isinstance(target, Values):
             if self._given or self.net._layers.activations[-1] != "logistic":
@@ -148,6 +156,8 @@ class Model:
 def load(path: PathLike) -> Model:
     """Read a model that `Model.save` wrote, or an APRIL .net file. Neither can run code."""
     source = as_path(path)
+    if os.path.isfile(inside := source / "model.safetensors"):
+        raise FormatError(f"{source} is a run's folder; its model is {inside}")
     if is_april_net(source):
         return Model(read_april_net(source))
     tensors, settings = load_tensors(source, "model", FORMAT_VERSION)
@@ -179,14 +189,13 @@ def check_fits(topology: str, preprocessing: Preprocessing) -> None:
             f"the net has {layers.widths[0]} inputs, but the table makes {preprocessing.width}"
         )
     outputs = layers.widths[-1]
-    if isinstance(target, Values) and outputs != len(target.scales):
-        raise DataError(
-            f"the net has {outputs} outputs, but the data has {len(target.scales)} targets"
-        )
-    if isinstance(target, Classes) and max(outputs, 2) != len(target.labels):
-        raise DataError(
-            f"the net has {outputs} outputs, but the data has {len(target.labels)} classes"
-        )
+    count = len(target.scales if isinstance(target, Values) else target.labels)
+    if not isinstance(target, Classes) and outputs != count:
+        raise DataError(f"the net has {outputs} outputs, but the data has {count} targets")
+    if isinstance(target, Flags) and layers.activations[-1] == "softmax":
+        raise DataError("several yes-or-no targets can hold at once, so end the net in logistic")
+    if isinstance(target, Classes) and max(outputs, 2) != count:
+        raise DataError(f"the net has {outputs} outputs, but the data has {count} classes")
 
 
 def _bare_preprocessing(net: MLP) -> Preprocessing:

@@ -16,7 +16,7 @@ from april_bp.backends.errors import BackendError, TooLargeError
 from april_bp.datasets.features import LINEAR_LIMIT, Category, Feature, Number
 from april_bp.datasets.missing import MISSING_TEXTS, numeric_marks
 from april_bp.datasets.preprocessing import Preprocessing
-from april_bp.datasets.targets import Classes, Values
+from april_bp.datasets.targets import Classes, Flags, Values
 from april_bp.network import MLP
 
 try:
@@ -89,6 +89,8 @@ def onnx_bytes(net: MLP, preprocessing: Preprocessing) -> bytes:
         values = ACTIVATIONS[activation](graph, z)
     if isinstance(preprocessing.target, Classes):
         _answer_classes(graph, values, preprocessing.target, layers.widths[-1])
+    elif isinstance(preprocessing.target, Flags):
+        _answer_flags(graph, values, preprocessing.target)
     else:
         _answer_values(graph, values, preprocessing.target)
     model = helper.make_model(
@@ -177,6 +179,17 @@ def _answer_classes(graph: _Graph, outputs: str, classes: Classes, width: int) -
     answer = graph.add("Gather", graph.constant(labels, labels.dtype), chosen)
     graph.output("prediction", answer, helper.np_dtype_to_tensor_dtype(labels.dtype))
     graph.output("probabilities", graph.add("Div", shares, total), TensorProto.FLOAT, len(labels))
+
+
+def _answer_flags(graph: _Graph, outputs: str, flags: Flags) -> None:
+    labels, width = flags.typed_labels().reshape(-1), len(flags.columns)
+    is_yes = graph.add("Greater", outputs, graph.constant(0.5))
+    nos = graph.constant(range(0, 2 * width, 2), np.int64)
+    chosen = graph.add("Add", nos, graph.add("Cast", is_yes, to=TensorProto.INT64))
+    answer = graph.add("Gather", graph.constant(labels, labels.dtype), chosen)
+    graph.output("prediction", answer, helper.np_dtype_to_tensor_dtype(labels.dtype), width)
+    shares = graph.add("Clip", outputs, graph.constant(0), graph.constant(1))
+    graph.output("probabilities", shares, TensorProto.FLOAT, width)
 
 
 def _answer_values(graph: _Graph, outputs: str, target: Values) -> None:

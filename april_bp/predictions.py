@@ -14,7 +14,7 @@ from april_bp.datasets.columns import Columns
 from april_bp.datasets.encoding import open_for, read_inputs
 from april_bp.datasets.options import ReadOptions
 from april_bp.datasets.table import Table
-from april_bp.datasets.targets import Classes, Target
+from april_bp.datasets.targets import Classes, Flags, Target
 from april_bp.model import Model
 
 WRITTEN_AT_ONCE = 1 << 18  # cells
@@ -41,12 +41,22 @@ def as_text(text: str) -> str:
     return f"'{text}" if is_formula and not _HARMLESS.fullmatch(text) else text
 
 
+def _as_texts(texts: Sequence[str]) -> HostArray:
+    return np.array([as_text(text) for text in texts], object)
+
+
 def _answer_columns(target: Target, outputs: HostArray) -> dict[str, HostArray]:
     if isinstance(target, Classes):
-        labels = np.array([as_text(label) for label in target.labels], object)
+        labels = _as_texts(target.labels)
         names = (f"probability_{label}" for label in target.labels)
         probabilities = zip(names, target.probabilities(outputs).T, strict=True)
         return {"prediction": labels[target.choose(outputs)], **dict(probabilities)}
+    if isinstance(target, Flags):
+        chosen, shares, answers = target.choose(outputs), target.probabilities(outputs), {}
+        for at, name in enumerate(target.columns):
+            answers[f"prediction_{name}"] = _as_texts(target.labels[at])[chosen[:, at]]
+            answers[f"probability_{name}"] = shares[:, at]
+        return answers
     values = target.decode(outputs).T
     if len(values) == 1:
         return {"prediction": values[0]}
@@ -60,8 +70,7 @@ def _kept_columns(table: Table, kept: list[str], options: ReadOptions) -> dict[s
     columns, spread = Columns(table, dict.fromkeys(kept, "text"), options), {}
     for name in kept:
         texts = columns.take_texts(name)
-        levels = np.array([as_text(level) for level in texts.levels.to_pylist()], object)
-        spread[name] = texts.spread(levels, "")
+        spread[name] = texts.spread(_as_texts(texts.levels.to_pylist()), "")
     return spread
 
 

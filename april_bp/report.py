@@ -1,7 +1,8 @@
 """Report: how well a model answers, in the user's own labels and units."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from april_bp.backends import formulas
 from april_bp.backends.memory import HostArray
 from april_bp.backends.plan import Plan
 from april_bp.datasets import Dataset
-from april_bp.datasets.targets import Classes, Target, Values
+from april_bp.datasets.targets import Classes, Flags, Target, Values
 from april_bp.network import MLP
 
 MAX_SHOWN_CLASSES = 30  # a larger confusion matrix is left to `as_dict`
@@ -34,10 +35,13 @@ class Report:
     mae: list[float] | None = None
     r2: list[float | None] | None = None  # None for a constant target
     baseline_rmse: list[float] | None = None  # of always answering these rows' mean
+    parts: list["Report"] | None = None  # of several yes-or-no targets, each on its own
     notes: list[str] = field(default_factory=list, compare=False)  # on reading the data
 
     def as_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if name != "notes"}
+        measures = {name: value for name, value in vars(self).items() if name != "notes"}
+        parts = [part.as_dict() for part in self.parts or ()]
+        return deepcopy(measures) | {"parts": parts or None}
 
     def __str__(self) -> str:
         facts = [["rows", f"{self.rows:,}"], ["loss", f"{self.loss:.4g}"]]
@@ -51,7 +55,17 @@ class Report:
                 ["ROC-AUC", _written(self.roc_auc, ".4f")],
             ]
         head = "\n".join(f"{name:<8}  {value}" for name, value in facts)
+        if self.parts:
+            return f"{head}\n\n{self._flag_table()}"
         return f"{head}\n\n{self._class_table() if self.labels else self._value_table()}"
+
+    def _flag_table(self) -> str:
+        rows = [["target", "error", "baseline", "recall of no", "recall of yes", "ROC-AUC"]]
+        for name, part in zip(self.targets or [], self.parts or [], strict=True):
+            shares = (part.error, part.baseline_error, *(part.recall or []))
+            written = (_written(share, ".1%") for share in shares)
+            rows.append([name, *written, _written(part.roc_auc, ".4f")])
+        return _aligned(rows)
 
     def _class_table(self) -> str:
         labels = self.labels or []
@@ -90,6 +104,9 @@ def make_report(
     common: dict[str, Any] = {"rows": len(data), "loss": measured.loss, "notes": notes}
     outputs = formulas.activated(activation, logits.astype(np.float64))
 
+    if isinstance(target, Flags):
+        wanted = formulas.target_matrix(wanted, outputs)
+        return Report(**common, **_flag_measures(target, plan, logits, wanted, weights))
     true = metrics.true_classes(wanted, activation)
     if isinstance(target, Classes) and layers.widths[-1] == 1:
         true, chosen = wanted[:, 0] > 0.5, target.choose(outputs)
@@ -123,6 +140,25 @@ def _class_measures(
             float(right / total) if total else None
             for right, total in zip(rights, totals, strict=True)
         ],
+    }
+
+
+def _flag_measures(
+    target: Flags, plan: Plan, logits: HostArray, wanted: HostArray, weights: HostArray | None
+) -> dict[str, Any]:
+    """A row is wrong if any of its targets is."""
+    outputs = formulas.activated(plan.layers.activations[-1], logits.astype(np.float64))
+    true, chosen, parts = target.choose(wanted), target.choose(outputs), []
+    for at, labels in enumerate(target.labels):
+        alone = metrics.evaluate_logits(plan, logits[:, [at]], wanted[:, [at]], weights, True)
+        measures = _class_measures(labels, true[:, at], chosen[:, at], weights)
+        parts.append(Report(len(true), alone.loss, roc_auc=alone.roc_auc, **measures))
+    return {
+        "error": float(np.average((true != chosen).any(axis=1), weights=weights)),
+        "baseline_error": metrics.majority_error(true, weights),
+        "roc_auc": metrics.roc_auc(logits, true == 1, weights),
+        "targets": list(target.columns),
+        "parts": parts,
     }
 
 

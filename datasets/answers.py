@@ -4,44 +4,40 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from april_bp.backends.errors import DataError
 from april_bp.backends.memory import HostArray
 
 from . import notation
-from .columns import Columns, Texts, Wish
+from .columns import Column, Columns, Texts, Wish
 from .features import level_key, magnitude, match_levels
 from .kinds import DISTINCT_SHARE, Dates, typed, with_one_spelling
 from .table import counted, listing, quoted
-from .targets import Classes, Target, Values
+from .targets import Classes, Flags, Target, Values
 
 MAX_NUMBERED_CLASSES = 20  # a target with more distinct whole numbers is a quantity
 MAX_CLASSES = 10_000
+NO_AND_YES = (("no", "yes"), ("false", "true"), ("n", "y"), ("f", "t"))
+_TRUTH = {word: truth for pair in NO_AND_YES for truth, word in enumerate(pair)}
 
 
 def wishes(names: Sequence[str]) -> dict[str, Wish]:
-    return dict.fromkeys(
-        names, "text" if len(names) == 1 else "number"
-    )  # labels keep their spelling
+    """A lone target is read as text, so that its labels keep their spelling."""
+    return dict.fromkeys(names, "text" if len(names) == 1 else "any")
 
 
 def find_target(
     columns: Columns, names: Sequence[str], task: str | None, is_exact: bool
-) -> tuple[Classes | None, HostArray]:
-    """Return the classes and (rows,) class numbers, or None and (rows, columns) values.
+) -> tuple[Classes | Flags | None, HostArray]:
+    """Return classes and (rows,) class numbers; or flags, or None, and (rows, columns) values.
 
     A row without an answer has -1 or NaN. Unless `is_exact`, Yes and yes are one class.
     """
     source = columns.table.source
     if len(names) > 1:
-        values = _read_values(columns, names)
-        if task != "regression" and (numbers := _one_hot_numbers(values)) is not None:
-            return Classes.numbered(len(names), names), numbers
-        if task == "classification":
-            raise DataError(
-                f"{source}: to be classes, {listing(names)} need a single 1 in each row"
-            )
-        return None, values
+        return _find_several(columns, names, task)
     (name,), column = names, columns.take_texts(names[0])
     if task == "regression":
         return None, columns.numbers(name, column)[:, None]
@@ -78,6 +74,8 @@ def read_answers(columns: Columns, names: Sequence[str], target: Target) -> Host
                 f"{source} has {len(names)} targets; the model has {len(target.scales)}"
             )
         return _read_values(columns, names)
+    if isinstance(target, Flags):
+        return _read_flags(columns, names, target)
     if len(names) > 1:
         numbers = _one_hot_numbers(_read_values(columns, names))
         if numbers is None or len(names) != len(target.labels):
@@ -112,9 +110,87 @@ def answered_rows(columns: Columns, answers: HostArray) -> HostArray:
     return np.flatnonzero(~is_empty)
 
 
+def _find_several(
+    columns: Columns, names: Sequence[str], task: str | None
+) -> tuple[Classes | Flags | None, HostArray]:
+    given = [columns.take(name) for name in names]
+    advice = "; several targets must be numbers or yes-or-no, so train a model for each other one"
+    read = [_as_values(columns, *pair, advice) for pair in zip(names, given, strict=True)]
+    values = np.stack(read, axis=1, dtype=np.float64)
+    if task == "regression":
+        return None, values
+    if (numbers := _one_hot_numbers(values)) is not None:
+        return Classes.numbered(len(names), names), numbers
+    nos = [_number_for_no(column) for column in read]
+    if None not in nos:
+        pairs = zip(given, nos, strict=True)
+        labels = [_spelled(columns, column) or [str(no), "1"] for column, no in pairs]
+        words = {label.lower() for pair in labels for label in pair}
+        is_boolean, is_integer = words == {"false", "true"}, words <= {"-1", "0", "1"}
+        label_type = "boolean" if is_boolean else "integer" if is_integer else "text"
+        return Flags(list(names), labels, label_type), np.maximum(values, 0)
+    if task == "classification":
+        raise DataError(
+            f"{columns.table.source}: to be classified together, {listing(names)} must each be "
+            f"yes-or-no, but {names[nos.index(None)]!r} is not"
+        )
+    return None, values
+
+
+def _number_for_no(values: HostArray) -> int | None:
+    """Return 0 or -1, if a column holds only that and 1."""
+    present = values[~np.isnan(values)]
+    return next((no for no in (0, -1) if np.isin(present, (no, 1)).all()), None)
+
+
+def _yes_or_no(columns: Columns, column: Column) -> tuple[Texts, list[int]] | None:
+    """Return a column of words for yes and no, with 1 or 0 for each of its levels."""
+    if not isinstance(column, Texts):
+        return None
+    texts = column.cleaned(columns.missing_numbers)
+    words = pc.utf8_lower(texts.levels)
+    is_word = pc.is_in(words, value_set=pa.array(list(_TRUTH))).to_numpy(zero_copy_only=False)
+    if 2 * texts.counts()[is_word].sum() <= texts.counts().sum():
+        return None
+    if not is_word.all():
+        row = int(texts.spread(~is_word, False).argmax())
+        raise columns.error(row, f"the target {quoted(texts.text_at(row))} is neither yes nor no")
+    return texts, [_TRUTH[word] for word in words.to_pylist()]
+
+
+def _spelled(columns: Columns, column: Column) -> list[str] | None:
+    """Return a column's commonest words for no and yes. One that never occurs suits the other."""
+    if (found := _yes_or_no(columns, column)) is None:
+        return None
+    texts, truths = found
+    levels = texts.levels.to_pylist()
+    labels = list(next(pair for pair in NO_AND_YES if levels[0].lower() in pair))
+    for at in np.argsort(texts.counts(), kind="stable").tolist():
+        labels[truths[at]] = levels[at]
+    return labels
+
+
+def _as_values(columns: Columns, name: str, column: Column, advice: str = "") -> HostArray:
+    if (found := _yes_or_no(columns, column)) is None:
+        return columns.numbers(name, column, advice)
+    texts, truths = found
+    return texts.spread(np.array(truths, np.float64), np.nan)
+
+
 def _read_values(columns: Columns, names: Sequence[str]) -> HostArray:
-    values = [columns.numbers(name, columns.take(name)) for name in names]
+    values = [_as_values(columns, name, columns.take(name)) for name in names]
     return np.stack(values, axis=1, dtype=np.float64)
+
+
+def _read_flags(columns: Columns, names: Sequence[str], target: Flags) -> HostArray:
+    if len(names) != len(target.columns):
+        raise DataError(
+            f"{columns.table.source} has {len(names)} targets; the model has {len(target.columns)}"
+        )
+    values = _read_values(columns, names)
+    for row, at in np.argwhere(~np.isin(values, (-1, 0, 1)) & ~np.isnan(values))[:1]:
+        raise columns.error(row, f"the target {names[at]!r} is yes-or-no, not {values[row, at]:g}")
+    return np.asarray(np.maximum(values, 0))
 
 
 def _one_hot_numbers(values: HostArray) -> HostArray | None:

@@ -20,7 +20,7 @@ from .preprocessing import Preprocessing
 from .readers.detection import open_table
 from .splitting import PARTS, split_rows
 from .table import Table, counted, listing, numbered
-from .targets import Classes, Target, Values
+from .targets import Classes, Flags, Target, Values
 
 MIN_SHARED_LINE = 8  # so many neighbouring columns with one verdict share a line of the notes
 ADVICE = "; mend it, or pass --missing with that text, or --categorical with the column"
@@ -168,6 +168,9 @@ class _Fitter:
                 f": {listing(target.labels)}" if len(target.columns) == 1 else ", one column each"
             )
             verdicts |= dict.fromkeys(target.columns, about)
+        elif isinstance(target, Flags):
+            for name, labels in zip(target.columns, target.labels, strict=True):
+                verdicts[name] = f"target: yes-or-no: {listing(labels)}"
         lines = []
         for verdict, run in groupby(
             self._columns.table.names, lambda name: verdicts.get(name, "number")

@@ -15,7 +15,7 @@ from .dataset import Dataset, Splits
 from .files import PathLike, as_path
 from .options import TableOptions
 from .preprocessing import Preprocessing
-from .targets import Classes
+from .targets import Classes, Values
 
 __all__ = ["Prepared", "TableOptions", "is_builtin", "prepare"]
 
@@ -78,10 +78,10 @@ def _table_defaults(train: Dataset, preprocessing: Preprocessing) -> dict[str, A
         "bunch_size": bunch_size,
         "epochs": min(MAX_EPOCHS, max(MIN_EPOCHS, STEPS * bunch_size // rows)),
     }
-    if isinstance(target, Classes):
-        output = f"{len(target.labels)} softmax"
+    if isinstance(target, Values):  # noise and dropout would blur a precise relation
+        output = f"{len(target.scales)} linear"
+    else:
+        output = f"{len(target.labels)} {'softmax' if isinstance(target, Classes) else 'logistic'}"
         for name, most in (("dropout", 0.2), ("input_noise", 0.1), ("label_smoothing", 0.02)):
             defaults[name] = round(most * caution, 3)
-    else:  # noise and dropout would blur a precise relation
-        output = f"{len(target.scales)} linear"
     return {"topology": f"{train.x.shape[1]} inputs 128 silu 64 silu {output}", **defaults}

@@ -9,9 +9,15 @@ from typing import Any
 
 from .features import Category, Feature, Number
 from .options import DATE_ORDERS
-from .targets import LABEL_TYPES, Classes, Target, Values
+from .targets import LABEL_TYPES, Classes, Flags, Target, Values
 
-_KINDS = {"number": Number, "category": Category, "classes": Classes, "values": Values}
+_KINDS = {
+    "number": Number,
+    "category": Category,
+    "classes": Classes,
+    "flags": Flags,
+    "values": Values,
+}
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,8 @@ class Preprocessing:
                 raise ValueError(f"the feature {feature.name!r} is not among the columns")
         if isinstance(self.target, Classes) and self.target.label_type in LABEL_TYPES:
             texts += self.target.labels
+        elif isinstance(self.target, Flags) and self.target.label_type in LABEL_TYPES:
+            texts += [label for no, yes in self.target.labels for label in (no, yes)]
         elif isinstance(self.target, Values) and len(self.target.centers) == len(
             self.target.scales
         ):
@@ -70,7 +78,7 @@ class Preprocessing:
             raise ValueError("a name is not text")
         if not (all(map(math.isfinite, numbers + scales)) and all(scales)):
             raise ValueError("a scale is zero or a number is not finite")
-        if isinstance(self.target, Classes):
+        if not isinstance(self.target, Values):
             self.target.typed_labels()
 
 

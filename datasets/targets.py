@@ -1,4 +1,4 @@
-"""What a model predicts: classes under the user's own labels, or values in the user's own units."""
+"""What a model predicts: classes or flags under the user's own labels, or values in their units."""
 
 from __future__ import annotations
 
@@ -47,6 +47,31 @@ class Classes:
 
 
 @dataclass(frozen=True)
+class Flags:
+    """Several yes-or-no columns, any of which may hold at once. The net has an output for each."""
+
+    columns: Sequence[str]
+    labels: Sequence[Sequence[str]]  # each column's no and yes, as the training file spelled them
+    label_type: str = "integer"
+
+    def each(self) -> list[Classes]:
+        pairs = zip(self.columns, self.labels, strict=True)
+        return [Classes([name], labels, self.label_type) for name, labels in pairs]
+
+    def typed_labels(self) -> HostArray:
+        """Return (columns, 2) labels."""
+        return np.stack([classes.typed_labels() for classes in self.each()])
+
+    def choose(self, outputs: HostArray) -> HostArray:
+        """Map (rows, columns) outputs to 0 for no and 1 for yes."""
+        return (outputs > 0.5).astype(np.int64)
+
+    def probabilities(self, outputs: HostArray) -> HostArray:
+        """Return the (rows, columns) probabilities of yes."""
+        return np.asarray(np.clip(outputs, 0, 1))
+
+
+@dataclass(frozen=True)
 class Values:
     """The net learns (value - center) / scale for each column."""
 
@@ -61,4 +86,4 @@ class Values:
         return np.asarray(outputs * np.array(self.scales) + np.array(self.centers))
 
 
-Target: TypeAlias = Classes | Values
+Target: TypeAlias = Classes | Flags | Values

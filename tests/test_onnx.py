@@ -37,6 +37,8 @@ def test_every_activation_is_exported(activation, tmp_path):
         ({"y": np.where(X > 0, "sí", "no")}, {}),
         ({"y": X > 0}, {"topology": "9 inputs 4 tanh 1 logistic"}),
         ({"y": np.where(X > 0, -1, 7)}, {"missing": [-999, "NA"]}),
+        ({"y": X > 0, "z": abs(X) > 1}, {}),
+        ({"y": np.where(X > 0, "yes", "no"), "z": 1 * (abs(X) > 1)}, {}),
         ({"y": 1e6 + X}, {}),
         ({"y": X, "z": 100 * X}, {}),
     ],

@@ -104,3 +104,31 @@ def test_a_record_keeps_trainings_unit_and_booleans(tmp_path):
     )
     with pytest.raises(DataError, match=r"'2 lb' is not a number.* of kg"):
         model.predict({"mass": "2 lb", "ok": True})
+
+
+def test_several_yes_or_no_targets_are_each_classified(tmp_path, capsys):
+    x = np.random.RandomState(0).choice([-2, -1, 1, 2], (80, 2)).tolist()
+    rows = [[a, b, "Yes" if a > 0 else "No", 1 if b > 0 else -1] for a, b in x]
+    table = write(tmp_path, [["a", "b", "sport", "music"], *rows, [1, 1, "", 1]])
+    model = ab.train(table, ["sport", "music"], epochs=30, quiet=True)
+    model.save(saved := tmp_path / "model.safetensors")
+    assert model.predict({"a": 2, "b": -2}).tolist() == [["Yes", "-1"]]
+    assert not command("predict", saved, table)
+    header, *answers = csv.reader(io.StringIO(capsys.readouterr().out))
+    assert header[:3] == ["prediction_sport", "probability_sport", "prediction_music"]
+    assert [answer[::2] for answer in answers[:80]] == [[row[2], str(row[3])] for row in rows]
+    assert np.float32([a[1::2] for a in answers]).tolist() == model.predict_proba(table).tolist()
+
+    report = model.evaluate({"a": [2, 2], "b": [2, -2], "sport": [True, False], "music": [1, 0]})
+    assert (report.error, report.targets) == (0.5, ["sport", "music"])
+    confusions = [part["confusion"] for part in report.as_dict()["parts"]]
+    assert confusions == [[[0, 1], [0, 1]], [[1, 0], [0, 1]]]
+    assert str(report).split()[-6:] == ["music", "0.0%", "50.0%", "100.0%", "100.0%", "1.0000"]
+
+
+def test_a_wrong_kind_of_path_is_told_the_right_one(folder, capsys):
+    model, new = folder / "model.safetensors", folder / "new.csv"
+    assert command("predict", folder, new) == 1
+    assert f"its model is {model}" in capsys.readouterr().err
+    assert command("predict", model, new, "--out", folder / "answers.xlsx") == 1
+    assert "answers.csv" in capsys.readouterr().err

@@ -75,6 +75,22 @@ def test_the_task_follows_from_the_target(y, task, labels, tmp_path):
     assert getattr(prepared(path, task=task).preprocessing.target, "labels", None) == labels
 
 
+@pytest.mark.parametrize(
+    ("p", "q", "task", "labels"),
+    [
+        ([0, 1, 1, 0], [0, 0, 1, 1], None, [["0", "1"], ["0", "1"]]),
+        (["Y", "N", "y", "Y"], ["No"] * 4, "classification", [["N", "Y"], ["No", "yes"]]),
+        ([True, False] * 2, [False, True] * 2, None, ["0", "1"]),
+        ([0, 1, 1, 0], [0, 0, 1, 1], "regression", None),
+        ([0, 1, 1, 0], [0, -1, 1, 1], None, None),
+    ],
+)
+def test_the_task_follows_from_several_targets(p, q, task, labels, tmp_path):
+    path = write(tmp_path, [["x", "p", "q"], *zip(NOISE, p, q, strict=False)])
+    target = prepared(path, target=["p", "q"], task=task).preprocessing.target
+    assert getattr(target, "labels", None) == labels
+
+
 @pytest.mark.parametrize("y", [LABELS, NOISE.tolist(), [0, 1] * 20])
 def test_rows_without_a_target_are_skipped_and_counted(y, tmp_path):
     path = write(tmp_path, [["x", "y"], *zip(NOISE, y, strict=True), [1, ""], [2, "NA"]])
@@ -170,6 +186,8 @@ def test_two_rows_train_whole_or_are_refused_clearly():
         ({"y": [f"n{row}" for row in range(ROWS)]}, {}, "too many for classes"),
         ({"y": [*NOISE[1:], "high"]}, {}, "row 40: 'high' is not a number"),
         ({}, {"task": "regression"}, "row 1: 'a' is not a number"),
+        ({"z": [0, 1] * 20}, {"target": ["y", "z"]}, "several targets must be numbers or yes"),
+        ({"z": ["no"] * 39 + ["maybe"]}, {"target": ["z", "y"]}, "row 40: .*neither yes nor no"),
         ({}, {"ignore": "noise"}, "no column to learn from"),
         ({}, {"target": "y", "ignore": "y"}, "both target and ignore"),
         ({}, {"validation_share": 0.5, "test_share": 0.5}, "add up to 1"),

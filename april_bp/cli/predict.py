@@ -7,11 +7,14 @@ from typing import Annotated, Any
 import typer
 
 from april_bp import load
+from april_bp.backends.errors import SettingError
 from april_bp.cli import flags as shared
 from april_bp.cli.export import refuse_to_replace
 from april_bp.cli.output import note
 from april_bp.datasets.options import ReadOptions
 from april_bp.storage import replacing
+
+OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".parquet", ".json", ".npy", ".npz", ".tsv", ".gz"}
 
 
 @shared.with_flags(*shared.reading_flags())
@@ -23,7 +26,10 @@ def predict(
         typer.Option(metavar="COLUMN", help="A column to copy beside the answers."),
     ] = None,
     output: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write here, and not to standard output.")
+        Path | None,
+        typer.Option(
+            "--output", "--out", metavar="FILE", help="Write here, and not to standard output."
+        ),
     ] = None,
     backend: Annotated[str, typer.Option(metavar="NAME", help="What computes.")] = "auto",
     **reading: Any,
@@ -31,6 +37,8 @@ def predict(
     """Write a CSV with a prediction for each record of a file."""
     from april_bp.predictions import prediction_csv
 
+    if output and output.suffix.lower() in OTHER_FORMATS:
+        raise SettingError(f"predictions are written as CSV; name {output.with_suffix('.csv')}")
     parts, notes = prediction_csv(load(model), file, keep or (), ReadOptions(**reading), backend)
     for line in notes:
         note(line)
