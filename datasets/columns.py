@@ -135,7 +135,7 @@ class Columns:
         if (is_infinite := np.isinf(column)).any():
             raise self.error(
                 int(is_infinite.argmax()),
-                f"the column {name!r} holds an infinite number; mend it or train with --missing inf",
+                f"the column {name!r} holds an infinity; mend it, or train with --missing inf",
             )
         return column
 

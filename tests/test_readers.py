@@ -224,7 +224,7 @@ def test_a_workbook_with_a_title_and_a_margin_equals_csv(clean, tmp_path):
             "line 62: a quoted",
         ),
         (CLEAN + "061,old,1,Paris,2023-01-01,no\n", "line 62: 'old' is not a number.*'age'"),
-        (CLEAN + "061,inf,1,Paris,2023-01-01,no\n", "line 62: the column 'age' holds an infinite"),
+        (CLEAN + "061,inf,1,Paris,2023-01-01,no\n", "line 62: the column 'age' holds an infinity"),
         (CLEAN + "061,5,1,Paris,2023-02-30,no\n", "line 62: '2023-02-30' is not a date"),
         (CLEAN.encode() + b"061,5,1,Par\xeds,2023-01-01,no\n", "line 62: this is not utf-8"),
         ("a,b\n1,2,3\n4,5,6\n7,8,9\n", "line 1: 2 filled cells, but the rows below have 3"),
