@@ -41,15 +41,11 @@ class Model:
     predicts class numbers after a softmax, and else the outputs.
     """
 
-    def __init__(self, net: MLP, preprocessing: Preprocessing | None = None) -> None:
+    def __init__(self, net: MLP) -> None:
         if not isinstance(net, MLP):
             raise SettingError(f"net must be an MLP, not {net!r}")
-        if not isinstance(preprocessing, Preprocessing | None):
-            raise SettingError(f"preprocessing must be another model's, not {preprocessing!r}")
-        if preprocessing:
-            check_fits(net.topology, preprocessing)
-        self._net, self._given = net, preprocessing
-        self._preprocessing = preprocessing or _bare_preprocessing(net)
+        self._net, self._preprocessing = net, _bare_preprocessing(net)
+        self._given: Preprocessing | None = None
 
     @property
     def net(self) -> MLP:
@@ -95,7 +91,7 @@ class Model:
         return np.asarray(self._inputs(data, reading), np.float32)
 
     def evaluate(
-        self, data: Any, *, root: PathLike | None = None, backend: str = "auto", **reading: Any
+        self, data: Any, *, data_dir: PathLike | None = None, backend: str = "auto", **reading: Any
     ) -> Report:
         """Measure the model on records with their targets.
 
@@ -108,7 +104,7 @@ class Model:
         if is_builtin(data):
             if self._preprocessing.features is not None:
                 raise DataError(f"this model was trained on a table's columns, which {data} lacks")
-            splits = builtin.load(data, root)
+            splits = builtin.load(data, data_dir)
             data = splits.test or splits.validation
         elif not isinstance(data, Dataset):
             from april_bp.datasets.encoding import open_for, read_dataset
@@ -153,6 +149,14 @@ class Model:
         return inputs
 
 
+def model_with(net: MLP, preprocessing: Preprocessing | None) -> Model:
+    model = Model(net)
+    if preprocessing:
+        check_fits(net.topology, preprocessing)
+        model._given = model._preprocessing = preprocessing
+    return model
+
+
 def load(path: PathLike) -> Model:
     """Read a model that `Model.save` wrote, or an APRIL .net file. Neither can run code."""
     source = as_path(path)
@@ -174,7 +178,7 @@ def load(path: PathLike) -> Model:
             with net._parameters.held():
                 net._parameters.convert(np.dtype(np.float64))
         stored = settings["preprocessing"]
-        return Model(net, None if stored is None else Preprocessing.from_json(stored))
+        return model_with(net, None if stored is None else Preprocessing.from_json(stored))
     except KeyError as error:
         raise FormatError(f"{source} is damaged: it lacks {error}") from error
     except (ValueError, TypeError, ArithmeticError) as error:

@@ -21,7 +21,7 @@ from april_bp.fitting import Fit, Goal
 from april_bp.history import EpochRecord, History
 from april_bp.locks import locked
 from april_bp.metrics import Evaluation
-from april_bp.model import Model
+from april_bp.model import Model, model_with
 from april_bp.progress import tell
 from april_bp.storage import remove_leftovers, write_atomically
 from april_bp.trainer import Trainer
@@ -142,14 +142,14 @@ def train(
         splits.train, validation=splits.validation, **settings.fit_arguments(values), **fit_options
     )
     test = None if splits.test is None else trainer.evaluate(splits.test)
-    return Run(Model(trainer.net, preprocessing), history, test, trainer.execution, values)
+    return Run(model_with(trainer.net, preprocessing), history, test, trainer.execution, values)
 
 
 def check_fit(
     trainer: Trainer, splits: Splits, values: Mapping[str, Any], preprocessing: Preprocessing | None
 ) -> None:
     """Raise what `train` would about data that does not suit the net or the metric."""
-    Model(trainer.net, preprocessing)
+    model_with(trainer.net, preprocessing)
     goal = Goal(**settings.fit_arguments(values))
     Fit(trainer._learner, splits.train, splits.validation, goal, callbacks=(), progress=False)
     if splits.test is not None:

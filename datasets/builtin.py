@@ -45,7 +45,7 @@ def _april_digits(root: Path) -> Splits:
         raise StorageError(
             f"april-digits needs {path}. Copy digits.png of the digits task from "
             "https://github.com/april-org/april-ann there, or name a folder that holds "
-            "april/digits.png with --data-dir, root= or APRIL_BP_DATA"
+            "april/digits.png with --data-dir, data_dir=, root= or APRIL_BP_DATA"
         )
     size = (10 * TILE, SHEET_ROWS * TILE)
     with reading(path) as file:
@@ -104,7 +104,9 @@ def load(name: str, root: PathLike | None = None) -> Splits:
     """
     builtin = _BUILTINS[checks.choice("data set", name, NAMES)]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "april_bp")
-    return builtin.read(as_path(root or os.environ.get("APRIL_BP_DATA") or cache))
+    if root is None:
+        root = os.environ.get("APRIL_BP_DATA") or cache
+    return builtin.read(as_path(root))
 
 
 def defaults(name: str) -> Mapping[str, Any]:

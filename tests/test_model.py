@@ -46,6 +46,9 @@ def test_the_kept_files_of_version_1_still_give_their_answers():
     expected = [[1, 0, 1, 0, 0, 1], [5 + np.log(496), 0, 0, 0, 1, 0]]
     np.testing.assert_allclose(table.transform(rows), expected, rtol=1e-6)
     assert table.predict(rows).tolist() == [-1, 7]
+    flags = ab.load(DATA / "flags-model-v1.safetensors")  # heavy above 20 kg, and light below 10
+    answers = flags.predict({"mass": ["2 kg", "15 kg", "28"]})
+    assert answers.tolist() == [["no", "yes"], ["no", "no"], ["yes", "no"]]
 
 
 @pytest.mark.parametrize(

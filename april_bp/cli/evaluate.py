@@ -20,7 +20,7 @@ def evaluate(
     **reading: Any,
 ) -> None:
     """Measure a model on a file with targets, or on a built-in data set's test part."""
-    report = load(model).evaluate(data, root=data_dir, backend=backend, **reading)
+    report = load(model).evaluate(data, data_dir=data_dir, backend=backend, **reading)
     for line in report.notes:
         note(line)
     if json:

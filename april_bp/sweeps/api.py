@@ -7,7 +7,7 @@ from april_bp import checks, runs
 from april_bp.backends.errors import StorageError
 from april_bp.datasets.files import PathLike, as_path
 from april_bp.interrupts import HeldSignals
-from april_bp.model import Model
+from april_bp.model import model_with
 from april_bp.network import MLP
 from april_bp.progress import tell
 from april_bp.storage import write_atomically
@@ -75,7 +75,7 @@ def sweep(
                 signals.deliver()
                 raise KeyboardInterrupt  # the program's own handler has returned
         leaders = _leaders(folder, jobs, ranking)
-        model = Model(_net(leaders[0]), prepared.preprocessing) if leaders else None
+        model = model_with(_net(leaders[0]), prepared.preprocessing) if leaders else None
         if model:
             model.save(folder.path / runs.MODEL)
         else:  # an earlier grid's model would pass for this one's
