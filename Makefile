@@ -23,7 +23,7 @@ test: lint
 
 # Takes several minutes. With clang, aarch64-linux-gnu-g++ and QEMU it also checks those builds.
 sanitize: $(VENV)/.installed-dev
-	APRIL_BP_SANITIZE=1 $(BIN)/python -m pytest -ra $(PYTEST_FLAGS) tests/test_native.py
+	$(BIN)/python -m pytest -ra $(PYTEST_FLAGS) -m sanitize tests/test_native.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

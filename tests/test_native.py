@@ -22,9 +22,6 @@ from tests.trajectories import assert_close, assert_follows_reference, assert_sa
 from tests.trajectory_cases import CASES, EVERYTHING, RARE_INPUTS
 
 TESTS = Path(__file__).parent
-slow_build = pytest.mark.skipif(
-    os.environ.get("APRIL_BP_SANITIZE") != "1", reason="compiles for minutes: make sanitize"
-)
 
 
 @pytest.fixture(params=instruction_sets())
@@ -93,7 +90,7 @@ def assert_agrees(numbers, driver):
     assert_close(numbers, expected, 1e-4 * np.abs(expected) + 1e-5)
 
 
-@slow_build
+@pytest.mark.sanitize
 @pytest.mark.parametrize("sanitizer", ["address", "thread"])
 def test_the_kernels_are_clean_under_a_sanitizer(driver, instruction_set, sanitizer):
     # Older sanitizers cannot cope with the address randomisation of newer kernels.
@@ -101,12 +98,12 @@ def test_the_kernels_are_clean_under_a_sanitizer(driver, instruction_set, saniti
     assert_agrees(driver(instruction_set, f"-fsanitize={sanitizer}", runner=runner), driver)
 
 
-@slow_build
+@pytest.mark.sanitize
 def test_clang_builds_the_same_kernels(driver):
     assert_agrees(driver(instruction_sets()[0], compiler="clang++"), driver)
 
 
-@slow_build
+@pytest.mark.sanitize
 def test_neon_agrees_under_emulation(driver):
     arm = {"compiler": "aarch64-linux-gnu-g++", "runner": ("qemu-aarch64",)}
     assert_agrees(driver("baseline", "-static", **arm), driver)
