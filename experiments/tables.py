@@ -17,16 +17,22 @@ import sys
 import tempfile
 import time
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 import april_bp as ab
+
+Array: TypeAlias = NDArray[Any]
+Rows: TypeAlias = Sequence[Array]  # x and y
 
 BUNDLED = ("iris", "wine", "breast_cancer", "digits", "diabetes", "linnerud")
 
 
-def read_fann(path):
+def read_fann(path: Path) -> Rows:
     numbers = np.array(path.read_text().split(), float)
     patterns, inputs = int(numbers[0]), int(numbers[1])
     rows = numbers[3:].reshape(patterns, -1)
@@ -36,7 +42,7 @@ def read_fann(path):
     return x, y[:, 0].astype(int) if y.shape[1] == 1 else y.argmax(axis=1)
 
 
-def splits_of(name, data_dir, seed):
+def splits_of(name: str, data_dir: Path, seed: int) -> Sequence[Rows]:
     """Return (x, y) to train on and (x, y) to test. Whole-numbered y are classes."""
     from sklearn import datasets
     from sklearn.model_selection import train_test_split
@@ -49,14 +55,14 @@ def splits_of(name, data_dir, seed):
     return parts[0::2], parts[1::2]
 
 
-def score(y, predicted):
+def score(y: Array, predicted: Array) -> float:
     """Return the error in percent for classes, and else the root mean squared error."""
     if y.dtype.kind == "i":
         return 100 * np.mean(y != predicted)
     return np.sqrt(np.mean((y - predicted) ** 2))
 
 
-def scikit_learn(x, y, seed):
+def scikit_learn(x: Array, y: Array, seed: int) -> Any:
     from sklearn.neural_network import MLPClassifier, MLPRegressor
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
@@ -65,11 +71,11 @@ def scikit_learn(x, y, seed):
     return make_pipeline(StandardScaler(), estimator(random_state=seed)).fit(x, y)
 
 
-def april_bp(x, y, seed):
+def april_bp(x: Array, y: Array, seed: int) -> ab.Model:
     return ab.train((x, y), test_share=0, seed=seed, quiet=True)
 
 
-def quality(arguments):
+def quality(arguments: argparse.Namespace) -> None:
     warnings.simplefilter("ignore")
     fann = sorted(path.stem for path in (arguments.data_dir / "fann").glob("*.train"))
     print("| Table | Measure | april_bp | scikit-learn | Difference |\n|---|---|---|---|---|")
@@ -89,7 +95,7 @@ def quality(arguments):
         )
 
 
-def write_table(path, rows, columns):
+def write_table(path: Path, rows: int, columns: int) -> None:
     import pyarrow as pa
     from pyarrow import csv, parquet
 
@@ -99,7 +105,7 @@ def write_table(path, rows, columns):
     (parquet.write_table if path.suffix == ".parquet" else csv.write_csv)(pa.table(table), path)
 
 
-def measure_load(arguments):
+def measure_load(arguments: argparse.Namespace) -> None:
     """Load one file as `ab.train` does, and print the seconds and the process's peak memory."""
     from april_bp.datasets.preparation import prepare
 
@@ -114,7 +120,7 @@ def measure_load(arguments):
     print(json.dumps([seconds, peak]))
 
 
-def load(arguments):
+def load(arguments: argparse.Namespace) -> None:
     matrix = 4 * arguments.rows * arguments.columns
     print(f"The float32 matrix has {matrix / 1e6:.0f} MB. The fixed memory is that of 100 rows.\n")
     print(
@@ -134,7 +140,7 @@ def load(arguments):
         )
 
 
-def main(words=None):
+def main(words: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
