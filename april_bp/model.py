@@ -117,14 +117,9 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         """Write a safetensors file, atomically."""
-        tensors = {
-            f"{letter}{layer}": values
-            for layer, pair in enumerate(self.net.get_weights(), start=1)
-            for letter, values in zip("Wb", pair, strict=True)
-        }
         preprocessing = self._given and self._given.to_json()
         settings = {"topology": self.net.topology, "preprocessing": preprocessing}
-        save_tensors(path, "model", FORMAT_VERSION, tensors, settings)
+        save_tensors(path, "model", FORMAT_VERSION, net_tensors(self.net), settings)
 
     def export(self, path: PathLike) -> None:
         """Write an ONNX file that holds the preprocessing, the net and the labels."""
@@ -157,6 +152,28 @@ def model_with(net: MLP, preprocessing: Preprocessing | None) -> Model:
     return model
 
 
+def net_tensors(net: MLP) -> dict[str, HostArray]:
+    """Name the weights W1, b1, W2, ..., as models and a sweep's trials store them."""
+    return {
+        f"{letter}{layer}": values
+        for layer, pair in enumerate(net.get_weights(), start=1)
+        for letter, values in zip("Wb", pair, strict=True)
+    }
+
+
+def net_from_tensors(topology: str, tensors: Mapping[str, HostArray]) -> MLP:
+    shapes = parse_topology(topology).shapes
+    pairs = [(tensors[f"W{layer}"], tensors[f"b{layer}"]) for layer in range(1, len(shapes) + 1)]
+    if [weights.shape for weights, _ in pairs] != shapes:  # before the net is allocated
+        raise ValueError("its weights do not fit its topology")
+    net = MLP(topology)
+    net.set_weights(pairs)
+    if pairs[0][0].dtype == np.float64:
+        with net._parameters.held():
+            net._parameters.convert(np.dtype(np.float64))
+    return net
+
+
 def load(path: PathLike) -> Model:
     """Read a model that `Model.save` wrote, or an APRIL .net file. Neither can run code."""
     source = as_path(path)
@@ -166,17 +183,7 @@ def load(path: PathLike) -> Model:
         return Model(read_april_net(source))
     tensors, settings = load_tensors(source, "model", FORMAT_VERSION)
     try:
-        shapes = parse_topology(settings["topology"]).shapes
-        pairs = [
-            (tensors[f"W{layer}"], tensors[f"b{layer}"]) for layer in range(1, len(shapes) + 1)
-        ]
-        if [weights.shape for weights, _ in pairs] != shapes:  # before the net is allocated
-            raise ValueError("its weights do not fit its topology")
-        net = MLP(settings["topology"])
-        net.set_weights(pairs)
-        if pairs[0][0].dtype == np.float64:
-            with net._parameters.held():
-                net._parameters.convert(np.dtype(np.float64))
+        net = net_from_tensors(settings["topology"], tensors)
         stored = settings["preprocessing"]
         return model_with(net, None if stored is None else Preprocessing.from_json(stored))
     except KeyError as error:

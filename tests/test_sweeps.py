@@ -263,3 +263,12 @@ def test_a_folder_of_format_1_is_used_again(tmp_path, started):
     net, best, _ = alone(quadrants(), results.best)
     assert results.best.validation_loss == pytest.approx(best.validation_loss, rel=1e-4)
     np.testing.assert_allclose(weights(results.model.net), weights(net), atol=1e-4)
+
+
+def test_a_float64_sweep_keeps_a_float64_model(tmp_path):
+    settings = {"precision": "float64", "epochs": 40}
+    ab.sweep("xor", {"seed": [0]}, out=tmp_path, **settings)
+    kept = ab.load(tmp_path / "model.safetensors").net.get_weights()[0][0]
+    alone = ab.train("xor", quiet=True, **settings).net.get_weights()[0][0]
+    assert kept.dtype == np.float64
+    np.testing.assert_allclose(kept, alone, rtol=1e-12)

@@ -7,8 +7,7 @@ from april_bp import checks, runs
 from april_bp.backends.errors import StorageError
 from april_bp.datasets.files import PathLike, as_path
 from april_bp.interrupts import HeldSignals
-from april_bp.model import model_with
-from april_bp.network import MLP
+from april_bp.model import model_with, net_from_tensors
 from april_bp.progress import tell
 from april_bp.storage import write_atomically
 from april_bp.sweeps import grids, report, results
@@ -75,8 +74,10 @@ def sweep(
                 signals.deliver()
                 raise KeyboardInterrupt  # the program's own handler has returned
         leaders = _leaders(folder, jobs, ranking)
-        model = model_with(_net(leaders[0]), prepared.preprocessing) if leaders else None
-        if model:
+        model = None
+        if leaders:
+            net = net_from_tensors(leaders[0].trial.settings["topology"], leaders[0].arrays)
+            model = model_with(net, prepared.preprocessing)
             model.save(folder.path / runs.MODEL)
         else:  # an earlier grid's model would pass for this one's
             (folder.path / runs.MODEL).unlink(missing_ok=True)
@@ -97,10 +98,3 @@ def _leaders(folder: Folder, jobs: Sequence[Job], ranking: Ranking) -> list[Outc
     if None in outcomes:
         raise StorageError(f"a trial's file in {folder.path} was changed during the sweep")
     return list(filter(None, outcomes))
-
-
-def _net(outcome: Outcome) -> MLP:
-    net, arrays = MLP(outcome.trial.settings["topology"]), outcome.arrays
-    layers = range(1, len(net._layers.shapes) + 1)
-    net.set_weights((arrays[f"W{layer}"], arrays[f"b{layer}"]) for layer in layers)
-    return net

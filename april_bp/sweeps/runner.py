@@ -15,6 +15,7 @@ from april_bp.backends.errors import AprilError, DivergedError, StorageError, To
 from april_bp.datasets import Dataset, Splits
 from april_bp.fingerprints import fingerprint
 from april_bp.history import EpochRecord
+from april_bp.model import net_tensors
 from april_bp.sweeps.jobs import Job
 from april_bp.sweeps.trials import CURVES, DIVERGED, FAILED, FINISHED, Outcome, Trial, setback
 from april_bp.trainer import Trainer
@@ -106,9 +107,7 @@ class Runner:
             measures["validation_rmse"] = _rmse(run, self._splits.validation)
         warning = self._warnings.get(threading.get_ident())
         curves = [[getattr(record, name) for name in CURVES] for record in run.history]
-        arrays = {"curves": np.array(curves, np.float64)}
-        for layer, (weights, bias) in enumerate(trainer.net.get_weights(), start=1):
-            arrays |= {f"W{layer}": weights, f"b{layer}": bias}
+        arrays = {"curves": np.array(curves, np.float64), **net_tensors(trainer.net)}
         trial = Trial(
             job.id, job.values, FINISHED, **measures, execution=str(run.execution), warning=warning
         )
