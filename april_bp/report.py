@@ -106,7 +106,7 @@ def make_report(
 
     if isinstance(target, Flags):
         wanted = formulas.target_matrix(wanted, outputs)
-        return Report(**common, **_flag_measures(target, plan, logits, wanted, weights))
+        return Report(**common, **_flag_measures(target, plan, logits, outputs, wanted, weights))
     true = metrics.true_classes(wanted, activation)
     if isinstance(target, Classes) and layers.widths[-1] == 1:
         true, chosen = wanted[:, 0] > 0.5, target.choose(outputs)
@@ -144,10 +144,14 @@ def _class_measures(
 
 
 def _flag_measures(
-    target: Flags, plan: Plan, logits: HostArray, wanted: HostArray, weights: HostArray | None
+    target: Flags,
+    plan: Plan,
+    logits: HostArray,
+    outputs: HostArray,
+    wanted: HostArray,
+    weights: HostArray | None,
 ) -> dict[str, Any]:
     """A row is wrong if any of its targets is."""
-    outputs = formulas.activated(plan.layers.activations[-1], logits.astype(np.float64))
     true, chosen, parts = target.choose(wanted), target.choose(outputs), []
     for at, labels in enumerate(target.labels):
         alone = metrics.evaluate_logits(plan, logits[:, [at]], wanted[:, [at]], weights, True)

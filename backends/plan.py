@@ -12,6 +12,8 @@ import numpy as np
 
 from .memory import Array, HostArray, MemoryBlock
 
+UPDATE_ROWS = 8  # an update costs about as much as this many rows
+
 
 @dataclass(frozen=True)
 class Layers:
@@ -37,8 +39,8 @@ class Layers:
         return self.weight_count + sum(self.widths[1:])
 
     def step_work(self, bunch_size: int) -> int:
-        """Measure a step in a forward pass's multiply-adds. The update costs about 8 rows."""
-        return self.weight_count * (bunch_size + 8)
+        """Measure a step in a forward pass's multiply-adds."""
+        return self.weight_count * (bunch_size + UPDATE_ROWS)
 
     def split(self, flat: Array) -> list[tuple[Array, Array]]:
         """Return each layer's (W, b) as views of a flat buffer."""

@@ -68,14 +68,11 @@ def fit_values(names: Sequence[str], values: HostArray) -> Values:
 def read_answers(columns: Columns, names: Sequence[str], target: Target) -> HostArray:
     """Read another table's answers for a known target, in the form that `find_target` gives."""
     source = columns.table.source
-    if isinstance(target, Values):
-        if len(names) != len(target.scales):
-            raise DataError(
-                f"{source} has {len(names)} targets; the model has {len(target.scales)}"
-            )
-        return _read_values(columns, names)
-    if isinstance(target, Flags):
-        return _read_flags(columns, names, target)
+    if not isinstance(target, Classes):
+        count = len(target.scales if isinstance(target, Values) else target.columns)
+        if len(names) != count:
+            raise DataError(f"{source} has {len(names)} targets; the model has {count}")
+        return (_read_values if isinstance(target, Values) else _read_flags)(columns, names)
     if len(names) > 1:
         numbers = _one_hot_numbers(_read_values(columns, names))
         if numbers is None or len(names) != len(target.labels):
@@ -182,11 +179,7 @@ def _read_values(columns: Columns, names: Sequence[str]) -> HostArray:
     return np.stack(values, axis=1, dtype=np.float64)
 
 
-def _read_flags(columns: Columns, names: Sequence[str], target: Flags) -> HostArray:
-    if len(names) != len(target.columns):
-        raise DataError(
-            f"{columns.table.source} has {len(names)} targets; the model has {len(target.columns)}"
-        )
+def _read_flags(columns: Columns, names: Sequence[str]) -> HostArray:
     values = _read_values(columns, names)
     for row, at in np.argwhere(~np.isin(values, (-1, 0, 1)) & ~np.isnan(values))[:1]:
         raise columns.error(row, f"the target {names[at]!r} is yes-or-no, not {values[row, at]:g}")

@@ -10,10 +10,10 @@ import april_bp
 from april_bp.cli.doctor import doctor
 from april_bp.cli.evaluate import evaluate
 from april_bp.cli.export import export
-from april_bp.cli.output import note
 from april_bp.cli.predict import predict
 from april_bp.cli.sweep import sweep
 from april_bp.cli.train import train
+from april_bp.progress import tell
 
 # Every start imports all of these, so each imports what is heavy inside its function.
 COMMANDS = (train, sweep, predict, evaluate, export, doctor)
@@ -40,7 +40,7 @@ def _options(
 
 
 def _show_warning(message: Warning | str, *where: object, **more: object) -> None:
-    note(f"warning: {message}")
+    tell(f"warning: {message}")
 
 
 def _drop_unwritable_log() -> None:
@@ -58,10 +58,10 @@ def main(arguments: list[str] | None = None) -> None:
         try:
             app(arguments, prog_name="april-bp")
         except (april_bp.AprilError, OSError) as error:
-            note(f"error: {error}")
+            tell(f"error: {error}")
             sys.exit(1)
         except MemoryError as error:
-            note(f"error: out of memory. {error}".strip())
+            tell(f"error: out of memory. {error}".strip())
             sys.exit(1)
         finally:
             _drop_unwritable_log()

@@ -7,7 +7,8 @@ import typer
 
 from april_bp import load
 from april_bp.cli import flags as shared
-from april_bp.cli.output import note, print_json
+from april_bp.cli.output import print_json
+from april_bp.progress import tell
 
 
 @shared.with_flags(*shared.reading_flags())
@@ -22,7 +23,7 @@ def evaluate(
     """Measure a model on a file with targets, or on a built-in data set's test part."""
     report = load(model).evaluate(data, data_dir=data_dir, backend=backend, **reading)
     for line in report.notes:
-        note(line)
+        tell(line)
     if json:
         print_json(report.as_dict())
     else:

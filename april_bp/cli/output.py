@@ -1,15 +1,9 @@
-"""Results go to standard output; notes and progress go to standard error."""
+"""Prints results on standard output. Notes go to standard error, by `progress.tell`."""
 
 import json
 import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-
-from april_bp.progress import tell
-
-
-def note(text: str) -> None:
-    tell(text)
 
 
 def print_json(result: Mapping[str, object]) -> None:

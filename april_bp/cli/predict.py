@@ -10,8 +10,8 @@ from april_bp import load
 from april_bp.backends.errors import SettingError
 from april_bp.cli import flags as shared
 from april_bp.cli.export import refuse_to_replace
-from april_bp.cli.output import note
 from april_bp.datasets.options import ReadOptions
+from april_bp.progress import tell
 from april_bp.storage import replacing
 
 OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".parquet", ".json", ".npy", ".npz", ".tsv", ".gz"}
@@ -41,7 +41,7 @@ def predict(
         raise SettingError(f"predictions are written as CSV; name {output.with_suffix('.csv')}")
     parts, notes = prediction_csv(load(model), file, keep or (), ReadOptions(**reading), backend)
     for line in notes:
-        note(line)
+        tell(line)
     if output is None:
         sys.stdout.buffer.writelines(parts)
         sys.stdout.buffer.flush()

@@ -7,8 +7,9 @@ import typer
 
 from april_bp import runs, settings
 from april_bp.cli import flags as shared
-from april_bp.cli.output import note, print_facts, print_json
+from april_bp.cli.output import print_facts, print_json
 from april_bp.datasets.preparation import TableOptions, is_builtin
+from april_bp.progress import tell
 
 STOP_REASONS = {"patience": "patience ran out", "time_budget": "the time budget ran out"}
 
@@ -57,7 +58,7 @@ def train(
     if report:
         print(f"\nOn the test part:\n{report}")
     if out is None and not quiet:
-        note("The model was not saved; --out DIR keeps it.")
+        tell("The model was not saved; --out DIR keeps it.")
 
 
 def _facts(run: runs.Run, out: Path | None) -> dict[str, object]:

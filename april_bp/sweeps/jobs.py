@@ -11,7 +11,7 @@ from april_bp import runs, settings
 from april_bp.backends import registry
 from april_bp.backends.base import Options
 from april_bp.backends.errors import AprilError, SettingError
-from april_bp.backends.plan import Layers
+from april_bp.backends.plan import UPDATE_ROWS, Layers
 from april_bp.datasets.preparation import Prepared
 from april_bp.fingerprints import fingerprint
 from april_bp.planning import checked_options, checked_plan
@@ -19,8 +19,6 @@ from april_bp.setting_kinds import as_text
 from april_bp.settings import Values
 from april_bp.sweeps.grids import PLACEMENT
 from april_bp.topology import parse_topology
-
-UPDATE_ROWS = 8  # an update costs about as much as this many rows
 
 
 @dataclass(frozen=True, slots=True)
