@@ -44,10 +44,10 @@ def on_host(array: Array) -> HostArray:
 
 
 def sample_rows(array: Array) -> HostArray:
-    """Copy evenly spaced rows to the host: all of a small array, and some of a large one."""
+    """View evenly spaced rows on the host: all of a small array, and some of a large one."""
     rows = max(16, SAMPLED_VALUES * len(array) // array.size)
     stride = max(1, len(array) // rows) | 1  # odd, so as not to fall in step with the data
-    return np.array(on_host(array[::stride]))
+    return on_host(array[::stride])
 
 
 def finite_block(array: Array, dtype: DTypeLike, name: str) -> MemoryBlock:

@@ -45,7 +45,7 @@ class Dataset:
         finite_block(y, np.float32, "y")
         self._weights = self._checked_weights()
         self._targets = y
-        self._samples = self._take_samples()
+        self._samples = [sample.copy() for sample in self._take_samples()]
         self._blocks: dict[object, MemoryBlock] = {("x", inputs.dtype): inputs}
         for array in (self._targets, self._weights):
             if array is not None:
