@@ -18,6 +18,7 @@
 #define __global__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
+#define __builtin_assume(...)
 using std::max;
 using std::min;
 
@@ -64,13 +65,10 @@ static void cluster_barrier() {
   meet(&cluster_size, blockIdx.x / cluster_size, cluster_size * block_size);
 }
 
-static void counter_barrier(unsigned* counter, unsigned goal) {
-  const unsigned blocks = goal - *counter;
-  meet(counter, 0, blocks * block_size);
-  *counter = goal;
-}
-
 static void store_for_peers(unsigned* to, unsigned word) { *to = word, vain_polls = 0; }
+static void store_for_peers(unsigned* to, uint4 quad) {
+  std::memcpy(to, &quad, sizeof quad), vain_polls = 0;
+}
 static uint4 load_from_peer(const unsigned* from) { return {from[0], from[1], from[2], from[3]}; }
 
 // The last block polls again only when all others are stuck, so it lags as far as it can.
@@ -94,27 +92,45 @@ static float __shfl_xor_sync(unsigned mask, float value, int distance) {
   return value;
 }
 
-static float4 read_from_peer(const float* own, int peer) {
-  const unsigned block = blockIdx.x / cluster_size * cluster_size + peer;
-  return reinterpret_cast<float4&>(shared_memories[block].at(own - shared_memory));
+// The tally of pushes. Mail arrives at once, which is the worst case for what it overwrites.
+struct Tally {
+  int floats_due;
+  bool is_announced;
+  unsigned char round_parity;
+
+  void count(int floats) {
+    floats_due += floats, vain_polls = 0;
+    if (is_announced && floats_due == 0) is_announced = false, round_parity ^= 1;
+  }
+};
+
+static Tally& tally_at(float* tally) { return *reinterpret_cast<Tally*>(tally); }
+static void prepare_tally(float* tally, int) { tally_at(tally) = {}; }
+static void expect_floats(float* tally, int floats) {
+  tally_at(tally).is_announced = true;
+  tally_at(tally).count(floats);
+}
+
+static void push(float* to, int peer, float4 quad, float* tally) {
+  std::vector<float>& memory = shared_memories[blockIdx.x / cluster_size * cluster_size + peer];
+  std::memcpy(&memory.at(to - shared_memory), &quad, sizeof quad);
+  tally_at(&memory.at(tally - shared_memory)).count(-4);
+}
+
+static void await_pushes(float* tally, int round_parity) {
+  while (tally_at(tally).round_parity == round_parity) before_polling_again();
 }
 
 static void start_bulk_copy(float* to, const float* from, int floats, float*) {
   std::memcpy(to, from, 4 * floats);
 }
-static void prepare_bulk_copies(float*, int) {}
 static void order_before_bulk_copies() {}
-static void finish_bulk_copies(float*, int) {}
+static void await_bulk_copies(float*, int) {}
 
 template <int Floats>
 void start_copy(float* to, const float* from) {
   std::memcpy(to, from, 4 * Floats);
 }
-template <class Value>
-Value __ldcg(const Value* from) {
-  return *from;
-}
-static void __stcg(float4* to, float4 value) { *to = value; }
 static void finish_copies() {}
 static void prefetch_to_l2(const void*) {}
 static float approximate_sqrt(float x) { return std::sqrt(x); }

@@ -14,7 +14,7 @@ from april_bp.backends.cuda import planner, sources
 from april_bp.backends.cuda.arguments import Arguments
 from april_bp.backends.cuda.layout import Layout, Shape
 from april_bp.backends.cuda.tiling import THREADS
-from april_bp.backends.memory import HOST, MemoryBlock
+from april_bp.backends.memory import HOST
 from april_bp.backends.numpy_backend import NumpyBackend
 from tests.trajectories import OPTIMIZERS, Case, assert_follows_reference
 from tests.trajectory_cases import CASES, EVERYTHING, STANDARD
@@ -33,13 +33,16 @@ DEEP = Case("20 inputs 50 logistic 33 tanh 9 silu 6 linear", bunch_size=4, rows=
 SHALLOW = Case("37 inputs 90 tanh 11 softmax", bunch_size=1, rows=5, epochs=1, labels=True)
 LAYOUTS = [
     (BRIEF, Shape(1, "Alone", 8, 16)),
-    (BRIEF, Shape(4, "Cluster", 8, 4)),
+    (BRIEF, Shape(4, "Cluster", 8, 4, input_buffers=2)),
     (replace(BRIEF, bunch_size=13), Shape(2, "Global", 4, 8, replicas=2)),
+    (replace(BRIEF, bunch_size=5), Shape(2, "Cluster", 2, 16, replicas=3, input_buffers=2)),
+    (replace(BRIEF, bunch_size=19, rows=80), Shape(1, "Alone", 1, 4, replicas=19)),
     (replace(BRIEF, bunch_size=64, rows=70), Shape(2, "Cluster", 32, 8, replicas=2)),
     (DEEP, Shape(8, "Cluster", 4, 16)),
-    (DEEP, Shape(4, "Global", 2, 4, bulk_copies=False)),
+    (DEEP, Shape(4, "Global", 2, 4, bulk_copies=False, input_buffers=2)),
     (replace(DEEP, bunch_size=16, rows=20, input_noise=0.1), Shape(32, "Global", 16, 4)),
     (SHALLOW, Shape(4, "Cluster", 1, 8)),
+    (replace(SHALLOW, rows=9), Shape(16, "Cluster", 1, 4)),  # four own nothing
     (replace(SHALLOW, rows=9, epochs=2), Shape(32, "Global", 1, 4)),  # nine blocks own nothing
     (Case("7 inputs 2 logistic", None, OPTIMIZERS["nesterov"], 3, 8, 1), Shape(1, "Alone", 4, 4)),
 ]
@@ -74,11 +77,12 @@ class EmulatedEpoch:
         self._arguments = Arguments(layout, HOST, lambda array: array.ctypes.data)
 
     def run(self, stretch):
-        losses = MemoryBlock.of(np.full(len(stretch.order), np.nan, np.float32))
-        for words in self._arguments.polled:
-            words.fill(0)
-        assert self._library.run(self._arguments.pack(stretch, losses)) == 0, "deadlock"
-        return losses.read()
+        losses = np.full(len(stretch.order), np.nan, np.float32)
+        if self._arguments.polled is not None:
+            self._arguments.polled.fill(0)
+        arguments = self._arguments.pack(stretch, stretch.order, stretch.steps, losses)
+        assert self._library.run(arguments) == 0, "deadlock"
+        return losses
 
 
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("g++"), reason="needs g++ on Linux")

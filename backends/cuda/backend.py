@@ -10,10 +10,10 @@ import numpy as np
 from ..base import Options, Runner, StepFunction
 from ..column_major import ColumnMajorProducts
 from ..formulas import ACTIVATION_NUMBERS, LOSS_NUMBERS, RULE_NUMBERS
-from ..memory import Array, MemoryBlock
+from ..memory import Array
 from ..plan import Layers, Plan
 from . import cublas
-from .device import take_gpu, visible_gpus
+from .device import pinned, take_gpu, visible_gpus
 from .planner import plan_layout
 from .replay import Replay
 from .resident import ResidentEpoch
@@ -131,13 +131,13 @@ class CupyBackend(ColumnMajorProducts):
         )
 
     def all_finite(self, values: Array) -> bool:
-        found = MemoryBlock((1,), np.int32)
-        with self.active():
-            flag = found.modify(self.side)
-            self._launch(
-                "find_nonfinite", _flat_grid(values.size), values, flag, np.int64(values.size)
-            )
-        return not found.read()[0]
+        with self._gpu.active() as lane:
+            found = pinned(1, np.int32)
+            found[0] = 0
+            arguments = values, np.uint64(found.ctypes.data), np.int64(values.size)
+            self._launch("find_nonfinite", _flat_grid(values.size), *arguments)
+            lane.stream.synchronize()
+        return not found[0]
 
     def _launch(self, name: str, grid: tuple[int, int], *arguments: object) -> None:
         # CuPy would pass a Python number as 64 bits.

@@ -6,7 +6,7 @@
 // next layer, which the owners add up; going backward it needs all of the next layer's deltas.
 
 struct Backprop {
-  Team& team;
+  const Team& team;
   Feed& feed;
   const Place place;
   const int parity;
@@ -21,11 +21,13 @@ struct Backprop {
   }
 
   FORMULA void run() const {
+    feed.publish(parity ^ 1);
     if constexpr (kHasNoise) {
       constexpr Matrix inputs = kLayer[0].inputs;
       each_item<kRows * kInputs>([&](int item) {
         const int row = item / kInputs, k = item % kInputs;
-        cell(inputs, row, k) += team.arguments.input_noise * input_noise(key(0, row), k);
+        cell(inputs, row, inputs_shift(parity) + k) +=
+            team.arguments.input_noise * input_noise(key(0, row), k);
       });
       order_before_bulk_copies();
       __syncthreads();
@@ -57,34 +59,19 @@ struct Backprop {
   template <int L>
   FORMULA void forward() const {
     constexpr LayerLayout layer = kLayer[L];
-    constexpr int kSlice = layer.slice, kSenders = layer.senders, kStride = layer.sums_stride;
     if constexpr (L == 0 || kLink == kAlone) {
-      multiply_locally<L, false>([&](int row, int j, float z) { finish_neuron<L>(row, j, z); });
-    } else if constexpr (L < kLayers - 1) {
-      // The box holds a (rows, slice) matrix for each owner.
-      constexpr int kBox = layer.sums_box, kWidth = layer.width, kOwners = pieces(kWidth, kSlice);
-      multiply<L, false>([&](int, int row, unsigned j, float sum) {
-        team.send(kBox + j / kSlice * kStride + row * kSlice + j % kSlice, sum);
-      });
-      team.meet();
-      if (team.rank < kOwners)
-        team.add_up<kSenders, kRows * kSlice>(
-            kBox + team.rank * kStride,
-            [&](int item) {
-              return kWidth % kSlice == 0 || team.rank * kSlice + item % kSlice < kWidth;
-            },
-            [&](int item, float z) { finish_neuron<L>(item / kSlice, item % kSlice, z); });
+      multiply_locally<L, false>(parity,
+                                 [&](int row, int j, float z) { finish_neuron<L>(row, j, z); });
     } else {
-      // Every block finishes the whole output layer, which saves a meeting. With one hidden layer
-      // this is the only meeting, so two boxes take turns.
-      const int box = layer.sums_box + parity * kStride;
-      multiply<L, false>(
-          [&](int, int row, int j, float sum) { team.send(box + row * kSlice + j, sum); });
-      team.meet();
-      team.hear_from_the_rest<kSenders>(box);
-      team.add_up<kSenders, kRows * kSlice>(
-          box, [](int) { return true; },
-          [&](int item, float z) { finish_neuron<L>(item / kSlice, item % kSlice, z); });
+      // The box holds a (rows, slice) matrix for each owner. Every block finishes the whole output
+      // layer, which saves a meeting.
+      constexpr int kSlice = layer.slice, kBox = layer.sums_box, kStride = layer.sums_stride;
+      multiply<L, false>(parity, [&](int, int row, unsigned j, float sum) {
+        const int column = L == kLayers - 1 ? j : j / kSlice * kStride + j % kSlice;
+        team.send(kBox + row * kSlice + column, sum);
+      });
+      team.add_up<L>(
+          [&](unsigned item, float z) { finish_neuron<L>(item / kSlice, item % kSlice, z); });
     }
     __syncthreads();
     if constexpr (L < kLayers - 1) forward<L + 1>();
@@ -95,18 +82,19 @@ struct Backprop {
     const Arguments& arguments = team.arguments;
     if (threadIdx.x < pieces(kRows * kLanesPerRow, 32) * 32) {
       const int row = threadIdx.x / kLanesPerRow % kRows;
-      const OutputRow<kLanesPerRow> output = {
-          &cell(layer.deltas, row, 0), kOutputs, threadIdx.x < kRows * kLanesPerRow,
-          arguments.labels ? nullptr
-                           : arguments.targets + (long long)chunk.examples[row] * kOutputs,
-          chunk.labels[row]};
+      const CachedRow<kLanesPerRow, kOutputs> output(
+          {&cell(layer.deltas, row, 0), kOutputs, threadIdx.x < kRows * kLanesPerRow,
+           arguments.labels ? nullptr
+                            : arguments.targets + (long long)chunk.examples[row] * kOutputs,
+           chunk.labels[row]});
       const int position = chunk.positions[row];
       const float loss = loss_and_delta(output, layer.activation, kLoss, arguments.label_smoothing,
                                         chunk.weights[row]);
       if (team.rank == 0 && output.real && output.lane() == 0 && position >= 0)
         arguments.losses[position] = loss;
+    } else {
+      feed.work_ahead(place, parity);
     }
-    feed.publish_next(place, parity);  // by a warp that has no loss to work out
     __syncthreads();
   }
 
@@ -118,38 +106,14 @@ struct Backprop {
       constexpr Matrix slopes = below.slopes, deltas = below.deltas;
       constexpr int kSlice = below.slice, kBox = below.deltas_box;
       constexpr bool kIsShared = L > 1 && kLink != kAlone;
-      multiply_locally<L, true>([&](int row, int j, float pull) {
+      multiply_locally<L, true>(parity, [&](int row, int j, float pull) {
         const float delta = pull * cell(slopes, row, j);
         if (kIsShared) team.send(kBox + row * kSlice + j, delta);
         else cell(deltas, row, j) = delta;
       });
-      if constexpr (kIsShared) gather_deltas<L - 1>();
-      __syncthreads();
+      if constexpr (kIsShared) team.gather_deltas<L - 1>();
+      else __syncthreads();
       backward<L - 1>();
-    }
-  }
-
-  // Fetches all slices of layer L's deltas, each block in another order.
-  template <int L>
-  FORMULA void gather_deltas() const {
-    constexpr LayerLayout layer = kLayer[L];
-    constexpr Matrix deltas = layer.deltas;
-    constexpr int kSlice = layer.slice, kWidth = layer.width, kBox = layer.deltas_box;
-    constexpr int kOwners = power_of_two_from(pieces(kWidth, kSlice)), kQuads = kRows * kSlice / 4;
-    constexpr int kRounds = pieces(kOwners * kQuads, kThreads), kAtOnce = kRounds < 8 ? kRounds : 8;
-    team.meet();
-#pragma unroll 1
-    for (int first = 0; first < kRounds; first += kAtOnce) {
-      const auto item = [&](int i) -> unsigned { return (first + i) * kThreads + threadIdx.x; };
-      const auto owner = [&](int i) -> int { return item(i) / kQuads ^ team.rank % kOwners; };
-      const auto at = [&](int i) { return item(i) % kQuads * 4; };
-      const auto column = [&](int i) -> int { return owner(i) * kSlice + at(i) % kSlice; };
-      float4 quads[kAtOnce];
-      team.receive(quads,
-                   [&](int i) { return Mail{owner(i), int(kBox + at(i)), column(i) < kWidth}; });
-      UNROLLED for (int i = 0; i < kAtOnce; ++i)
-        if (column(i) < kWidth)
-          reinterpret_cast<float4&>(cell(deltas, at(i) / kSlice, column(i))) = quads[i];
     }
   }
 };

@@ -37,6 +37,12 @@ _LOCK = threading.Lock()
 _GPUS: dict[int, Gpu] = {}
 
 
+def pinned(count: int, dtype: DTypeLike) -> HostArray:
+    """Return host memory that a GPU can write while the host goes on. CuPy pools it."""
+    memory = cupy.cuda.alloc_pinned_memory(count * np.dtype(dtype).itemsize)
+    return np.frombuffer(memory, dtype, count)
+
+
 class Lane:
     """A stream with its cuBLAS handle. One thread uses it at a time."""
 

@@ -17,7 +17,7 @@ struct Place {
   }
   // Its first row's number within the bunch.
   FORMULA int first_row(const Team& team) const {
-    return (chunk * team.arguments.replicas + team.replica) * kRows;
+    return (chunk * kReplicas + team.replica) * kRows;
   }
   // A row's place in the stretch's order, or -1 for padding.
   FORMULA int position(const Team& team, int row) const {
@@ -33,7 +33,7 @@ struct Place {
 class Feed {
  public:
   FORMULA Feed(const Team& team) : team_(team) {
-    if (kCopiesInBulk && threadIdx.x == 0) prepare_bulk_copies(tally(), kRows);
+    if (kCopiesInBulk && threadIdx.x == 0) prepare_tally(tally(), kRows);
     if (lane_ >= 0) {
       request_row({0, 0});
       request_facts({0, 0});
@@ -51,35 +51,43 @@ class Feed {
 
   // Waits for the inputs of the chunk with this parity.
   FORMULA void wait(int parity) const {
-    if (kCopiesInBulk) finish_bulk_copies(tally(), parity);
+    if (kCopiesInBulk) await_bulk_copies(tally(), parity);
     else finish_copies();
     __syncthreads();
   }
 
-  // `place` and `parity` are the current chunk's.
-  FORMULA void publish_next(Place place, int parity) {
+  FORMULA void publish(int parity) const {
     if (lane_ < 0) return;
-    publish(parity ^ 1);
-    request_facts(place.next(team_.arguments).next(team_.arguments));
+    Chunk& facts = chunk(parity);
+    if (lane_ < kStepWords) reinterpret_cast<unsigned*>(&facts.step)[lane_] = step_word_;
+    if (lane_ >= kRows) return;
+    facts.positions[lane_] = position_, facts.examples[lane_] = example_;
+    facts.labels[lane_] = label_, facts.weights[lane_] = position_ >= 0 ? weight_ : 0.f;
   }
 
-  // Starts copying rows [First, Last) of a chunk's inputs over those that are no longer needed.
-  template <int First, int Last>
+  // For the upper half of the warps, while the lower works out the current chunk's loss.
+  FORMULA void work_ahead(Place place, int parity) {
+    if (lane_ >= 0) request_facts(place.next(team_.arguments).next(team_.arguments));
+    else if (kInputBuffers == 2) start_rows<0, kRows, kWarps / 2, kWarps - 1>(parity ^ 1);
+  }
+
+  // Starts copying rows [First, Last) of a chunk's inputs over some that are no longer needed. Each
+  // is taken by one of the warps [FirstWarp, LastWarp).
+  template <int First, int Last, int FirstWarp = 0, int LastWarp = kWarps>
   FORMULA void start_rows(int parity) const {
     constexpr Matrix inputs = kLayer[0].inputs;
     constexpr int kFloats = kInputs % 4 == 0 ? 4 : 1;
-    constexpr int kPerRow =
-        kCopiesInBulk || Last - First >= kWarps ? 32 : kThreads / (Last - First);
-    const int first = threadIdx.x % kPerRow * kFloats;
+    const int warp = threadIdx.x / 32, first = threadIdx.x % 32 * kFloats;
+    if (warp < FirstWarp || warp >= LastWarp) return;
 #pragma unroll 2
-    for (int row = First + threadIdx.x / kPerRow; row < Last; row += kThreads / kPerRow) {
+    for (int row = First + warp - FirstWarp; row < Last; row += LastWarp - FirstWarp) {
       const float* from = row_of(chunk(parity).examples[row]);
-      float* to = shared_memory + inputs.at + row * inputs.stride;
+      float* to = shared_memory + inputs.at + inputs_shift(parity) + row * inputs.stride;
       if constexpr (kCopiesInBulk) {
         if (first == 0) start_bulk_copy(to, from, kInputs, tally());
       } else {
 #pragma unroll 8
-        for (int k = 0; k < kInputs; k += kPerRow * kFloats)
+        for (int k = 0; k < kInputs; k += 32 * kFloats)
           if (first + k < kInputs) start_copy<kFloats>(to + first + k, from + first + k);
       }
     }
@@ -116,14 +124,6 @@ class Feed {
     for (int line = team_.rank * kLanesPerExample + lane_ / kRows; line < kLines;
          line += kTeam * kLanesPerExample)
       prefetch_to_l2(row_of(example_) + min(line * 32, kInputs - 1));
-  }
-
-  FORMULA void publish(int parity) const {
-    Chunk& facts = chunk(parity);
-    if (lane_ < kStepWords) reinterpret_cast<unsigned*>(&facts.step)[lane_] = step_word_;
-    if (lane_ >= kRows) return;
-    facts.positions[lane_] = position_, facts.examples[lane_] = example_;
-    facts.labels[lane_] = label_, facts.weights[lane_] = position_ >= 0 ? weight_ : 0.f;
   }
 
   const Team& team_;

@@ -45,6 +45,12 @@ __device__ __forceinline__ void store_for_peers(unsigned* to, unsigned word) {
   asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" : : "l"(to), "r"(word));
 }
 
+__device__ __forceinline__ void store_for_peers(unsigned* to, uint4 quad) {
+  asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};"
+               :
+               : "l"(to), "r"(quad.x), "r"(quad.y), "r"(quad.z), "r"(quad.w));
+}
+
 __device__ __forceinline__ uint4 load_from_peer(const unsigned* from) {
   uint4 quad;
   asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
@@ -53,60 +59,62 @@ __device__ __forceinline__ uint4 load_from_peer(const unsigned* from) {
   return quad;
 }
 
-__device__ __forceinline__ void before_polling_again() {}  // on a CPU, the others must get a turn
-
-// Waits until `counter` has been passed `goal` times in all, by whole blocks.
-__device__ __forceinline__ void counter_barrier(unsigned* counter, unsigned goal) {
-  __syncthreads();
-  if (threadIdx.x == 0) {
-    asm volatile("red.release.gpu.global.add.u32 [%0], 1;" : : "l"(counter) : "memory");
-    unsigned seen;
-    do {
-      asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
-    } while (int(seen - goal) < 0);
-  }
-  __syncthreads();
-}
+// On a CPU, the others must get a turn here.
+__device__ __forceinline__ void before_polling_again() {}
 
 // The rest exists from Hopper on. Elsewhere the planner never asks for it.
 
 __device__ __forceinline__ void cluster_barrier() {
-#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
-  // Orders shared memory alone. The plain barrier also waits for every access to global memory.
-  asm volatile(
-      "fence.release.sync_restrict::shared::cta.cluster;\n"
-      "barrier.cluster.arrive.relaxed.aligned;\n"
-      "barrier.cluster.wait.aligned;\n"
-      "fence.acquire.sync_restrict::shared::cluster.cluster;"
-      :
-      :
-      : "memory");
-#elif __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900
   asm volatile("barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;" : : : "memory");
 #endif
 }
 
-// Reads the same place in another block's shared memory.
-__device__ __forceinline__ float4 read_from_peer(const float* own, int peer) {
-  float4 value = {};
-#if __CUDA_ARCH__ >= 900
-  unsigned address = shared_address(own);
-  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(peer));
-  asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
-               : "=f"(value.x), "=f"(value.y), "=f"(value.z), "=f"(value.w)
-               : "r"(address));
-#endif
-  return value;
-}
-
-// A bulk copy moves whole quads without the threads' help. `tally`, 8 bytes of shared memory,
-// counts them in rounds of `copies`.
-__device__ __forceinline__ void prepare_bulk_copies(float* tally, int copies) {
+// A tally, 8 bytes of shared memory, counts what arrives there without the block's own stores. A
+// round ends when it has been told `announcements` times what to expect, and all of that has come.
+__device__ __forceinline__ void prepare_tally(float* tally, int announcements) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
                :
-               : "r"(shared_address(tally)), "r"(copies)
+               : "r"(shared_address(tally)), "r"(announcements)
                : "memory");
+#endif
+}
+
+__device__ __forceinline__ void expect_floats(float* tally, int floats) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+               :
+               : "r"(shared_address(tally)), "r"(4 * floats)
+               : "memory");
+#endif
+}
+
+// Stores a quad in a block of the cluster. `to` and `tally` are this block's same places.
+__device__ __forceinline__ void push(float* to, int peer, float4 quad, float* tally) {
+#if __CUDA_ARCH__ >= 900
+  unsigned address = shared_address(to), tally_address = shared_address(tally);
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(peer));
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(tally_address) : "r"(peer));
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, "
+      "[%1];"
+      :
+      : "r"(address), "r"(tally_address), "f"(quad.x), "f"(quad.y), "f"(quad.z), "f"(quad.w));
+#endif
+}
+
+#define AWAIT_ROUND(scope, tally, round_parity)                          \
+  for (unsigned done = 0; !done;)                                        \
+  asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.acquire." scope \
+               ".shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"   \
+               : "=r"(done)                                              \
+               : "r"(shared_address(tally)), "r"(round_parity)           \
+               : "memory")
+
+__device__ __forceinline__ void await_pushes(float* tally, int round_parity) {
+#if __CUDA_ARCH__ >= 900
+  AWAIT_ROUND("cluster", tally, round_parity);
 #endif
 }
 
@@ -117,11 +125,12 @@ __device__ __forceinline__ void order_before_bulk_copies() {
 #endif
 }
 
+// Moves whole quads without the threads' help.
 __device__ __forceinline__ void start_bulk_copy(float* to, const float* from, int floats,
                                                 float* tally) {
 #if __CUDA_ARCH__ >= 900
+  expect_floats(tally, floats);
   asm volatile(
-      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;\n"
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
       :
       : "r"(shared_address(to)), "l"(from), "r"(4 * floats), "r"(shared_address(tally))
@@ -129,14 +138,8 @@ __device__ __forceinline__ void start_bulk_copy(float* to, const float* from, in
 #endif
 }
 
-__device__ __forceinline__ void finish_bulk_copies(float* tally, int round_parity) {
+__device__ __forceinline__ void await_bulk_copies(float* tally, int round_parity) {
 #if __CUDA_ARCH__ >= 900
-  for (unsigned done = 0; !done;)
-    asm volatile(
-        "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, "
-        "p; }"
-        : "=r"(done)
-        : "r"(shared_address(tally)), "r"(round_parity)
-        : "memory");
+  AWAIT_ROUND("cta", tally, round_parity);
 #endif
 }

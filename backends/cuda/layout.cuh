@@ -22,6 +22,7 @@ struct LayerLayout {
   Matrix deltas;            // (rows, width)
   int bias;                 // (slice, 4), in the first column
   int sums_box, sums_stride, deltas_box;  // mailboxes, counted from kBoxes
+  int inbox;                              // where a cluster's partial sums arrive
   Tiling forward, backward;
 };
 

@@ -16,6 +16,7 @@ from .tiling import THREADS, Tiling, best_tiling, pieces, round_up
 REGISTERS = 255  # of a thread
 WORKING_REGISTERS = 45  # addresses, counters and operands
 SCRATCH_FLOATS = 4096  # at most, for the partial sums of several warps
+QUADS_IN_FLIGHT = 16  # that a thread asks of L2 at once
 PATCH_FIELDS = 11
 
 
@@ -42,6 +43,7 @@ class LayerLayout(NamedTuple):
     sums_box: int
     sums_stride: int
     deltas_box: int
+    inbox: int
     forward: Tiling
     backward: Tiling
 
@@ -56,6 +58,7 @@ class Shape:
     patch_width: int  # 4, 8 or 16
     replicas: int = 1
     bulk_copies: bool = True  # the GPU has them
+    input_buffers: int = 1  # 2 lets the next chunk's inputs arrive while this one's are in use
 
 
 class _Space:
@@ -87,10 +90,13 @@ class Layout:
             for depth, width, own in zip(self._depths, self._widths, self._slices, strict=True)
         )
         self.patches = pieces(self.patch_count, THREADS)  # for each thread
+        self.gradient_size = round_up(self.patch_count, 32) * 4 * shape.patch_width
+        self.shares_adding = shape.replicas * shape.patch_width > QUADS_IN_FLIGHT
 
         # State stays in registers throughout, and so does a gradient that spans several chunks.
         patch = 4 * shape.patch_width
-        lasting = self.patches * (patch * (RULES[plan.rule].slots + (self.chunks > 1)) + 3)
+        copies = RULES[plan.rule].slots + (self.chunks > 1)
+        lasting = self.patches * (patch * copies + 3)
         self.registers = lasting + patch * (self.chunks == 1) + WORKING_REGISTERS
         self._tile_registers = REGISTERS - WORKING_REGISTERS - lasting
 
@@ -98,6 +104,7 @@ class Layout:
         """Choose the products' tilings and give every buffer its place."""
         shape, shared, self._boxes = self.shape, _Space(), _Space()
         self._constant_one, self._tally = shared.take(4), shared.take(2)
+        self._mail_tallies = shared.take(4 * len(self._slices))
         self._chunk_facts = shared.take(
             2 * (step_dtype(np.dtype("f4")).itemsize // 4 + 4 * shape.rows)
         )
@@ -112,17 +119,20 @@ class Layout:
         shape, widths, rows = self.shape, self.plan.layers.widths, self.shape.rows
         own, depth, width = self._slices[index], self._depths[index], self._widths[index]
         is_last, is_spread = index == len(self._slices) - 1, index > 0 and shape.team > 1
-        inputs, deltas = shared.matrix(rows, depth), shared.matrix(rows, width)
+        inputs = shared.matrix(rows * (1 if index else shape.input_buffers), depth)
+        deltas = shared.matrix(rows, width)
         shared.take(shape.patch_width)  # a patch may read this far past the deltas' last row
         sums_stride = rows * own + (0 if is_last else 16)
-        sums_boxes = 2 if is_last else pieces(width, own)
+        sums_boxes = 1 if is_last else pieces(width, own)
+        senders = pieces(widths[index], depth)
+        inbox_size = rows * own * (2 * shape.team if is_last else senders)
         return LayerLayout(
             outputs=widths[index + 1],
             activation=ACTIVATION_NUMBERS[self.plan.layers.activations[index]],
             slice=own,
             depth=depth,
             width=width,
-            senders=pieces(widths[index], depth),
+            senders=senders,
             inputs=inputs,
             weights=shared.matrix(round_up(width, shape.patch_width), depth),
             slopes=shared.matrix(rows, own) if is_spread and not is_last else deltas,
@@ -131,6 +141,7 @@ class Layout:
             sums_box=self._boxes.take(sums_boxes * sums_stride * is_spread),
             sums_stride=sums_stride,
             deltas_box=self._boxes.take(rows * own * is_spread * (not is_last)),
+            inbox=shared.take(inbox_size if is_spread and shape.link == "Cluster" else 0),
             forward=self._tile(width, depth, backward=False, is_local=not is_spread),
             backward=self._tile(depth, width, backward=True, is_local=True) if index else Tiling(),
         )
@@ -158,7 +169,10 @@ class Layout:
             "PatchWidth": shape.patch_width,
             "Patches": self.patches,
             "Accumulates": int(self.chunks > 1),
-            "IsReplicated": int(shape.replicas > 1),
+            "Replicas": shape.replicas,
+            "SharesAdding": int(self.shares_adding),
+            "GradientSize": self.gradient_size,
+            "InputBuffers": shape.input_buffers,
             "Layers": len(self.layers),
             "Inputs": inputs,
             "Outputs": outputs,
@@ -171,6 +185,7 @@ class Layout:
             "ConstantOne": self._constant_one,
             "CopiesInBulk": int(shape.bulk_copies and inputs % 4 == 0),
             "Tally": self._tally,
+            "MailTallies": self._mail_tallies,
             "Chunks": self._chunk_facts,
             "Scratch": self._scratch,
             "Boxes": self._boxes_at,

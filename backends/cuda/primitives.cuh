@@ -55,3 +55,20 @@ struct OutputRow {
     return value;
   }
 };
+
+// A row of `Outputs` values. If it is short, it is read into registers once.
+template <int Lanes, int Outputs>
+struct CachedRow : OutputRow<Lanes> {
+  using Row = OutputRow<Lanes>;
+  static constexpr int kEach = (Outputs + Lanes - 1) / Lanes;
+  static constexpr bool kIsShort = kEach <= 4;
+  float own_logits[4], own_targets[4];
+
+  FORMULA explicit CachedRow(const Row& row) : Row(row) {
+    if constexpr (kIsShort) UNROLLED
+      for (int i = 0; i < kEach; ++i)
+        own_logits[i] = row.logit(i * Lanes), own_targets[i] = row.target(i * Lanes);
+  }
+  FORMULA float logit(int j) const { return kIsShort ? own_logits[j / Lanes] : Row::logit(j); }
+  FORMULA float target(int j) const { return kIsShort ? own_targets[j / Lanes] : Row::target(j); }
+};

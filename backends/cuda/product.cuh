@@ -4,13 +4,25 @@ constexpr int kWarps = kThreads / 32;
 
 FORMULA constexpr int pieces(int count, int size) { return (count + size - 1) / size; }
 
+FORMULA float4& quad_at(int at) { return *reinterpret_cast<float4*>(shared_memory + at); }
+
+FORMULA float4 operator+(float4 a, float4 b) {
+  return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+}
+
 FORMULA void load_quad(float* to, int at) {
-  const float4 quad = *reinterpret_cast<const float4*>(shared_memory + at);
+  const float4 quad = quad_at(at);
   to[0] = quad.x, to[1] = quad.y, to[2] = quad.z, to[3] = quad.w;
 }
 
 FORMULA void store_quad(int at, const float* from) {
-  *reinterpret_cast<float4*>(shared_memory + at) = {from[0], from[1], from[2], from[3]};
+  quad_at(at) = {from[0], from[1], from[2], from[3]};
+}
+
+// How far the inputs of a chunk with this parity lie from kLayer[0].inputs.
+FORMULA int inputs_shift(int parity) {
+  constexpr int kSize = kRows * kLayer[0].inputs.stride;
+  return kInputBuffers == 2 ? parity * kSize : 0;
 }
 
 // Calls visit(i) for each i below Count, spread over the block's threads.
@@ -21,6 +33,24 @@ FORMULA void each_item(Visit visit) {
     const int item = round * kThreads + threadIdx.x;
     if (Count % kThreads == 0 || item < Count) visit(item);
   }
+}
+
+// The same over its warps.
+template <int Count, class Visit>
+FORMULA void each_task(Visit visit) {
+#pragma unroll 1
+  for (int round = 0; round < pieces(Count, kWarps); ++round) {
+    const unsigned task = round * kWarps + threadIdx.x / 32;
+    if (Count % kWarps == 0 || task < Count) visit(task);
+  }
+}
+
+// Adds term(First) to term(Last - 1) as a binary tree.
+template <int First, int Last, class Term>
+FORMULA auto add_tree(Term term) {
+  constexpr int kMiddle = (First + Last) / 2;
+  if constexpr (Last - First == 1) return term(First);
+  else return add_tree<First, kMiddle>(term) + add_tree<kMiddle, Last>(term);
 }
 
 // Adds `sums` across the lanes that differ in the bits from Lowest up to Distance, and calls
@@ -49,30 +79,33 @@ FORMULA void add_across_lanes(float* sums, int first, bool keeps, Keep keep) {
 // Layer L's product for a chunk of rows: inputs @ W, or Backward, deltas @ W'. It calls
 // keep(part, row, column, value) for each of the tiling's warp_parts partial sums.
 template <int L, bool Backward, class Keep>
-FORMULA void multiply(Keep keep) {
+FORMULA void multiply(int parity, Keep keep) {
   constexpr LayerLayout layer = kLayer[L];
   constexpr Tiling tiling = Backward ? layer.backward : layer.forward;
-  constexpr Matrix a = Backward ? layer.deltas : layer.inputs, w = layer.weights;
+  constexpr Matrix a = Backward ? layer.deltas : layer.inputs;
+  constexpr int kLeftStride = a.stride, kWeights = layer.weights.at, kStride = layer.weights.stride;
   constexpr int kQuads = (Backward ? layer.width : layer.depth) / 4;
   constexpr int kColumns = Backward ? layer.depth : layer.width;
   constexpr int kTileRows = tiling.tile_rows, kTileColumns = tiling.tile_columns;
   constexpr int kDown = kRows / kTileRows, kAcross = pieces(kColumns, kTileColumns);
-  constexpr int kTilesPerWarp = 32 / tiling.lane_parts;
-  constexpr int kParts = tiling.lane_parts * tiling.warp_parts;
+  constexpr int kLaneParts = tiling.lane_parts, kTilesPerWarp = 32 / kLaneParts;
+  constexpr int kParts = kLaneParts * tiling.warp_parts;
   constexpr int kGroups = pieces(kDown * kAcross, kTilesPerWarp);
   constexpr int kPair = kDown > 1 ? 2 : 1;
+  constexpr int kTiles = kDown * kAcross;
 
-  const int lane = threadIdx.x % 32;
-#pragma unroll 1
-  for (int task = threadIdx.x / 32; task < kGroups * tiling.warp_parts; task += kWarps) {
+  const int left_at = a.at + (L == 0 ? inputs_shift(parity) : 0);
+  const unsigned lane = threadIdx.x % 32;
+  each_task<kGroups * tiling.warp_parts>([&](unsigned task) {
     // A quad load takes half the time when neighbouring lanes share it, so the lowest bit of the
     // tile's number picks the row and the next ones the column.
-    const int wanted = task % kGroups * kTilesPerWarp + lane % kTilesPerWarp;
-    const int tile = min(wanted, kDown * kAcross - 1);
+    const unsigned wanted = task % kGroups * kTilesPerWarp + lane % kTilesPerWarp;
+    const bool is_real = kTiles % kTilesPerWarp == 0 || wanted < kTiles;
+    const unsigned tile = is_real ? wanted : kTiles - 1;
     const int down = tile % kPair + tile / (kPair * kAcross) * kPair,
               across = tile / kPair % kAcross;
     const int warp_part = task / kGroups;
-    int part = warp_part * tiling.lane_parts + lane / kTilesPerWarp;
+    int part = warp_part * kLaneParts + lane / kTilesPerWarp;
     // Rows are an odd number of quads apart; parts 4, 2, 6, ... quads apart then miss their banks.
     if (kParts % 8 == 0 && !Backward) part = (part & ~5) | (part & 1) << 2 | (part & 4) >> 2;
 
@@ -87,19 +120,19 @@ FORMULA void multiply(Keep keep) {
       const int k = 4 * (round * kParts + part);
       float left[kTileRows][4];
       UNROLLED for (int r = 0; r < kTileRows; ++r)
-        load_quad(left[r], a.at + row_of(r) * a.stride + k);
+        load_quad(left[r], left_at + row_of(r) * kLeftStride + k);
       UNROLLED for (int c = 0; c < kTileColumns; ++c) {
         float right[4];
         if constexpr (Backward) {  // one step of the depth, for four columns
           const int column =
               kOverhangs ? min(column_of(c / 4 * 4), kColumns - 4) : column_of(c / 4 * 4);
-          load_quad(right, w.at + (k + c % 4) * w.stride + column);
+          load_quad(right, kWeights + (k + c % 4) * kStride + column);
           UNROLLED for (int r = 0; r < kTileRows; ++r) UNROLLED
             for (int i = 0; i < 4; ++i)
               sums[r * kTileColumns + c / 4 * 4 + i] += left[r][c % 4] * right[i];
         } else {  // four steps of the depth, for one column
           const int column = kOverhangs ? min(column_of(c), kColumns - 1) : column_of(c);
-          load_quad(right, w.at + column * w.stride + k);
+          load_quad(right, kWeights + column * kStride + k);
           UNROLLED for (int i = 0; i < 4; ++i) UNROLLED
             for (int r = 0; r < kTileRows; ++r) sums[r * kTileColumns + c] += left[r][i] * right[i];
         }
@@ -113,35 +146,33 @@ FORMULA void multiply(Keep keep) {
     if (part < kQuads % kParts) add_round(kQuads / kParts);
 
     add_across_lanes<kTileRows * kTileColumns, 16, kTilesPerWarp>(
-        sums, 0, wanted == tile, [&](unsigned index, float total) {
+        sums, 0, is_real, [&](unsigned index, float total) {
           const int column = column_of(index % kTileColumns);
           if (!kOverhangs || column < kColumns)
             keep(warp_part, row_of(index / kTileColumns), column, total);
         });
-  }
+  });
 }
 
 // A product whose result stays in the block. `finish(row, column, value)` gets each whole value.
 template <int L, bool Backward, class Finish>
-FORMULA void multiply_locally(Finish finish) {
+FORMULA void multiply_locally(int parity, Finish finish) {
   constexpr LayerLayout layer = kLayer[L];
   constexpr Tiling tiling = Backward ? layer.backward : layer.forward;
   constexpr int kParts = tiling.warp_parts;
   constexpr int kColumns = Backward ? layer.depth : layer.width, kCells = kRows * kColumns;
   if constexpr (kParts == 1 && tiling.tile_rows * tiling.tile_columns <= 4 * tiling.lane_parts) {
     multiply<L, Backward>(
-        [&](int, int row, int column, float value) { finish(row, column, value); });
+        parity, [&](int, int row, int column, float value) { finish(row, column, value); });
   } else {  // through the scratch, to add the parts and spread the finishing over all threads
     float* partial = shared_memory + kScratch;
-    multiply<L, Backward>([&](int part, int row, int column, float value) {
+    multiply<L, Backward>(parity, [&](int part, int row, int column, float value) {
       partial[part * kCells + row * kColumns + column] = value;
     });
     __syncthreads();
-    each_item<kCells>([&](int cell) {
-      float value = partial[cell];
-      UNROLLED for (int part = 1; part < kParts; ++part)
-        value += partial[part * kCells + cell];
-      finish(cell / kColumns, cell % kColumns, value);
+    each_item<kCells>([&](unsigned cell) {
+      finish(cell / kColumns, cell % kColumns,
+             add_tree<0, kParts>([&](int part) { return partial[part * kCells + cell]; }));
     });
   }
 }

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..memory import HostArray, MemoryBlock
+from ..memory import Array, HostArray
 from ..plan import Stretch
 from .arguments import Arguments
-from .device import Gpu
+from .device import Gpu, pinned
 from .launch import Launch
 from .layout import Layout
 from .sources import resident_source
@@ -29,18 +29,34 @@ class ResidentEpoch:
                 threads=THREADS,
                 shared_bytes=4 * layout.shared_size,
                 cluster=shape.team if shape.link == "Cluster" else 1,
-                cooperative=bool(self._arguments.polled),  # blocks that wait must all be running
+                cooperative=self._arguments.polled is not None,  # all must run, for any to wait
             )
+        self._buffers: list[Array] = []  # a stretch's order, steps and losses
 
     def run(self, stretch: Stretch) -> HostArray:
-        losses = MemoryBlock(stretch.order.shape, np.float32)
+        # A short epoch takes a few milliseconds, so the host queues all its work and waits once.
         with self._gpu.active() as lane:
-            arguments = self._arguments.pack(stretch, losses)
-            for words in self._arguments.polled:
-                lane.clear(words)
+            order, steps, losses = self._buffers_for(stretch)
+            lane.copy(stretch.order, order)
+            lane.copy(stretch.steps, steps)
+            if self._arguments.polled is not None:
+                lane.clear(self._arguments.polled)
+            result = pinned(len(stretch.order), np.float32)
+            arguments = self._arguments.pack(stretch, order, steps, losses)
             with self._gpu.occupying(self._share):
                 self._launch.start(lane.stream.ptr, arguments)
+                lane.copy(losses[: len(result)], result)
                 stretch.meanwhile()
                 lane.stream.synchronize()
-            result: HostArray = losses.read()
         return result
+
+    def _buffers_for(self, stretch: Stretch) -> list[Array]:
+        """Return buffers that are at least as long as the stretch needs."""
+        order, steps = stretch.order, stretch.steps
+        if not self._buffers or len(self._buffers[0]) < len(order):
+            self._buffers = [
+                self._gpu.empty(order.shape, order.dtype),
+                self._gpu.empty(steps.shape, steps.dtype),
+                self._gpu.empty(order.shape, np.float32),
+            ]
+        return self._buffers

@@ -5,6 +5,18 @@ from importlib.resources import files
 from .layout import Layout
 
 OPTIONS = ("-std=c++17",)
+RESIDENT_FILES = (
+    "product.cuh",
+    "arguments.cuh",
+    "polled_boxes.cuh",
+    "polled_team.cuh",
+    "cluster_team.cuh",
+    "replicas.cuh",
+    "feed.cuh",
+    "backprop.cuh",
+    "patch.cuh",
+    "resident.cu",
+)
 
 
 def _read(*names: str) -> str:
@@ -21,10 +33,9 @@ def elementwise_source() -> str:
 
 
 def resident_source(layout: Layout) -> str:
-    kernel = ("product.cuh", "team.cuh", "feed.cuh", "backprop.cuh", "resident.cu")
     return (
         hardware_source()
         + _read("cuda/primitives.cuh", "formulas.h", "cuda/layout.cuh")
         + layout.constants()
-        + _read(*(f"cuda/{name}" for name in kernel))
+        + _read(*(f"cuda/{name}" for name in RESIDENT_FILES))
     )
