@@ -147,6 +147,8 @@ def gpu_suites() -> dict[str, Suite]:
     graphs = replace(eager, name="PyTorch, CUDA graphs", graphs=True)
     jax = Series("JAX", "jax", on_gpu=True)
     shapes = [SMALL, (784, 512, 10), (300, 200, 100, 50, 3)]
+    around_auto = [(20, 16, 2), SMALL, (100, 128, 64, 10), (200, 200, 50, 10)]
+    around_planner = [(STANDARD, 4096), *(((784, 1024, 512, 10), size) for size in (32, 128, 512))]
     return {
         "mnist": Suite(
             "784-256-128-10 on MNIST", _bunches(BUNCH_SIZES), [cupy, cublas, eager, graphs, jax]
@@ -163,6 +165,12 @@ def gpu_suites() -> dict[str, Suite]:
             "Twelve 784-256-128-10 nets at once: the parameter study's trials, on 50,000 rows",
             _bunches(STUDY_BUNCH_SIZES, rows=50_000, rates=STUDY_RATES),
             [cupy, replace(jax, name="JAX, vmap")],
+        ),
+        "choice": Suite(
+            "What auto and the planner choose between, on MNIST or on 60,000 dense rows",
+            [_shape(widths, size) for widths in around_auto for size in (1, 32, 1024)]
+            + [_shape(widths, size) for widths, size in around_planner],
+            [replace(cupy, seconds=0.1), cublas, Series("native", seconds=0.1)],
         ),
         "adamw": _adamw(cupy),
         "memory": Suite(
