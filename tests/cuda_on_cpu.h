@@ -92,6 +92,15 @@ static float __shfl_xor_sync(unsigned mask, float value, int distance) {
   return value;
 }
 
+static bool __any_sync(unsigned mask, bool vote) {
+  const unsigned thread = blockIdx.x * block_size + threadIdx.x;
+  shuffled[thread] = vote;
+  meet(&shuffled, thread / 32, __builtin_popcount(mask));
+  for (unsigned lane = 0; lane < 32; ++lane) vote |= shuffled[thread ^ lane] != 0;
+  meet(&shuffled, thread / 32, __builtin_popcount(mask));
+  return vote;
+}
+
 // The tally of pushes. Mail arrives at once, which is the worst case for what it overwrites.
 struct Tally {
   int floats_due;
@@ -132,6 +141,7 @@ void start_copy(float* to, const float* from) {
   std::memcpy(to, from, 4 * Floats);
 }
 static void finish_copies() {}
+static unsigned warp_number() { return threadIdx.x / 32; }
 static void prefetch_to_l2(const void*) {}
 static float approximate_sqrt(float x) { return std::sqrt(x); }
 static float __fdividef(float a, float b) { return a / b; }

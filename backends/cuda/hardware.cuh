@@ -7,6 +7,9 @@ __device__ __forceinline__ unsigned shared_address(const float* pointer) {
   return unsigned(__cvta_generic_to_shared(pointer));
 }
 
+// The shuffle tells the compiler that the lanes agree, and so do their branches.
+__device__ __forceinline__ unsigned warp_number() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
+
 __device__ __forceinline__ float approximate_sqrt(float x) {  // within two units in the last place
   asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;

@@ -29,31 +29,31 @@ class PolledBoxes {
                     uint4{stamped(quad.x), stamped(quad.y), stamped(quad.z), stamped(quad.w)});
   }
 
-  // Reads mail(i) into quads[i]. All reads are under way before the first is waited for.
+  // Reads mail(i) into quads[i]. A whole warp calls this, and leaves it together.
+  //
+  // All reads must be under way before the first is waited for. Hence one word of flags: given a
+  // flag for each, the compiler works it out from the quad again, and so waits between the reads.
   template <int Count, class Where>
   FORMULA void receive(float4 (&quads)[Count], Where mail) const {
     uint4 words[Count];
-    bool is_missing[Count];
+    unsigned missing = 0;
     UNROLLED for (int i = 0; i < Count; ++i) {
       words[i] = {stamp_, stamp_, stamp_, stamp_};
-      is_missing[i] = mail(i).is_sent;
+      missing |= mail(i).is_sent << i;
     }
     for (;; before_polling_again()) {
       UNROLLED for (int i = 0; i < Count; ++i)
-        if (is_missing[i]) words[i] = load_from_peer(word(mail(i).box, mail(i).at));
-      bool any_is_missing = false;
-      UNROLLED for (int i = 0; i < Count; ++i) {
-        const uint4 quad = words[i];
-        is_missing[i] =
-            ((quad.x ^ stamp_) | (quad.y ^ stamp_) | (quad.z ^ stamp_) | (quad.w ^ stamp_)) & 1;
-        any_is_missing |= is_missing[i];
-      }
-      if (!any_is_missing) break;
+        if (missing >> i & 1) words[i] = load_from_peer(word(mail(i).box, mail(i).at));
+      missing = 0;
+      UNROLLED for (int i = 0; i < Count; ++i)
+        missing |= is_stale(words[i]) << i;
+      if (!__any_sync(kWholeWarp, missing)) break;
       if (!IsBulky) continue;
       const unsigned* watched = nullptr;
       UNROLLED for (int i = 0; i < Count; ++i)
-        if (is_missing[i]) watched = word(mail(i).box, mail(i).at);
-      while ((load_from_peer(watched).w ^ stamp_) & 1) before_polling_again();
+        if (missing >> i & 1) watched = word(mail(i).box, mail(i).at);
+      while (__any_sync(kWholeWarp, watched && is_stale(load_from_peer(watched))))
+        before_polling_again();
     }
     UNROLLED for (int i = 0; i < Count; ++i)
       quads[i] = {unstamped(words[i].x), unstamped(words[i].y), unstamped(words[i].z),
@@ -63,6 +63,9 @@ class PolledBoxes {
  private:
   FORMULA unsigned* word(int box, int at) const { return first_ + (2 * Size * box + at); }
   FORMULA unsigned stamped(float value) const { return (__float_as_uint(value) & ~1u) | stamp_; }
+  FORMULA unsigned is_stale(uint4 quad) const {
+    return ((quad.x ^ stamp_) | (quad.y ^ stamp_) | (quad.z ^ stamp_) | (quad.w ^ stamp_)) & 1;
+  }
   static FORMULA float unstamped(unsigned word) { return __uint_as_float(word & ~1u); }
 
   unsigned* const first_;

@@ -63,9 +63,9 @@ struct TeamOf<true> : Member {
   template <int Senders>
   FORMULA void hear_from_the_rest(int at) const {
     const int peer = Senders + (kThreads - 1 - threadIdx.x);  // the last warp has least to add up
-    if (Senders < kTeam && peer < kTeam) {
+    if (Senders < kTeam && threadIdx.x >= kThreads - pieces(kTeam - Senders, 32) * 32) {
       float4 unused[1];
-      boxes().receive(unused, [&](int) { return Mail{peer, at, true}; });
+      boxes().receive(unused, [&](int) { return Mail{peer, at, peer < kTeam}; });
     }
   }
 

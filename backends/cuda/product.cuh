@@ -40,7 +40,7 @@ template <int Count, class Visit>
 FORMULA void each_task(Visit visit) {
 #pragma unroll 1
   for (int round = 0; round < pieces(Count, kWarps); ++round) {
-    const unsigned task = round * kWarps + threadIdx.x / 32;
+    const unsigned task = round * kWarps + warp_number();
     if (Count % kWarps == 0 || task < Count) visit(task);
   }
 }
