@@ -1,6 +1,8 @@
 """cuBLAS through a handle of our own. CuPy's own calls refuse to be captured in a graph."""
 
 import ctypes
+import os
+import threading
 from functools import cache
 
 from ..errors import BackendError
@@ -8,6 +10,8 @@ from ..memory import Array
 
 WORKSPACE_BYTES = 32 << 20  # what NVIDIA recommends for Hopper
 _STRICT_FLOAT32, _TF32 = 0, 3  # cublasMath_t
+_POOL_SETTING = "CUBLAS_WORKSPACE_CONFIG"
+_CREATING = threading.Lock()
 
 
 @cache
@@ -39,12 +43,29 @@ def _as_argument(value: bool | int | float | Array) -> object:
     return ctypes.c_void_p(value.data.ptr)
 
 
+def _new_handle() -> ctypes.c_void_p:
+    """Make a handle with next to no pool: by default it takes 67 MB that our workspace leaves idle.
+
+    Only the environment can say so. PyTorch reads the same variable, so it must not stay set.
+    """
+    handle = ctypes.c_void_p()
+    with _CREATING:
+        os.putenv(_POOL_SETTING, ":16:8")
+        try:
+            _check("cublasCreate", _library().cublasCreate_v2(ctypes.byref(handle)))
+        finally:
+            if _POOL_SETTING in os.environ:
+                os.putenv(_POOL_SETTING, os.environ[_POOL_SETTING])
+            else:
+                os.unsetenv(_POOL_SETTING)
+    return handle
+
+
 class Cublas:
     """A handle tied to one stream. With its own workspace it allocates nothing during a capture."""
 
     def __init__(self, stream: int, workspace: Array) -> None:
-        self._handle, self._workspace = ctypes.c_void_p(), workspace
-        _check("cublasCreate", _library().cublasCreate_v2(ctypes.byref(self._handle)))
+        self._handle, self._workspace = _new_handle(), workspace
         self._call("cublasSetStream_v2", ctypes.c_void_p(stream))
         self._call(
             "cublasSetWorkspace_v2", _as_argument(workspace), ctypes.c_size_t(workspace.nbytes)
