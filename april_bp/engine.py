@@ -1,6 +1,7 @@
 """Engine: one plan on one backend. It picks the path, and paces an epoch into stretches."""
 
 import time
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 from april_bp.backends import registry
@@ -63,15 +64,25 @@ class Engine:
         """How many steps the next stretch should have."""
         return max(1, min(self._stretch_steps, STRETCH_ROWS // self.plan.bunch_size))
 
-    def run(self, stretch: Stretch) -> HostArray:
-        """Take the steps, and return each visited row's loss."""
+    def queueing(self) -> AbstractContextManager[None]:
+        """Let a device's calls follow each other without a wait for each."""
+        return nullcontext() if self.backend.side is None else self.backend.active()
+
+    def run(self, stretch: Stretch) -> tuple[HostArray, bool]:
+        """Take the steps. Return each visited row's loss, and whether the weights are finite."""
         runner = self.prepare(stretch.examples.inputs.shape[0])
+        are_finite: list[bool] = []
+
+        def meanwhile() -> None:
+            stretch.meanwhile()
+            are_finite.append(self.all_finite(stretch.parameters))  # queued behind the steps
+
         started = time.perf_counter()
-        losses = runner.run(stretch)
+        losses = runner.run(replace(stretch, meanwhile=meanwhile))
         fitting = int(len(stretch.steps) * STRETCH_SECONDS / (time.perf_counter() - started))
         if len(stretch.steps) >= self._stretch_steps or fitting < len(stretch.steps):
             self._stretch_steps = fitting  # an epoch's short last stretch says little
-        return losses
+        return losses, are_finite[0] if are_finite else self.all_finite(stretch.parameters)
 
     def logits(self, parameters: MemoryBlock, inputs: MemoryBlock) -> HostArray:
         """Return the (rows, outputs) values before the output activation."""

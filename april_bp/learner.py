@@ -12,7 +12,7 @@ from april_bp.backends.base import Options
 from april_bp.backends.errors import DataError, DivergedError
 from april_bp.backends.formulas import RULES
 from april_bp.backends.memory import HostArray, MemoryBlock
-from april_bp.backends.plan import Examples, Plan, Stretch, step_dtype
+from april_bp.backends.plan import Examples, Plan, Stretch
 from april_bp.class_weights import CheckedClassWeight, row_weights
 from april_bp.datasets import Dataset
 from april_bp.engine import Engine
@@ -22,6 +22,7 @@ from april_bp.network import MLP
 from april_bp.optimizers import Optimizer
 from april_bp.planning import Placement, placed_as_before
 from april_bp.schedules import Pace, Schedule
+from april_bp.step_records import StepRecords
 
 DIVERGENCE_ADVICE = "Lower the learning rate, or scale the inputs and targets"
 CHECKED_DATA = "checked"  # a cursor's `data_seen`, where a checkpoint has compared the data
@@ -41,6 +42,8 @@ class Cursor:
 
 class Learner:
     """What Trainer, `fit`, checkpoints and the estimators share. Its arguments are checked."""
+
+    _foreseen: StepRecords | None = None
 
     def __init__(
         self,
@@ -74,7 +77,12 @@ class Learner:
         state = {name: value for name, value in vars(self).items() if name != "engine"}
         if "engine" in vars(self):
             state["_earlier_placement"] = self.placement
-        return state | {"_fallback": None, "_orders": {}, "is_interrupted": False}
+        return state | {
+            "_fallback": None,
+            "_orders": {},
+            "_foreseen": None,
+            "is_interrupted": False,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -147,8 +155,7 @@ class Learner:
             if self.cursor.data_seen not in (seen, CHECKED_DATA):
                 self.cursor = Cursor(self.cursor.epoch, self.cursor.steps)
             self.cursor.data_seen = seen
-        shuffle_next = partial(self._row_order, self.cursor.epoch + 1, len(data))
-        for _ in self.visit(examples, order, shuffle_next if shuffle else Stretch.meanwhile):
+        for _ in self.visit(examples, order, partial(self._look_ahead, len(data), shuffle)):
             self.cursor.data_seen = self.cursor.data_seen or glance(data, order)
             yield
 
@@ -160,13 +167,13 @@ class Learner:
     ) -> Iterator[None]:
         """The same for checked examples, in a (rows,) int32 order of the caller's."""
         self.engine.prepare(len(order))
-        self.copy_weights_to(self._fallback)
         cursor, start = self.cursor, replace(self.cursor)
         while cursor.position < len(order):
-            length = self.engine.stretch_steps * self.plan.bunch_size
-            rows = order[cursor.position : cursor.position + length]
-            steps, factor = self._step_records(len(rows), len(order))
-            with self.net._parameters.held():
+            records = self._step_records(cursor, len(order))
+            rows, (steps, factor) = order[cursor.position : records.positions.stop], records.written
+            with self.net._parameters.held(), self.engine.queueing():
+                if cursor.position == start.position:
+                    self._copy(self._weights(), self._fallback)
                 stretch = Stretch(self._weights(), self.state, examples, rows, steps, meanwhile)
                 self._run(stretch, start)
             cursor.factor = factor
@@ -218,27 +225,30 @@ class Learner:
             advice.check_decay(*case)
             self._decay_checked_for = case
 
-    def _step_records(self, rows: int, epoch_rows: int) -> tuple[HostArray, float]:
-        """Return the records of the steps over the next `rows`, and the schedule's last factor."""
-        plan, cursor = self.plan, self.cursor
-        starts = np.arange(cursor.position, cursor.position + rows, plan.bunch_size)
-        ends = np.minimum(starts + plan.bunch_size, epoch_rows)
-        steps = np.zeros(len(starts), step_dtype(self.options.dtype))
-        steps["position"], steps["rows"] = starts, ends - starts
-        if plan.input_noise or any(plan.dropout):
-            steps["noise_key"] = randomness.noise_key(self.seed, cursor.epoch)
-        factors = self.schedule._factors(
-            cursor.epoch + starts / epoch_rows, cursor.epoch + ends / epoch_rows, self.pace
-        )
-        with np.errstate(over="ignore"):  # a rate beyond float32 is reported as divergence
-            self.optimizer._fill(steps, factors, cursor.steps)
-        return steps, float(factors[-1]) if isinstance(factors, np.ndarray) else factors
+    def _step_records(self, cursor: Cursor, epoch_rows: int) -> StepRecords:
+        """Describe the stretch that starts at `cursor`."""
+        end = min(cursor.position + self.engine.stretch_steps * self.plan.bunch_size, epoch_rows)
+        settings = self.plan, self.optimizer, self.schedule, replace(self.pace), self.seed
+        place = cursor.epoch, cursor.steps, range(cursor.position, end), epoch_rows
+        wanted = StepRecords(*settings, self.options.dtype, *place)
+        return self._foreseen if self._foreseen and self._foreseen == wanted else wanted
+
+    def _look_ahead(self, rows: int, shuffle: bool) -> None:
+        """Prepare the next epoch's start, while a GPU is busy with this one."""
+        cursor = self.cursor
+        steps_left = -(-(rows - cursor.position) // self.plan.bunch_size)
+        if steps_left <= self.engine.stretch_steps:
+            self._foreseen = self._step_records(
+                Cursor(cursor.epoch + 1, cursor.steps + steps_left), rows
+            )
+            _ = self._foreseen.written
+        if shuffle:
+            self._row_order(cursor.epoch + 1, rows)
 
     def _run(self, stretch: Stretch, start: Cursor) -> None:
         version = stretch.parameters.version
         try:
-            losses = self.engine.run(stretch)
-            self._advance(losses, self.engine.all_finite(stretch.parameters))
+            self._advance(*self.engine.run(stretch))
         except BaseException:
             # The weights are not finite, or half updated: go back to where `stretches` began. The
             # optimizer starts afresh, as a copy of its state would cost time in every epoch.

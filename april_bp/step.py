@@ -4,7 +4,7 @@ from functools import partial
 from typing import NamedTuple
 
 from april_bp.backends.base import Backend, Predictor
-from april_bp.backends.memory import Array, HostArray, MemoryBlock
+from april_bp.backends.memory import HOST, Array, HostArray, MemoryBlock
 from april_bp.backends.plan import Layers, Plan, Stretch
 
 FORWARD_VALUES = 1 << 21  # a forward pass takes as many rows at a time as have this many units
@@ -74,6 +74,8 @@ class BunchStep:
             backend.take_steps(
                 step, buffers, self._plan.bunch_size, order, steps, losses.write(side)
             )
+            if side is not HOST:
+                stretch.meanwhile()
         result: HostArray = losses.read()
         return result
 

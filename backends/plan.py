@@ -113,4 +113,5 @@ class Stretch:
     examples: Examples
     order: HostArray  # (rows,) int32: the rows to visit
     steps: HostArray  # (steps,) of step_dtype
-    meanwhile: Callable[[], object] = lambda: None  # for a host that would only wait for a device
+    # A runner that would only wait for a device calls this, once all the steps are queued.
+    meanwhile: Callable[[], object] = lambda: None
