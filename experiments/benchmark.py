@@ -11,7 +11,7 @@ is warmed up once. Then they are timed in turns, and the median counts. On a CPU
 best thread count. A slow series runs part of an epoch, and its time is scaled.
 
 Each case is saved as it ends, and runs merge into one file for each machine. On a GPU, JAX first
-compiles for about 15 s a case, over 6 minutes in all. MNIST is read from APRIL_BP_DATA, or else
+compiles for 10 to 100 s a case, and keeps the result. MNIST is read from APRIL_BP_DATA, or else
 downloaded.
 """
 

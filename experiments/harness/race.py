@@ -18,7 +18,7 @@ from typing import Any
 from . import work, worker
 from .work import Case, Series
 
-PATIENCE_SECONDS = 120  # for one call to a worker, which may have to compile
+PATIENCE_SECONDS = 400  # for one call to a worker, which may have to compile
 CLEARLY_SLOWER = (1.6, 1.2)  # such a thread count of a peer is dropped after one round, or two
 
 

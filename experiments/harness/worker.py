@@ -25,7 +25,7 @@ def start(series: Series) -> None:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: series.cores])
     os.environ["JAX_PLATFORMS"] = "cuda" if series.on_gpu else "cpu"
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    if series.on_gpu:  # there JAX takes about 15 s to compile a case
+    if series.on_gpu:  # there JAX takes 10 to 100 s to compile a case
         cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "april_bp", "jax")
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache.expanduser()))
     warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # nor is it written
