@@ -1,6 +1,7 @@
 """Estimates a step's cycles on either path, for the planner.
 
-The resident kernel's constants are a least-squares fit to timings of its layouts on an H200.
+The resident kernel's constants are a least-squares fit to timings of layouts on an H200. They rank
+layouts well, but run about a tenth high.
 """
 
 from ..formulas import RULES

@@ -11,9 +11,7 @@ struct Mail {
   bool is_sent;
 };
 
-// A reader asks again for all that is missing. With `IsBulky` that would crowd the writers out of
-// L2, so it waits on one quad first, which costs a trip more.
-template <int Size, bool IsBulky>
+template <int Size>
 class PolledBoxes {
  public:
   // `words` is (boxes, 2, Size), and zero before turn 0.
@@ -48,12 +46,6 @@ class PolledBoxes {
       UNROLLED for (int i = 0; i < Count; ++i)
         missing |= is_stale(words[i]) << i;
       if (!__any_sync(kWholeWarp, missing)) break;
-      if (!IsBulky) continue;
-      const unsigned* watched = nullptr;
-      UNROLLED for (int i = 0; i < Count; ++i)
-        if (missing >> i & 1) watched = word(mail(i).box, mail(i).at);
-      while (__any_sync(kWholeWarp, watched && is_stale(load_from_peer(watched))))
-        before_polling_again();
     }
     UNROLLED for (int i = 0; i < Count; ++i)
       quads[i] = {unstamped(words[i].x), unstamped(words[i].y), unstamped(words[i].z),

@@ -55,7 +55,7 @@ struct TeamOf<true> : Member {
   }
 
  private:
-  FORMULA PolledBoxes<kBoxSize, false> boxes() const {
+  FORMULA PolledBoxes<kBoxSize> boxes() const {
     return {arguments.boxes + replica * kTeam * 2 * kBoxSize, chunks_done};
   }
 

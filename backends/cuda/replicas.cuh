@@ -76,5 +76,5 @@ class Replicas {
   }
 
   const int replica_;
-  const PolledBoxes<kGradientSize, (kReplicas > 2)> boxes_;
+  const PolledBoxes<kGradientSize> boxes_;
 };
