@@ -44,20 +44,20 @@ def _as_argument(value: bool | int | float | Array) -> object:
 
 
 def _new_handle() -> ctypes.c_void_p:
-    """Make a handle with next to no pool: by default it takes 67 MB that our workspace leaves idle.
+    """Make a handle whose own pool, which our workspace leaves idle, is 8 MB and not Hopper's 67.
 
-    Only the environment can say so. PyTorch reads the same variable, so it must not stay set.
+    Only the environment can say so, and cuBLAS keeps the answer for the process's later handles.
+    PyTorch sizes its workspace by the same variable, so it must not stay set.
     """
     handle = ctypes.c_void_p()
     with _CREATING:
-        os.putenv(_POOL_SETTING, ":16:8")
-        try:
-            _check("cublasCreate", _library().cublasCreate_v2(ctypes.byref(handle)))
-        finally:
-            if _POOL_SETTING in os.environ:
-                os.putenv(_POOL_SETTING, os.environ[_POOL_SETTING])
-            else:
-                os.unsetenv(_POOL_SETTING)
+        is_unset = _POOL_SETTING not in os.environ
+        if is_unset:
+            os.putenv(_POOL_SETTING, ":4096:2")  # two pieces of 4096 KiB
+        status = _library().cublasCreate_v2(ctypes.byref(handle))
+        if is_unset:
+            os.unsetenv(_POOL_SETTING)
+    _check("cublasCreate", status)
     return handle
 
 
