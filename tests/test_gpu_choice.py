@@ -5,13 +5,15 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from april_bp.backends.cuda import choice, driver
-from april_bp.backends.errors import BackendError
+from april_bp.backends.errors import BackendError, TooLargeError
 
 MB = 1 << 20
 
@@ -317,3 +319,44 @@ def test_the_real_driver_agrees_with_cuda():
     assert any(driver.has_context(state.reading.uuid) for state in states)
     assert {state.reading.uuid[4:] for state in states} == set(driver._ask_cuda_in_a_child())
     assert driver.driver_cuda_version() == cupy.cuda.runtime.driverGetVersion() // 1000
+
+
+class CudaError(RuntimeError):
+    pass
+
+
+@pytest.fixture
+def device(machine, monkeypatch):
+    """A copy of the module over a stand-in for CuPy, with an H200 that two processes use."""
+    uuids = machine(recorded("training", 0))
+    cupy = mock.MagicMock()
+    cupy.cuda.runtime.CUDARuntimeError = CudaError
+    cupy.cuda.runtime.getDeviceProperties.return_value = {"name": b"NVIDIA H200"}
+    monkeypatch.setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32")  # or the import sets it for good
+    spec = find_spec("april_bp.backends.cuda.device")
+    module = module_from_spec(spec)
+    with mock.patch.dict(sys.modules, {"cupy": cupy, "cupy.cuda": cupy.cuda}):
+        spec.loader.exec_module(module)
+    module.visible_gpus = lambda: uuids
+    return module
+
+
+@pytest.mark.parametrize(
+    "use",
+    [lambda gpu: gpu.zeros((3,), "f4"), lambda gpu: gpu.upload(None, None), lambda g: g.module("")],
+    ids=["allocating", "queueing", "compiling"],
+)
+def test_a_gpu_without_room_for_a_context_says_what_fills_it(device, use):
+    refusal = CudaError("cudaErrorMemoryAllocation: out of memory")  # as an H200 gave it
+    device.cupy.cuda.Device.return_value.__enter__.side_effect = refusal
+    expected = r"no room for this process: 2.1 GB of 150.8 GB are in use, and 2 other processes"
+    with pytest.raises(TooLargeError, match=expected):
+        use(device.Gpu(0))
+
+
+def test_other_errors_of_cuda_pass_and_the_lane_is_given_back(device):
+    gpu = device.Gpu(0)
+    with pytest.raises(CudaError, match="IllegalAddress"), gpu.active() as first:
+        raise CudaError("cudaErrorIllegalAddress: an illegal memory access was encountered")
+    with gpu.active() as second:
+        assert second is first

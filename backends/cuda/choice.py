@@ -19,7 +19,14 @@ from ..errors import BackendError
 from ..machine import format_bytes
 from .driver import Reading, explain_missing_cuda, has_context, read_gpus, visible_gpus
 
-__all__ = ["GpuState", "claim_gpu", "explain_missing_cuda", "free_gpus", "gpu_states"]
+__all__ = [
+    "GpuState",
+    "claim_gpu",
+    "explain_crowding",
+    "explain_missing_cuda",
+    "free_gpus",
+    "gpu_states",
+]
 
 # Not TMPDIR, which often differs from user to user and from job to job.
 LOCK_FOLDER = Path("/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir())
@@ -91,6 +98,16 @@ def claim_gpu(uuids: Sequence[str], device: int | str, wait: bool) -> int:
             announce = False
             time.sleep(POLL_SECONDS)
         return ordinal
+
+
+def explain_crowding(uuid: str) -> str:
+    """Return a clause on what fills a GPU, or nothing where NVML does not tell."""
+    for gpu in read_gpus():
+        if gpu.uuid[4:] == uuid[4:] and gpu.memory_used is not None and gpu.memory_total:
+            sizes = f"{format_bytes(gpu.memory_used)} of {format_bytes(gpu.memory_total)}"
+            others = f", and {_processes(len(gpu.processes))}" if gpu.processes else ""
+            return f": {sizes} are in use{others}"
+    return ""
 
 
 def _try_to_claim(wanted: dict[int, str], wait: bool, announce: bool) -> int | None:

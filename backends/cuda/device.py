@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 from ..errors import BackendError, TooLargeError
 from ..machine import format_bytes
 from ..memory import Array, HostArray
-from .choice import claim_gpu, explain_missing_cuda
+from .choice import claim_gpu, explain_crowding, explain_missing_cuda
 from .cublas import WORKSPACE_BYTES, Cublas
 from .driver import cuda_devices
 from .launch import Launch
@@ -84,7 +84,7 @@ class Gpu:
         if (held := getattr(self._held, "lane", None)) is not None:
             yield held
             return
-        with cupy.cuda.Device(self.ordinal):
+        with self._current():
             with _LOCK:
                 lane = self._held.lane = self._idle_lanes.pop() if self._idle_lanes else Lane(self)
             try:
@@ -146,8 +146,23 @@ class Gpu:
             cupy.cuda.get_current_stream().synchronize()
 
     @contextmanager
+    def _current(self) -> Iterator[None]:
+        """Make this the thread's GPU. The first time, that takes room there for a context."""
+        try:
+            with cupy.cuda.Device(self.ordinal):
+                yield
+        except runtime.CUDARuntimeError as error:
+            if "cudaErrorMemoryAllocation" not in str(error):
+                raise
+            raise TooLargeError(
+                f"GPU {self.ordinal} ({self.name}) has no room for this process"
+                f"{explain_crowding(visible_gpus()[self.ordinal])}. Run fewer processes on it, or "
+                "use --wait-for-gpu or a CPU backend"
+            ) from error
+
+    @contextmanager
     def _allocating(self, purpose: str, size: int | None) -> Iterator[None]:
-        with cupy.cuda.Device(self.ordinal):
+        with self._current():
             try:
                 yield
             except cupy.cuda.memory.OutOfMemoryError as error:
@@ -161,7 +176,7 @@ class Gpu:
 
     def module(self, source: str) -> Any:
         """Compile once for each process. CuPy also keeps the result on disk."""
-        with self._compiling.setdefault(source, threading.Lock()), cupy.cuda.Device(self.ordinal):
+        with self._compiling.setdefault(source, threading.Lock()), self._current():
             if source not in self._modules:
                 module = cupy.RawModule(code=source, options=OPTIONS)
                 module.compile()
