@@ -43,7 +43,7 @@ class Cursor:
 class Learner:
     """What Trainer, `fit`, checkpoints and the estimators share. Its arguments are checked."""
 
-    _foreseen: StepRecords | None = None
+    _foreseen: tuple[StepRecords, tuple[HostArray, float]] | None = None
 
     def __init__(
         self,
@@ -170,7 +170,8 @@ class Learner:
         cursor, start = self.cursor, replace(self.cursor)
         while cursor.position < len(order):
             records = self._step_records(cursor, len(order))
-            rows, (steps, factor) = order[cursor.position : records.positions.stop], records.written
+            rows, foreseen = order[cursor.position : records.positions.stop], self._foreseen
+            steps, factor = foreseen[1] if foreseen and foreseen[0] == records else records.write()
             with self.net._parameters.held(), self.engine.queueing():
                 if cursor.position == start.position:
                     self._copy(self._weights(), self._fallback)
@@ -230,18 +231,15 @@ class Learner:
         end = min(cursor.position + self.engine.stretch_steps * self.plan.bunch_size, epoch_rows)
         settings = self.plan, self.optimizer, self.schedule, replace(self.pace), self.seed
         place = cursor.epoch, cursor.steps, range(cursor.position, end), epoch_rows
-        wanted = StepRecords(*settings, self.options.dtype, *place)
-        return self._foreseen if self._foreseen and self._foreseen == wanted else wanted
+        return StepRecords(*settings, self.options.dtype, *place)
 
     def _look_ahead(self, rows: int, shuffle: bool) -> None:
         """Prepare the next epoch's start, while a GPU is busy with this one."""
         cursor = self.cursor
         steps_left = -(-(rows - cursor.position) // self.plan.bunch_size)
         if steps_left <= self.engine.stretch_steps:
-            self._foreseen = self._step_records(
-                Cursor(cursor.epoch + 1, cursor.steps + steps_left), rows
-            )
-            _ = self._foreseen.written
+            records = self._step_records(Cursor(cursor.epoch + 1, cursor.steps + steps_left), rows)
+            self._foreseen = records, records.write()
         if shuffle:
             self._row_order(cursor.epoch + 1, rows)
 

@@ -1,7 +1,6 @@
 """The records that tell a backend each step's rows and coefficients."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,9 +27,8 @@ class StepRecords:
     positions: range  # within the epoch's order
     epoch_rows: int
 
-    @cached_property
-    def written(self) -> tuple[HostArray, float]:
-        """The records, and the schedule's last factor."""
+    def write(self) -> tuple[HostArray, float]:
+        """Return the records, and the schedule's last factor."""
         plan, epoch, epoch_rows = self.plan, self.epoch, self.epoch_rows
         starts = np.arange(self.positions.start, self.positions.stop, plan.bunch_size)
         ends = np.minimum(starts + plan.bunch_size, epoch_rows)
