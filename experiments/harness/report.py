@@ -108,17 +108,22 @@ def tables(results: dict[str, Any]) -> str:
 def _panel(axes: Axes, suite: dict[str, Any], names: list[str], case: str) -> None:
     records = measured(suite["cases"][case])
     base, peer = records.get(suite["series"][0]), fastest_peer(records)
+    *faster, slowest = sorted(record["median"] for record in records.values()) or [1]
+    # A bar that would dwarf all others is cut short, and hatched to say so.
+    longest = 1.2 * faster[-1] if len(faster) > 2 and slowest > 4 * faster[-1] else slowest
     for place, name in enumerate(names):
         if record := records.get(name):
             is_ours = record["library"] == "april_bp"
             color = OURS if record is base else OURS_OTHERWISE if is_ours else PEER
-            bar = axes.barh(place, record["median"], height=0.7, color=color)
+            length = min(record["median"], longest)
+            cut = {"hatch": "//", "edgecolor": "white"} if length < record["median"] else {}
+            bar = axes.barh(place, length, height=0.7, color=color, **cut)
             weight = "bold" if record is base else "normal"
             text = figure_text(record["median"], suite["unit"])
             axes.bar_label(bar, [text], padding=3, fontsize=9, fontweight=weight)
     lead = f"\n{ratio_text(peer, base)} the best peer's speed" if base and peer else ""
     axes.set_title(case + lead, fontsize=10, loc="left")
-    axes.set_xlim(0, 1.45 * max((record["median"] for record in records.values()), default=1))
+    axes.set_xlim(0, 1.45 * longest)
     axes.set_xticks([])
     axes.tick_params(left=False)
     axes.spines[["top", "right", "bottom"]].set_visible(False)
