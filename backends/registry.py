@@ -18,8 +18,8 @@ _CLASSES = {
 }
 NAMES = (*_CLASSES, "auto")
 
-# A GPU step takes a few microseconds however small it is, and starting CUDA takes seconds. So
-# `auto` leaves the CPU only for a net and a step that keep a CPU busy for longer than that.
+# Starting CUDA and compiling take seconds. From this size on, a GPU earns them back within about
+# 20 epochs of 60,000 rows at bunch 32; the benchmark's suite "choice" has the figures.
 GPU_MIN_WEIGHTS = 50_000
 
 
