@@ -20,6 +20,7 @@ StepFunction: TypeAlias = Callable[[Array, Array, Array], None]
 Predictor: TypeAlias = Callable[[Array], HostArray]
 
 
+NETS_ON_A_GPU = 12  # that share one by default; a net's kernel takes a small part of it
 _SHARING_GPU = ContextVar("sharing_gpu", default=False)
 
 

@@ -9,6 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from april_bp import checks
+from april_bp.backends.base import NETS_ON_A_GPU
 from april_bp.backends.cuda.choice import free_gpus, gpu_states
 from april_bp.backends.errors import BackendError, SettingError
 from april_bp.backends.machine import usable_cores
@@ -20,7 +21,6 @@ from april_bp.sweeps.processes import Layout, ProcessPool
 from april_bp.sweeps.progress import Progress
 from april_bp.sweeps.trials import Outcome
 
-TRIALS_ON_A_GPU = 12  # one net's kernel takes a small part of a GPU
 POLL_SECONDS = 0.2
 # Trials that were killed or lacked memory get two more rounds, each with less company.
 ROUNDS: tuple[Callable[[int], int], ...] = (lambda n: n, lambda n: -(-n // 2), lambda n: 1)
@@ -71,7 +71,7 @@ def gpu_layout(jobs: Sequence[Job], workers: int | None, max_gpus: int | None) -
     """Give each free GPU a process. That claims one by itself, as any run does."""
     free = len(free_gpus()) if jobs[0].values["device"] == "auto" else 1
     processes = max(1, min(free, max_gpus or free, len(jobs)))
-    return Layout(processes, min(workers or TRIALS_ON_A_GPU, -(-len(jobs) // processes)), 1)
+    return Layout(processes, min(workers or NETS_ON_A_GPU, -(-len(jobs) // processes)), 1)
 
 
 class Scheduler:

@@ -171,6 +171,7 @@ class Layout:
             "Accumulates": int(self.chunks > 1),
             "Replicas": shape.replicas,
             "SharesAdding": int(self.shares_adding),
+            "QuadsInFlight": QUADS_IN_FLIGHT,
             "GradientSize": self.gradient_size,
             "InputBuffers": shape.input_buffers,
             "Layers": len(self.layers),

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import product
 
+from ..base import NETS_ON_A_GPU
 from ..plan import Plan
 from .cycles import graph_cycles, step_cycles
 from .layout import REGISTERS, Layout, Shape
@@ -18,7 +19,6 @@ TEAMS = (*CLUSTER_SIZES, 32, 64, 128)
 MAX_SHARED_FLOATS = 1 << 16  # the kernel packs places into 16 bits
 MAX_PATCHES = 4  # for each thread; more take long to compile
 MAX_STEP_CYCLES = 10**8  # keeps a launch short enough for Ctrl-C
-NETS_AT_ONCE = 12  # that share a GPU
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,12 @@ class Limits:
 @lru_cache(maxsize=256)
 def choose_shape(plan: Plan, limits: Limits, shares_gpu: bool) -> Shape | None:
     """Return the fastest shape that fits, unless replaying cuBLAS would be faster."""
-    nets = NETS_AT_ONCE if shares_gpu else 1
+    nets = NETS_ON_A_GPU if shares_gpu else 1
 
     def cost(layout: Layout) -> float:
         # A team that few can run beside is slower by the wait for its turn.
         at_once = limits.teams_at_once(layout.shape.team, layout.shape.link)
-        return step_cycles(layout) * (max(1, nets / at_once))
+        return step_cycles(layout) * max(1, nets / at_once)
 
     best = min(fitting_layouts(plan, limits, replicated=not shares_gpu), key=cost, default=None)
     if best is None or step_cycles(best) > MAX_STEP_CYCLES:

@@ -50,7 +50,6 @@ class Replicas {
   }
 
  private:
-  static constexpr int kQuadsInFlight = 16;
   static constexpr int kGroup = kReplicas < kQuadsInFlight ? kReplicas : kQuadsInFlight;
   static constexpr int kSenders = kGradientSize / (4 * kPatchWidth);  // whole warps
 
