@@ -92,14 +92,14 @@ def test_tf32_is_close_to_float32_but_not_the_default():
 def test_running_out_of_gpu_memory_names_the_sizes(cupy):
     x = np.ones((100_000, 500), np.float32)
     trainer = ab.Trainer(ab.MLP("500 inputs 1 linear"), backend="cupy")
-    before, pool = arrays_of(trainer.net), cupy.get_default_memory_pool()
-    pool.free_all_blocks()
-    pool.set_limit(size=pool.total_bytes() + (64 << 20))
-    try:
-        with pytest.raises(TooLargeError, match=r"\(100000, 500\) needs 200.0 MB, and .* are free"):
-            trainer.train_epoch(ab.Dataset(x, x[:, 0]))
-    finally:
-        pool.set_limit(size=0)
+    # A pool of its own: in the default one, what other tests left behind can make room.
+    before, pool = arrays_of(trainer.net), cupy.cuda.MemoryPool()
+    pool.set_limit(size=64 << 20)
+    with (
+        cupy.cuda.using_allocator(pool.malloc),
+        pytest.raises(TooLargeError, match=r"\(100000, 500\) needs 200.0 MB, and .* are free"),
+    ):
+        trainer.train_epoch(ab.Dataset(x, x[:, 0]))
     assert_same_bits(arrays_of(trainer.net), before)
 
 
