@@ -5,7 +5,10 @@
 // contributes a partial sum to the layer below. The remaining layers, too narrow for that, are
 // divided by rows and need no barrier until their update. No sum's order depends on timing.
 
-constexpr int kColumnGrain = 32;  // two cache lines, which processors fetch as a pair
+// A worker's columns are whole pairs of cache lines, which processors fetch together, and whole
+// panels: a core that streams down half a panel also prefetches its neighbour's half, and the two
+// then take those lines from each other in every step.
+constexpr int kColumnGrain = std::max(32, kPanel);
 
 class Epoch final : public FusedEpoch {
  public:
@@ -104,8 +107,7 @@ class Epoch final : public FusedEpoch {
       // 24 more rows to fetch the weights that others have changed.
       const int outputs = layers_[count].outputs;
       const int grains = pieces(pieces(outputs, kColumnGrain), threads);
-      const int64_t by_neurons =
-          int64_t(std::max(grains * kColumnGrain, kPanel * 3 / 4)) * plan_.bunch_size;
+      const int64_t by_neurons = int64_t(grains) * kColumnGrain * plan_.bunch_size;
       const int64_t by_rows = int64_t(outputs) * (pieces(plan_.bunch_size, threads) + 24);
       if (outputs <= kColumnGrain || by_neurons > by_rows) break;
     }
