@@ -1,5 +1,6 @@
 """Backend: the linear-algebra wrapper that the bunch step is written against."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -27,6 +28,10 @@ _SHARING_GPU = ContextVar("sharing_gpu", default=False)
 @contextmanager
 def sharing_gpu() -> Iterator[None]:
     """Make the trainers that this thread creates here leave room on the GPU for others."""
+    # With CUDA's default of 8 hardware queues, a net's short launches wait behind another's long
+    # one. A lone run keeps the default: more queues make a context slower to start, most of all on
+    # a GPU that many processes use. CUDA reads this once, when it starts.
+    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "16")
     token = _SHARING_GPU.set(True)
     try:
         yield

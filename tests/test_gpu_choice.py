@@ -12,6 +12,7 @@ from unittest import mock
 
 import pytest
 
+from april_bp.backends.base import sharing_gpu
 from april_bp.backends.cuda import choice, driver
 from april_bp.backends.errors import BackendError, TooLargeError
 
@@ -326,13 +327,12 @@ class CudaError(RuntimeError):
 
 
 @pytest.fixture
-def device(machine, monkeypatch):
+def device(machine):
     """A copy of the module over a stand-in for CuPy, with an H200 that two processes use."""
     uuids = machine(recorded("training", 0))
     cupy = mock.MagicMock()
     cupy.cuda.runtime.CUDARuntimeError = CudaError
     cupy.cuda.runtime.getDeviceProperties.return_value = {"name": b"NVIDIA H200"}
-    monkeypatch.setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32")  # or the import sets it for good
     spec = find_spec("april_bp.backends.cuda.device")
     module = module_from_spec(spec)
     with mock.patch.dict(sys.modules, {"cupy": cupy, "cupy.cuda": cupy.cuda}):
@@ -352,6 +352,25 @@ def test_a_gpu_without_room_for_a_context_says_what_fills_it(device, use):
     expected = r"no room for this process: 2.1 GB of 150.8 GB are in use, and 2 other processes"
     with pytest.raises(TooLargeError, match=expected):
         use(device.Gpu(0))
+
+
+def test_no_stream_is_begun_on_a_gpu_that_refuses_a_context(device):
+    device.runtime.free.side_effect = CudaError("cudaErrorMemoryAllocation: out of memory")
+    with pytest.raises(TooLargeError, match="no room for this process"):
+        device.Gpu(0).upload(None, None)
+    device.cupy.cuda.Stream.assert_not_called()  # CuPy cannot delete a half-made one quietly
+
+
+def test_only_nets_that_share_a_gpu_ask_for_more_queues(request):
+    queues = "CUDA_DEVICE_MAX_CONNECTIONS"
+    with mock.patch.dict(os.environ):
+        os.environ.pop(queues, None)
+        request.getfixturevalue("device").Gpu(0).zeros((3,), "f4")  # the import counts too
+        assert queues not in os.environ
+        with sharing_gpu():
+            assert os.environ[queues] == "16"
+    with mock.patch.dict(os.environ, {queues: "4"}), sharing_gpu():
+        assert os.environ[queues] == "4"
 
 
 def test_other_errors_of_cuda_pass_and_the_lane_is_given_back(device):

@@ -30,9 +30,6 @@ try:
 except ImportError as error:
     raise BackendError(explain_missing_cuda(error)) from error
 
-# With the default of 8 hardware queues, the streams of a dozen nets would wait for each other.
-os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
-
 _LOCK = threading.Lock()
 _GPUS: dict[int, Gpu] = {}
 
@@ -48,6 +45,7 @@ class Lane:
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
+        runtime.free(0)  # makes the context. A Stream that fails to would print a traceback
         self.stream = cupy.cuda.Stream(non_blocking=True)
 
     @cached_property
