@@ -119,6 +119,15 @@ def test_fewer_threads_than_workers_give_the_same_bits(monkeypatch):
     assert_same_bits(runs[2], runs[0])
 
 
+@pytest.mark.parametrize(
+    ("width", "bunch_size", "threads"), [(64, 32, 1), (64, 64, 4), (96, 32, 2), (256, 1, 4)]
+)
+def test_a_thread_needs_neurons_or_rows_to_itself(width, bunch_size, threads, monkeypatch):
+    monkeypatch.setattr(native, "usable_cores", lambda: 16)
+    net = ab.MLP(f"784 inputs {width} tanh 10 softmax")
+    assert ab.Trainer(net, bunch_size=bunch_size, backend="native").execution.threads == threads
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 def test_steps_that_were_put_off_give_the_same_bits(instruction_set, threads, monkeypatch):
     whole = assert_follows_reference(RARE_INPUTS, "native", threads=threads)
