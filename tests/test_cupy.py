@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -79,6 +80,19 @@ def test_twelve_nets_at_once_get_the_bits_of_each_alone(bunch_size, fused):
         together = list(pool.map(weights_of, range(12)))
     for number, weights in enumerate(together):
         assert_same_bits(weights, weights_of(number))
+
+
+def test_nets_in_threads_record_their_graphs_once(cupy):
+    from april_bp.backends.cuda import replay
+
+    case = Case(STANDARD, bunch_size=64, rows=64, labels=True)  # so one graph serves a net
+    trainers, data = [case.trainer("cupy", fused=False) for _ in range(6)], case.data()
+    with (
+        mock.patch.object(replay, "_record", wraps=replay._record) as record,
+        ThreadPoolExecutor(6) as pool,
+    ):
+        list(pool.map(lambda trainer: trainer.fit(data, validation=data, epochs=20), trainers))
+    assert len(record.call_args_list) == len(trainers)
 
 
 def test_tf32_is_close_to_float32_but_not_the_default():

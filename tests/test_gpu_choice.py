@@ -379,3 +379,18 @@ def test_other_errors_of_cuda_pass_and_the_lane_is_given_back(device):
         raise CudaError("cudaErrorIllegalAddress: an illegal memory access was encountered")
     with gpu.active() as second:
         assert second is first
+
+
+def test_a_thread_keeps_its_lane_until_it_ends(device):
+    gpu = device.Gpu(0)
+
+    def lane():
+        with gpu.active() as own:
+            return own
+
+    with ThreadPoolExecutor(1) as other:
+        theirs, ours = other.submit(lane).result(), lane()
+        assert theirs is not ours
+        assert (other.submit(lane).result(), lane()) == (theirs, ours)
+    with ThreadPoolExecutor(1) as later:
+        assert later.submit(lane).result() is theirs

@@ -64,13 +64,13 @@ class Lane:
 
 
 class Gpu:
-    """A memory.Device. Work is complete whenever a lane is given back, so lanes share freely."""
+    """A memory.Device. Work is complete when `active()` ends, so threads share arrays freely."""
 
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
         self._properties = runtime.getDeviceProperties(ordinal)
         self.name: str = self._properties["name"].decode()
-        self._idle_lanes: list[Lane] = []
+        self._lanes: dict[threading.Thread, Lane] = {}
         self._held = threading.local()
         self._modules: dict[str, Any] = {}
         self._compiling: dict[str, threading.Lock] = {}
@@ -78,20 +78,27 @@ class Gpu:
 
     @contextmanager
     def active(self) -> Iterator[Lane]:
-        """Give this thread a lane, and wait for its work at the end."""
+        """Give this thread its lane, and wait for its work at the end."""
         if (held := getattr(self._held, "lane", None)) is not None:
             yield held
             return
         with self._current():
-            with _LOCK:
-                lane = self._held.lane = self._idle_lanes.pop() if self._idle_lanes else Lane(self)
+            lane = self._held.lane = self._own_lane()
             try:
                 with lane.stream:
                     yield lane
             finally:
                 self._held.lane = None
                 lane.stream.synchronize()
-                self._idle_lanes.append(lane)
+
+    def _own_lane(self) -> Lane:
+        """A thread keeps its lane until it ends, since graphs are recorded for one lane."""
+        thread = threading.current_thread()
+        with _LOCK:
+            if thread not in self._lanes:
+                ended = self._lanes.keys() - threading.enumerate()
+                self._lanes[thread] = self._lanes.pop(ended.pop()) if ended else Lane(self)
+            return self._lanes[thread]
 
     @property
     def lane(self) -> Lane:

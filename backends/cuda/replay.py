@@ -24,7 +24,8 @@ class Replay:
         self._order = gpu.empty((WINDOW_STEPS * bunch_size,), np.int32)
         self._losses = gpu.empty((WINDOW_STEPS * bunch_size,), np.float32)
         self._steps = gpu.empty((WINDOW_STEPS, step_bytes), np.uint8)
-        self._graphs: dict[tuple[Lane, int], Any] = {}  # by the rows that they take
+        # By the lane whose cuBLAS workspace they use, and the rows that they take.
+        self._graphs: dict[tuple[Lane, int], Any] = {}
 
     def run(self, lane: Lane, take: Recorded, order: Array, steps: Array, losses: Array) -> None:
         size, done = self._bunch_size, 0
