@@ -128,6 +128,12 @@ def test_a_thread_needs_neurons_or_rows_to_itself(width, bunch_size, threads, mo
     assert ab.Trainer(net, bunch_size=bunch_size, backend="native").execution.threads == threads
 
 
+def test_wide_layers_behind_a_narrow_one_get_a_second_thread(monkeypatch):
+    monkeypatch.setattr(native, "usable_cores", lambda: 16)
+    net = ab.MLP("784 inputs 64 tanh 1024 tanh 512 tanh 10 softmax")
+    assert ab.Trainer(net, bunch_size=32, backend="native").execution.threads == 2
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 def test_steps_that_were_put_off_give_the_same_bits(instruction_set, threads, monkeypatch):
     whole = assert_follows_reference(RARE_INPUTS, "native", threads=threads)

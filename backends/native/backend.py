@@ -45,7 +45,7 @@ def instruction_set() -> str:
 
 
 def _step_threads(layers: Layers, bunch_size: int) -> int:
-    if layers.widths[1] <= 64 and bunch_size < 48:
+    if max(layers.widths[1:]) <= 64 and bunch_size < 48:
         return 1  # two would spend what they save on fetching each other's updates
     worthwhile = layers.step_work(bunch_size) // STEP_WORK_PER_THREAD
     # A thread needs 64 neurons of the first layer, or 16 rows, to itself.
