@@ -18,8 +18,8 @@ _CLASSES = {
 }
 NAMES = (*_CLASSES, "auto")
 
-# Starting CUDA and compiling take seconds. From this size on, a GPU earns them back within about
-# 20 epochs of 60,000 rows at bunch 32; the benchmark's suite "choice" has the figures.
+# Starting CUDA and compiling take seconds. From this size on, a GPU earns them back in a few
+# dozen epochs of 60,000 rows at bunch 32; the benchmark's suite "choice" has the figures.
 GPU_MIN_WEIGHTS = 50_000
 
 

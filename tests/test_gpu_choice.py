@@ -373,12 +373,13 @@ def test_only_nets_that_share_a_gpu_ask_for_more_queues(request):
         assert os.environ[queues] == "4"
 
 
-def test_other_errors_of_cuda_pass_and_the_lane_is_given_back(device):
+def test_other_errors_of_cuda_pass_and_the_lane_is_still_waited_for(device):
     gpu = device.Gpu(0)
     with pytest.raises(CudaError, match="IllegalAddress"), gpu.active() as first:
         raise CudaError("cudaErrorIllegalAddress: an illegal memory access was encountered")
     with gpu.active() as second:
         assert second is first
+    assert first.stream.synchronize.call_count == 2
 
 
 def test_a_thread_keeps_its_lane_until_it_ends(device):
