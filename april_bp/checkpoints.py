@@ -30,6 +30,16 @@ SHORTEST_INTERVAL = 5.0  # seconds
 WAIT_FOR_EACH_SECOND_SPENT = 100  # so saving costs 1% of a run
 FIRST_GUESS_BYTES_PER_SECOND = 3e8
 
+# Every checkpoint holds these settings and fields. Any other came later: a setting is left out
+# while it has its default, and whatever a file lacks reads as its default.
+FIRST_NAMES = frozenset(
+    """topology optimizer learning_rate momentum weight_decay bunch_scale l2 nesterov beta1 beta2
+    epsilon schedule warmup epochs every factor power floor patience loss bunch_size dropout
+    input_noise label_smoothing class_weight seed precision metric shuffle epoch steps position
+    loss_sum first_fit_epochs reduction watched best_score epochs_waited backend path fused threads
+    best_epoch epoch_seconds train_loss validation_loss validation_error validation_roc_auc
+    seconds""".split()  # noqa: SIM905
+)
 HISTORY_COLUMNS = [column.name for column in fields(EpochRecord)]
 
 Record = TypeVar("Record", Cursor, Pace, Placement, EpochRecord, "Standing")
@@ -46,15 +56,24 @@ class Standing:
     epoch_seconds: float = 0.0  # spent on the unfinished epoch
 
 
+def stored_fields(settings: Any, prefix: str = "") -> dict[str, Any]:
+    """Return those fields of a dataclass that a checkpoint holds."""
+    return {
+        prefix + each.name: getattr(settings, each.name)
+        for each in fields(settings)
+        if each.name in FIRST_NAMES or getattr(settings, each.name) != each.default
+    }
+
+
 def run_settings(learner: Learner) -> dict[str, Any]:
     """Return each of a trainer's settings that changes the result by more than rounding."""
     plan = learner.plan
     return {
         "topology": learner.net.topology,
         "optimizer": type(learner.optimizer).__name__,
-        **vars(learner.optimizer),
+        **stored_fields(learner.optimizer),
         "schedule": type(learner.schedule).__name__,
-        **{f"schedule {name}": value for name, value in vars(learner.schedule).items()},
+        **stored_fields(learner.schedule, "schedule "),
         "loss": plan.loss,
         "bunch_size": plan.bunch_size,
         "dropout": plan.dropout,
@@ -152,7 +171,7 @@ class Checkpoint:
             like_weights = learner.new_weights_block()
             weights = _block(tensors, "weights", like_weights)
             state = _block(tensors, "optimizer_state", learner.state)
-            standing = _typed(Standing, contents["standing"], complete=False)
+            standing = _typed(Standing, contents["standing"])
             standing.records = [_record(row) for row in tensors["history"].tolist()]
             if standing.best_epoch is not None:
                 standing.best_weights = _block(tensors, "best_weights", like_weights)
@@ -176,14 +195,16 @@ class Checkpoint:
             raise FormatError(f"{self.path} is damaged: {cause}") from error
 
     def _compare_settings(self, saved: dict[str, Any]) -> None:
+        now = self._settings
         differences = [
-            f"{name} was {saved[name]!r} and is now {value!r}"
-            for name, value in self._settings.items()
-            if name in saved and saved[name] != value
+            f"{name} was {_shown(saved, name)} and is now {_shown(now, name)}"
+            for name in now | saved
+            if (name in now and name in saved) or name.split()[-1] not in FIRST_NAMES
+            if _shown(saved, name) != _shown(now, name)
         ]
         if differences:
             raise SettingError(f"cannot resume from {self.path}: {'; '.join(differences)}")
-        if missing := self._settings.keys() - saved.keys():
+        if missing := now.keys() - saved.keys():
             raise FormatError(f"{self.path} is damaged: it lacks the setting {min(missing)!r}")
 
     def _compare_data(self, saved: dict[str, Any]) -> None:
@@ -217,10 +238,14 @@ class Checkpoint:
                 raise ValueError(f"its {name} is out of range")
 
 
-def _typed(kind: type[Record], values: Mapping[str, Any], complete: bool = True) -> Record:
+def _shown(settings: Mapping[str, Any], name: str) -> str:
+    return repr(settings[name]) if name in settings else "left at its default"
+
+
+def _typed(kind: type[Record], values: Mapping[str, Any]) -> Record:
     """Make a dataclass from JSON values, each of which must have its field's type."""
     types: dict[str, Any] = {entry.name: entry.type for entry in fields(kind)}
-    for name in types if complete else values:
+    for name in {*values, *FIRST_NAMES.intersection(types)}:
         value = values[name]
         is_finite = not isinstance(value, float) or math.isfinite(value)
         if not (isinstance(value, types[name]) and is_finite):
@@ -238,6 +263,6 @@ def _block(tensors: Mapping[str, HostArray], name: str, like: MemoryBlock) -> Me
 
 
 def _record(row: list[float]) -> EpochRecord:
-    values = zip(HISTORY_COLUMNS, row, strict=True)
+    values = zip(HISTORY_COLUMNS[: len(row)], row, strict=True)
     named = {name: None if math.isnan(value) else value for name, value in values}
     return _typed(EpochRecord, named | {"epoch": int(row[0])})

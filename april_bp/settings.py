@@ -124,6 +124,16 @@ SETTINGS = {
 # These two choose a class, whose fields are the other settings of their group.
 _CLASSES: dict[str, Mapping[str, Any]] = {"optimizer": OPTIMIZERS, "schedule": SCHEDULES}
 
+# Every trial's hash covers these. Any other came later, and counts only where it is not at its
+# default, so that adding a setting leaves stored trials as they are.
+FIRST_SETTINGS = frozenset(
+    """topology optimizer learning_rate weight_decay l2 momentum nesterov bunch_scale beta1 beta2
+    epsilon schedule warmup schedule_epochs schedule_every schedule_factor schedule_power
+    schedule_floor schedule_patience loss bunch_size dropout input_noise label_smoothing
+    class_weight seed epochs patience metric time_budget backend device wait_for_gpu threads
+    precision fused""".split()  # noqa: SIM905
+)
+
 
 def known_name(name: object) -> str:
     if name in SETTINGS:
@@ -182,6 +192,19 @@ def unused(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, s
                 owners = [key for key in classes if name in _fields(chooser, classes[key])]
                 reasons[name] = f"is a setting of the {chooser} {' or '.join(owners)}, not {chosen}"
     return reasons
+
+
+def stored(values: Mapping[str, Any]) -> Values:
+    """Return complete values without the later settings that have their default."""
+    defaults = {name: setting.default for name, setting in SETTINGS.items()}
+    for chooser, classes in _CLASSES.items():
+        own = _fields(chooser, classes[values[chooser]])
+        defaults |= {name: field.default for name, field in own.items()}
+    return {
+        name: value
+        for name, value in values.items()
+        if name in FIRST_SETTINGS or value != defaults[name]
+    }
 
 
 def build_trainer(values: Mapping[str, Any]) -> Trainer:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -52,6 +53,8 @@ def start(*arguments):
         stderr=subprocess.PIPE,
         text=True,
         process_group=0,
+        # The children of a background job inherit an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 

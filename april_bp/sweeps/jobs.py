@@ -92,7 +92,8 @@ def _naming(point: Values) -> Iterator[None]:
 
 def _identity(values: Values, data: Mapping[str, Any]) -> str:
     """Hash all that decides a result. This function is part of the folder's format."""
-    deciding = {name: value for name, value in values.items() if name not in PLACEMENT}
+    stored = settings.stored(values)
+    deciding = {name: value for name, value in stored.items() if name not in PLACEMENT}
     text = json.dumps({"settings": deciding, "data": data}, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
