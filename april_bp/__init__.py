@@ -1,20 +1,22 @@
 """april_bp trains multilayer perceptrons fast, on a CPU or a GPU."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from april_bp import backends, datasets, schedules
-from april_bp.advice import TrainingWarning
-from april_bp.backends.errors import AprilError, DivergedError
+from april_bp import backends, datasets, moved, schedules
+from april_bp.core.errors import AprilError, DataWarning, DivergedError, TrainingWarning
 from april_bp.datasets import Dataset
-from april_bp.history import History
-from april_bp.model import DataWarning, Model, load
-from april_bp.network import MLP
-from april_bp.optimizers import SGD, AdamW
-from april_bp.trainer import Trainer
-from april_bp.training import train
+from april_bp.models.model import Model, load
+from april_bp.nn.network import MLP
+from april_bp.training.history import History
+from april_bp.training.optimizers import SGD, AdamW
+from april_bp.training.trainer import Trainer
 
 if TYPE_CHECKING:
+    from april_bp.runs.run import train
     from april_bp.sweeps import sweep
+
+moved.install()
 
 __version__ = "0.1.0"
 
@@ -44,8 +46,7 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> object:
-    if name == "sweep":  # loaded on first use, with all that it takes to run processes
-        from april_bp.sweeps import sweep
-
-        return sweep
+    # Loaded on first use, with all that it takes to complete settings and to run processes.
+    if home := {"train": "runs.run", "sweep": "sweeps"}.get(name):
+        return getattr(import_module(f"april_bp.{home}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

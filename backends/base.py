@@ -1,42 +1,22 @@
 """Backend: the linear-algebra wrapper that the bunch step is written against."""
 
-import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 
 from .memory import HOST, Array, HostArray, MemoryBlock, Side
-from .plan import Layers, Plan, Stretch
+from .plan import Bunches, Examples, Layers, Plan, Stretch
+from .sharing import MOST_THREADS, SHARES_GPU
 
 PRECISIONS = ("float32", "float64", "tf32")
 
-# Takes one bunch: (its rows' numbers, its step record, where its rows' losses go).
-StepFunction: TypeAlias = Callable[[Array, Array, Array], None]
+StepFunction: TypeAlias = Callable[[Bunches], None]
 # Maps (rows, inputs) on the backend's side to the (rows, outputs) of the net, on the host.
 Predictor: TypeAlias = Callable[[Array], HostArray]
-
-
-NETS_ON_A_GPU = 12  # that share one by default; a net's kernel takes a small part of it
-_SHARING_GPU = ContextVar("sharing_gpu", default=False)
-
-
-@contextmanager
-def sharing_gpu() -> Iterator[None]:
-    """Make the trainers that this thread creates here leave room on the GPU for others."""
-    # With CUDA's default of 8 hardware queues, a net's short launches wait behind another's long
-    # one. A lone run keeps the default: more queues make a context slower to start, most of all on
-    # a GPU that many processes use. CUDA reads this once, when it starts.
-    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "16")
-    token = _SHARING_GPU.set(True)
-    try:
-        yield
-    finally:
-        _SHARING_GPU.reset(token)
 
 
 @dataclass(frozen=True)
@@ -48,7 +28,8 @@ class Options:
     fused: bool = True
     device: int | str = "auto"
     wait_for_gpu: bool = False
-    shares_gpu: bool = field(default_factory=_SHARING_GPU.get)
+    shares_gpu: bool = field(default_factory=SHARES_GPU.get)
+    most_threads: int = field(default_factory=MOST_THREADS.get)  # where `threads` is None
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -107,18 +88,8 @@ class Backend(ABC):
         """Set threads, device and floating-point state, and put the caller's back afterwards."""
 
     @abstractmethod
-    def gemm(
-        self,
-        a: Array,
-        b: Array,
-        out: Array,
-        *,
-        transpose_a: bool = False,
-        transpose_b: bool = False,
-        alpha: float = 1.0,
-        beta: float = 0.0,
-    ) -> None:
-        """out <- alpha * op(a) @ op(b) + beta * out"""
+    def gemm(self, a: Array, b: Array, out: Array, *, transpose: str = "", beta: float = 0) -> None:
+        """out <- a @ b + beta * out, with the operands that `transpose` names ("a", "b") turned"""
 
     @abstractmethod
     def gemv(self, a: Array, x: Array, out: Array, *, transpose: bool = False) -> None:
@@ -144,14 +115,7 @@ class Backend(ABC):
 
     @abstractmethod
     def output_delta(
-        self,
-        plan: Plan,
-        values: Array,
-        bias: Array,
-        targets: Array,
-        weights: Array | None,
-        rows: Array,
-        losses: Array,
+        self, plan: Plan, values: Array, bias: Array, examples: Examples[Array], bunch: Bunches
     ) -> None:
         """losses, values <- the weighted loss of the logits values + bias, and its gradient"""
 
@@ -169,23 +133,23 @@ class Backend(ABC):
     def all_finite(self, values: Array) -> bool:
         """Tell whether no value is NaN or infinite."""
 
-    def take_steps(
-        self,
-        step: StepFunction,
-        buffers: Hashable,
-        bunch_size: int,
-        order: Array,
-        steps: Array,
-        losses: Array,
-    ) -> None:
-        """Call `step` for each bunch.
+    def queueing(self) -> AbstractContextManager[None]:
+        """Let a device's calls follow each other without a wait for each."""
+        return nullcontext() if self.side is HOST else self.active()
+
+    def copy_block(self, source: MemoryBlock, target: MemoryBlock) -> None:
+        values = source.read(self.side)
+        with self.queueing():
+            target.write(self.side)[:] = values
+
+    def take_steps(self, step: StepFunction, buffers: Hashable, size: int, work: Bunches) -> None:
+        """Call `step` for each bunch of `size` rows.
 
         While `buffers` stays equal, `step` works on the same memory, so a backend may record its
         operations once and replay them.
         """
-        for index in range(len(steps)):
-            bunch = slice(index * bunch_size, (index + 1) * bunch_size)
-            step(order[bunch], steps[index : index + 1], losses[bunch])
+        for index in range(len(work.steps)):
+            step(work.part(index, 1, size))
 
     def fused_epoch(self, plan: Plan) -> Runner | None:
         """Offer to run many steps in one call, or decline."""

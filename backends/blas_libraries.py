@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
-from .errors import BackendError
+from april_bp.core.errors import BackendError
 
 ROUTINES = ("sgemm", "sgemv", "sger")
 

@@ -13,21 +13,11 @@ class ColumnMajorProducts(Backend):
     def call_blas(self, routine: str, *arguments: bool | int | float | Array) -> None:
         """Call a routine with BLAS's own argument order. A bool says "transpose"."""
 
-    def gemm(
-        self,
-        a: Array,
-        b: Array,
-        out: Array,
-        *,
-        transpose_a: bool = False,
-        transpose_b: bool = False,
-        alpha: float = 1.0,
-        beta: float = 0.0,
-    ) -> None:
+    def gemm(self, a: Array, b: Array, out: Array, *, transpose: str = "", beta: float = 0) -> None:
         rows, columns = out.shape
-        sizes = (columns, rows, a.shape[0 if transpose_a else 1])
-        operands = (float(alpha), b, b.shape[1], a, a.shape[1], float(beta), out, columns)
-        self.call_blas("sgemm", transpose_b, transpose_a, *sizes, *operands)
+        sizes = (columns, rows, a.shape["a" not in transpose])
+        operands = (1.0, b, b.shape[1], a, a.shape[1], float(beta), out, columns)
+        self.call_blas("sgemm", "b" in transpose, "a" in transpose, *sizes, *operands)
 
     def gemv(self, a: Array, x: Array, out: Array, *, transpose: bool = False) -> None:
         rows, columns = a.shape

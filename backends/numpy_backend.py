@@ -6,12 +6,13 @@ from typing import ClassVar
 
 import numpy as np
 
+from april_bp.core.machine import usable_cores
+
 from . import formulas
 from .base import Backend, Options
 from .blas_libraries import BlasLibrary, numpy_library
-from .machine import usable_cores
 from .memory import Array
-from .plan import Layers, Plan
+from .plan import Bunches, Examples, Layers, Plan
 
 # A BLAS thread pays for waking it from about this many multiply-adds in a forward pass.
 WORK_PER_BLAS_THREAD = 2_000_000
@@ -26,7 +27,7 @@ class NumpyBackend(Backend):
     def __init__(self, layers: Layers, bunch_size: int, options: Options) -> None:
         super().__init__(layers, bunch_size, options)
         worthwhile = max(1, layers.weight_count * bunch_size // WORK_PER_BLAS_THREAD)
-        self.threads = options.threads or min(worthwhile, usable_cores())
+        self.threads = options.threads or min(worthwhile, usable_cores(), options.most_threads)
 
     @classmethod
     def check_usable(cls) -> None:
@@ -46,24 +47,12 @@ class NumpyBackend(Backend):
         with self.blas.limited_to(self.threads), np.errstate(all="ignore"):
             yield
 
-    def gemm(
-        self,
-        a: Array,
-        b: Array,
-        out: Array,
-        *,
-        transpose_a: bool = False,
-        transpose_b: bool = False,
-        alpha: float = 1.0,
-        beta: float = 0.0,
-    ) -> None:
-        a, b = a.T if transpose_a else a, b.T if transpose_b else b
-        kept = beta * out if beta else None
-        np.matmul(a, b, out=out)
-        if alpha != 1:
-            out *= alpha
-        if kept is not None:
-            out += kept
+    def gemm(self, a: Array, b: Array, out: Array, *, transpose: str = "", beta: float = 0) -> None:
+        a, b = a.T if "a" in transpose else a, b.T if "b" in transpose else b
+        if beta:
+            out[...] = a @ b + beta * out
+        else:
+            np.matmul(a, b, out=out)
 
     def gemv(self, a: Array, x: Array, out: Array, *, transpose: bool = False) -> None:
         np.matmul(a.T if transpose else a, x, out=out)
@@ -93,15 +82,9 @@ class NumpyBackend(Backend):
             slopes *= factors
 
     def output_delta(
-        self,
-        plan: Plan,
-        values: Array,
-        bias: Array,
-        targets: Array,
-        weights: Array | None,
-        rows: Array,
-        losses: Array,
+        self, plan: Plan, values: Array, bias: Array, examples: Examples[Array], bunch: Bunches
     ) -> None:
+        (_, targets, weights), (rows, _, losses) = examples, bunch
         activation = plan.layers.activations[-1]
         values += bias
         wanted = formulas.target_matrix(targets[rows], values)

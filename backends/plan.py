@@ -6,13 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from .memory import Array, HostArray, MemoryBlock
+from .memory import HOST, Array, HostArray, MemoryBlock, Side
 
 UPDATE_ROWS = 8  # an update costs about as much as this many rows
+
+Buffer = TypeVar("Buffer")
 
 
 @dataclass(frozen=True)
@@ -95,13 +97,27 @@ def step_dtype(real: np.dtype[Any]) -> np.dtype[np.void]:
     return np.dtype(counters + [(name, real.str) for name in COEFFICIENTS])
 
 
-@dataclass(frozen=True)
-class Examples:
-    """A data set as the kernels read it."""
+class Examples(NamedTuple, Generic[Buffer]):
+    """A data set as the kernels read it: in memory blocks, or in their arrays on one side."""
 
-    inputs: MemoryBlock  # (rows, inputs)
-    targets: MemoryBlock  # (rows, outputs), or (rows,) int32 class labels
-    weights: MemoryBlock | None  # (rows,), with mean 1
+    inputs: Buffer  # (rows, inputs)
+    targets: Buffer  # (rows, outputs), or (rows,) int32 class labels
+    weights: Buffer | None  # (rows,), with mean 1
+
+    def read(self: Examples[Any], side: Side = HOST) -> Examples[Array]:
+        return Examples(*(block and block.read(side) for block in self))
+
+
+class Bunches(NamedTuple):
+    """Consecutive bunches, or just one, on a backend's side."""
+
+    order: Array  # (rows,) int32: the rows to visit
+    steps: Array  # (bunches,) of step_dtype
+    losses: Array  # (rows,): where each row's loss goes
+
+    def part(self, first: int, count: int, size: int) -> Bunches:
+        rows = slice(first * size, (first + count) * size)
+        return Bunches(self.order[rows], self.steps[first : first + count], self.losses[rows])
 
 
 @dataclass(frozen=True)
@@ -110,7 +126,7 @@ class Stretch:
 
     parameters: MemoryBlock  # (parameter_count,)
     state: MemoryBlock  # (the rule's slots, parameter_count)
-    examples: Examples
+    examples: Examples[MemoryBlock]
     order: HostArray  # (rows,) int32: the rows to visit
     steps: HostArray  # (steps,) of step_dtype
     # A runner that would only wait for a device calls this, once all the steps are queued.

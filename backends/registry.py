@@ -4,8 +4,9 @@ import warnings
 from functools import cache
 from importlib import import_module
 
+from april_bp.core.errors import BackendError, SettingError
+
 from .base import Backend, Options
-from .errors import BackendError, SettingError
 from .plan import Layers
 
 # Each module is imported when its backend is first asked for.

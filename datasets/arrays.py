@@ -1,13 +1,14 @@
 """Turns what users pass as an array into checked numbers, on the host or the GPU where it is."""
 
+import zlib
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from april_bp.backends.errors import DataError
-from april_bp.backends.machine import require_memory
 from april_bp.backends.memory import HOST, Array, HostArray, MemoryBlock
+from april_bp.core.errors import DataError
+from april_bp.core.machine import require_memory
 
 DLPACK_CUDA = 2  # DLPack's number for CUDA memory
 CHECKED_AT_ONCE = 1 << 20  # values; checking a large array must not need a large temporary
@@ -48,6 +49,10 @@ def sample_rows(array: Array) -> HostArray:
     rows = max(16, SAMPLED_VALUES * len(array) // array.size)
     stride = max(1, len(array) // rows) | 1  # odd, so as not to fall in step with the data
     return on_host(array[::stride])
+
+
+def checksum(values: HostArray | None) -> int | None:
+    return None if values is None else zlib.crc32(np.ascontiguousarray(values, "<f4").data)
 
 
 def finite_block(array: Array, dtype: DTypeLike, name: str) -> MemoryBlock:

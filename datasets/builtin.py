@@ -2,17 +2,18 @@
 
 import os
 from collections.abc import Callable, Mapping
+from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from april_bp import checks
-from april_bp.backends.errors import FormatError, StorageError
+from april_bp.core import checks
+from april_bp.core.errors import FormatError, StorageError
+from april_bp.core.files import PathLike, as_path, inflated, reading
 
 from .dataset import Dataset, Splits
-from .files import PathLike, as_path, inflated, reading
 from .mnist import FASHION_MNIST, MNIST, load_published
 
 DIGITS_FILE = Path(__file__).parent / "embedded" / "digits.csv.gz"
@@ -112,3 +113,16 @@ def load(name: str, root: PathLike | None = None) -> Splits:
 def defaults(name: str) -> Mapping[str, Any]:
     """Return a built-in data set's default settings, under their Python names."""
     return dict(_BUILTINS[checks.choice("data set", name, NAMES)].defaults)
+
+
+def is_builtin(data: object) -> bool:
+    """Whether `data` names a built-in set. A file of that name comes first."""
+    if not isinstance(data, str) or os.path.isfile(as_path(data)):
+        return False
+    if data not in NAMES and not os.path.lexists(as_path(data)):
+        similar = get_close_matches(data.lower(), NAMES, n=1)
+        hint = f" (did you mean {similar[0]!r}?)" if similar else ""
+        raise StorageError(
+            f"there is no file or data set {data!r}{hint}; the data sets are {', '.join(NAMES)}"
+        )
+    return data in NAMES

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from april_bp.backends.errors import DataError
 from april_bp.backends.memory import Array, HostArray, MemoryBlock
 from april_bp.backends.plan import Examples, Layers
+from april_bp.core.errors import DataError
 
-from .arrays import as_numbers, finite_block, on_host, sample_rows
+from .arrays import as_numbers, checksum, finite_block, on_host, sample_rows
 
 MAX_ROWS = 2**31 - 1  # kernels number rows with 32 bits
+
+Derived = TypeVar("Derived")
 
 
 class Dataset:
@@ -46,7 +49,7 @@ class Dataset:
         self._weights = self._checked_weights()
         self._targets = y
         self._samples = [sample.copy() for sample in self._take_samples()]
-        self._blocks: dict[object, MemoryBlock] = {("x", inputs.dtype): inputs}
+        self._derived: dict[Hashable, object] = {("x", inputs.dtype): inputs}
         for array in (self._targets, self._weights):
             if array is not None:
                 array.flags.writeable = False
@@ -77,7 +80,7 @@ class Dataset:
         weights = None if self._sample_weight is None else on_host(self._sample_weight)
         return Dataset, (on_host(self._x), on_host(self._y), weights)
 
-    def _examples(self, layers: Layers, dtype: DTypeLike) -> Examples:
+    def _examples(self, layers: Layers, dtype: DTypeLike) -> Examples[MemoryBlock]:
         """Return the blocks that a net of this shape reads, once it is sure that they fit it."""
         if not all(map(np.array_equal, self._samples, self._take_samples())):
             raise DataError(
@@ -89,19 +92,33 @@ class Dataset:
                 f"the net has {layers.widths[0]} inputs, but x has {self._x.shape[1]} columns"
             )
         dtype, outputs = np.dtype(dtype), layers.widths[-1]
-        if (key := ("y", dtype, outputs)) not in self._blocks:
-            self._blocks[key] = MemoryBlock.of(self._targets_for(outputs, dtype))
-        if self._weights is not None and ("weights", dtype) not in self._blocks:
-            self._blocks["weights", dtype] = MemoryBlock.of(self._weights.astype(dtype))
-        weights = self._blocks.get(("weights", dtype))
-        return Examples(self._inputs(dtype), self._blocks[key], weights)
+        targets = self._cached(("y", dtype, outputs), lambda: self._targets_for(outputs, dtype))
+        if (given := self._weights) is None:
+            return Examples(self._inputs(dtype), targets, None)
+        weights = self._cached(("weights", dtype), lambda: MemoryBlock.of(given.astype(dtype)))
+        return Examples(self._inputs(dtype), targets, weights)
 
     def _inputs(self, dtype: np.dtype[Any]) -> MemoryBlock:
-        if ("x", dtype) not in self._blocks:
-            self._blocks["x", dtype] = finite_block(self._x, dtype, "x")
-        return self._blocks["x", dtype]
+        return self._cached(("x", dtype), lambda: finite_block(self._x, dtype, "x"))
 
-    def _targets_for(self, outputs: int, dtype: np.dtype[Any]) -> HostArray:
+    def _fingerprint(self) -> dict[str, Any]:
+        """Describe every value, as training in float32 sees it, in a few numbers."""
+        arrays = {"inputs": self.x, "targets": self.y, "sample weights": self.sample_weight}
+        sums = self._cached("checksums", lambda: list(map(checksum, arrays.values())))
+        return {"rows": len(self), **dict(zip(arrays, sums, strict=True))}
+
+    def _sampled_fingerprint(self, order: HostArray) -> str:
+        """Describe a sample of the data and of its order, which takes next to no time."""
+        samples = (*self._samples, sample_rows(order))
+        return "-".join([str(len(self)), *(f"{checksum(sample):08x}" for sample in samples)])
+
+    def _cached(self, key: Hashable, make: Callable[[], Derived]) -> Derived:
+        """Keep what is derived from the data until `refresh()`, so that a GPU gets it once."""
+        if key not in self._derived:
+            self._derived[key] = make()
+        return cast(Derived, self._derived[key])
+
+    def _targets_for(self, outputs: int, dtype: np.dtype[Any]) -> MemoryBlock:
         y = self._targets
         if y.ndim == 2 or outputs == 1:
             matrix = np.ascontiguousarray(y.reshape(len(y), -1), dtype)
@@ -110,7 +127,7 @@ class Dataset:
                 raise DataError(
                     f"the net has {outputs} outputs, but y has {matrix.shape[1]} columns{hint}"
                 )
-            return matrix
+            return MemoryBlock.of(matrix)
         wrong = (y < 0) | (y >= outputs) | (y % 1 != 0)
         if wrong.any():
             row = int(wrong.argmax())
@@ -118,7 +135,7 @@ class Dataset:
                 f"y[{row}] is the label {y[row]}, but a net with {outputs} outputs takes "
                 f"whole numbers from 0 to {outputs - 1}, or a matrix with {outputs} columns"
             )
-        return y.astype(np.int32)
+        return MemoryBlock.of(y.astype(np.int32))
 
     def _check_shapes(self) -> None:
         x, y = self._x, self._y

@@ -5,8 +5,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from april_bp.backends.errors import FormatError, StorageError
 from april_bp.backends.memory import HostArray
+from april_bp.core.errors import FormatError, StorageError
 
 from .dataset import Dataset, Splits
 from .readers.idx import pixel_fractions, read_idx

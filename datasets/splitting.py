@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from april_bp.backends.errors import DataError, SettingError
 from april_bp.backends.memory import HostArray
+from april_bp.core.errors import DataError, SettingError
 
 DEFAULT_SHARE = 0.1
 MIN_UNITS = 20  # with fewer rows or groups, nothing is held out unless it is asked for

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import april_bp as ab
 from april_bp.backends import registry
-from april_bp.backends.errors import BackendError, DataError, SettingError, TooLargeError
-from april_bp.topology import format_topology, parse_topology
+from april_bp.core.errors import BackendError, DataError, SettingError, TooLargeError
+from april_bp.nn.topology import format_topology, parse_topology
 from tests.trajectories import arrays_of, assert_same_bits
 from tests.trajectory_cases import PLAIN
 

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import april_bp as ab
-from april_bp import settings
-from april_bp.backends.errors import FormatError, SettingError, StorageError
+from april_bp.core.errors import FormatError, SettingError, StorageError
 from april_bp.datasets import mnist
 from april_bp.datasets.builtin import defaults
+from april_bp.runs import settings
 from tests.sample_files import idx_bytes
 
 

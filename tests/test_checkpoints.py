@@ -11,9 +11,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import april_bp as ab
-from april_bp import checkpoints
-from april_bp.backends.errors import FormatError, StorageError
-from april_bp.storage import load_tensors, save_tensors
+from april_bp.core.errors import FormatError, StorageError
+from april_bp.core.storage import load_tensors, save_tensors
+from april_bp.training import checkpoints
 from tests.training import (
     blobs,
     during_stretch,

@@ -11,9 +11,10 @@ import pytest
 from PIL import Image
 
 import april_bp as ab
-from april_bp import runs, settings
 from april_bp.backends import registry
-from april_bp.datasets.options import TableOptions
+from april_bp.runs import settings
+from april_bp.runs.folder import FILES
+from april_bp.tasks.table.options import TableOptions
 from tests.command_line import CHECKOUT, april_bp, contents, start, wait_until, write_customers
 
 SMALL = ("train", "digits", "--hidden", "16", "--epochs", "3")
@@ -71,7 +72,7 @@ def test_flags_give_the_weights_that_python_gives(tmp_path):
 
 def test_out_holds_the_run_and_evaluate_agrees_with_it(tmp_path):
     result = april_bp(*SMALL, "--out", tmp_path, "--json").json()
-    assert set(contents(tmp_path)) >= set(runs.FILES)
+    assert set(contents(tmp_path)) >= set(FILES)
     with (tmp_path / "history.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert [row["epoch"] for row in rows] == ["1", "2", "3"]

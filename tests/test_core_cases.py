@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import april_bp as ab
-from april_bp.backends.errors import DataError
+from april_bp.core.errors import DataError
 from tests.trajectories import Case, arrays_of, assert_close, assert_same_bits, train
 from tests.trajectory_cases import EVERYTHING, PLAIN
 
@@ -173,7 +173,7 @@ def test_inputs_that_go_silent_leave_no_subnormals(backend, fused, optimizer):
     x[1:, :4] = 0
     trainer = case.trainer(backend, fused=fused)
     trainer.train_epoch(ab.Dataset(x, y), shuffle=False)
-    for values in (*arrays_of(trainer.net), trainer._learner.state.read()):
+    for values in (*arrays_of(trainer.net), trainer._state.optimizer_state.read()):
         assert ((values == 0) | (np.abs(values) >= np.finfo(np.float32).tiny)).all()
 
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from april_bp.backends.cuda import cublas
-from april_bp.backends.errors import BackendError
+from april_bp.core.errors import BackendError
 
 NAME = "CUBLAS_WORKSPACE_CONFIG"
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import april_bp as ab
-from april_bp.backends.base import sharing_gpu
-from april_bp.backends.errors import BackendError, DataError, TooLargeError
+from april_bp.backends.sharing import sharing
+from april_bp.core.errors import BackendError, DataError, TooLargeError
 from tests.trajectories import (
     Case,
     arrays_of,
@@ -49,7 +49,7 @@ def test_data_on_the_gpu_never_visits_the_host(to_gpu, fused):
         trainer.train_epoch(data)
     trainer.evaluate(data)
 
-    inputs = trainer._learner.examples(data).inputs
+    inputs = trainer._state.examples(data).inputs
     assert (inputs.uploads, inputs.downloads) == (0, 0)
     assert_same_bits(arrays_of(trainer.net), train(PLAIN, "cupy", fused=fused).weights)
     assert_close(trainer.net.forward(to_gpu(x)), trainer.net.forward(x, backend="numpy"), 1e-5)
@@ -69,7 +69,7 @@ def test_twelve_nets_at_once_get_the_bits_of_each_alone(bunch_size, fused):
     data = case.data()
 
     def weights_of(number):
-        with sharing_gpu():
+        with sharing(gpu=True):
             own = replace(case, seed=number, optimizer=ab.SGD(0.001 * (number + 1), 0.05 * number))
             trainer = own.trainer("cupy", fused=fused)
         trainer.fit(data, validation=data, epochs=3)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import april_bp as ab
-from april_bp.backends.errors import DataError
+from april_bp.core.errors import DataError
 
 X = np.arange(8, dtype=np.float32).reshape(4, 2) / 8
 Y = np.array([0, 1, 2, 1])

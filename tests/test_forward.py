@@ -13,7 +13,7 @@ import pytest
 
 import april_bp as ab
 from april_bp.backends import formulas
-from april_bp.engine import Engine
+from april_bp.training.loop import Loop
 from tests.trajectories import Case, arrays_of, assert_close, train
 from tests.trajectory_cases import EVERYTHING, FORMULA_CASES, PLAIN, SHAPE_CASES
 
@@ -78,7 +78,7 @@ def test_several_threads_get_their_own_answers(backend):
 def test_forward_sees_whole_weights_while_another_thread_trains(backend, monkeypatch):
     # With mae and a target out of reach, each step adds exactly 1 to every weight and bias.
     # So all outputs are equal between two updates, and differ in the middle of one.
-    monkeypatch.setattr(Engine, "stretch_steps", 5)
+    monkeypatch.setattr(Loop, "stretch_steps", 5)
     net = ab.MLP("127 inputs 200 linear")
     net.set_weights([(np.zeros((127, 200)), np.zeros(200))])
     data = ab.Dataset(np.ones((20, 127)), np.full((20, 200), 1e9))

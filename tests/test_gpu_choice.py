@@ -12,9 +12,9 @@ from unittest import mock
 
 import pytest
 
-from april_bp.backends.base import sharing_gpu
 from april_bp.backends.cuda import choice, driver
-from april_bp.backends.errors import BackendError, TooLargeError
+from april_bp.backends.sharing import sharing
+from april_bp.core.errors import BackendError, TooLargeError
 
 MB = 1 << 20
 
@@ -367,9 +367,9 @@ def test_only_nets_that_share_a_gpu_ask_for_more_queues(request):
         os.environ.pop(queues, None)
         request.getfixturevalue("device").Gpu(0).zeros((3,), "f4")  # the import counts too
         assert queues not in os.environ
-        with sharing_gpu():
+        with sharing(gpu=True):
             assert os.environ[queues] == "16"
-    with mock.patch.dict(os.environ, {queues: "4"}), sharing_gpu():
+    with mock.patch.dict(os.environ, {queues: "4"}), sharing(gpu=True):
         assert os.environ[queues] == "4"
 
 

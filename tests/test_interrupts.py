@@ -14,9 +14,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import april_bp as ab
-from april_bp.backends.errors import StorageError
-from april_bp.interrupts import ECHO_SECONDS
-from april_bp.storage import load_tensors
+from april_bp.core.errors import StorageError
+from april_bp.core.interrupts import ECHO_SECONDS
+from april_bp.core.storage import load_tensors
 from tests.training import blobs, during_stretch, figures_of, rich_trainer, weights_of
 
 EPOCHS = 40
@@ -24,7 +24,7 @@ EPOCHS = 40
 # It never ends by itself: each test decides when it stops.
 SCRIPT = """
 import signal, sys, time
-from april_bp.engine import Engine
+from april_bp.training.loop import Loop
 from tests.training import blobs, rich_trainer
 
 def report(record):
@@ -34,7 +34,7 @@ def report(record):
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
 backend, path, interval, last_epoch = sys.argv[1], sys.argv[2], *map(float, sys.argv[3:])
-Engine.stretch_steps = 3
+Loop.stretch_steps = 3
 rich_trainer(backend).fit(
     blobs(), validation=blobs(30, 1), epochs=10**6, callbacks=[report],
     checkpoint=path, checkpoint_interval=interval, resume=True,
@@ -138,7 +138,7 @@ def test_after_ctrl_c_other_data_is_visited_whole(monkeypatch, rows):
 def test_a_second_ctrl_c_leaves_no_half_update(monkeypatch):
     trainer = rich_trainer()
     trainer.train_epoch(blobs())
-    before, backend = weights_of(trainer), trainer._learner.engine.backend
+    before, backend = weights_of(trainer), trainer._loop.backend
 
     def half_an_update(plan, parameters, *rest):
         parameters[:5] += 1
@@ -153,7 +153,7 @@ def test_a_second_ctrl_c_leaves_no_half_update(monkeypatch):
 
 
 def test_a_signal_that_a_launcher_passes_on_as_well_still_saves(tmp_path, monkeypatch):
-    monkeypatch.setattr("april_bp.interrupts.ECHO_SECONDS", 60)  # however busy the machine is
+    monkeypatch.setattr("april_bp.core.interrupts.ECHO_SECONDS", 60)  # however busy the machine is
     during_stretch(monkeypatch, 2, lambda: (press_ctrl_c(), press_ctrl_c()))
     with pytest.raises(KeyboardInterrupt):
         rich_trainer().fit(blobs(), epochs=3, checkpoint=tmp_path / "checkpoint.safetensors")

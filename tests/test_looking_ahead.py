@@ -4,20 +4,20 @@ import numpy as np
 import pytest
 
 import april_bp as ab
-from april_bp.backends.errors import DivergedError
-from april_bp.step import BunchStep
+from april_bp.core.errors import DivergedError
+from april_bp.nn.backprop import Backprop
 from tests.training import blobs, plain_trainer, rich_trainer, weights_of
 
 
 def look_ahead(monkeypatch):
-    run = BunchStep.run
+    run = Backprop.run
 
     def run_and_wait(runner, stretch):
         losses = run(runner, stretch)
         stretch.meanwhile()
         return losses
 
-    monkeypatch.setattr(BunchStep, "run", run_and_wait)
+    monkeypatch.setattr(Backprop, "run", run_and_wait)
 
 
 def with_every_feature():

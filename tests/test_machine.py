@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from april_bp.backends import machine
-from april_bp.backends.errors import TooLargeError
+from april_bp.core import machine
+from april_bp.core.errors import TooLargeError
 
 PHYSICAL = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 VERSION_1 = "4:memory:/job\n3:cpuset:/other\n2:cpu,cpuacct:/job\n"

@@ -130,10 +130,13 @@ def test_data_and_weights_stay_where_they_are_trained(backend, fused):
         trainer.train_epoch(data)
         trainer.evaluate(data)
     once = int(backend == "cupy")
-    examples, parameters = trainer._learner.examples(data), trainer.net._parameters.block
+    examples, parameters = trainer._state.examples(data), trainer.net._parameters.block
     for block in (examples.inputs, examples.targets, parameters):
         assert (block.uploads, block.downloads) == (once, 0)
-    assert (trainer._learner.state.uploads, trainer._learner.state.downloads) == (0, 0)
+    assert (trainer._state.optimizer_state.uploads, trainer._state.optimizer_state.downloads) == (
+        0,
+        0,
+    )
     trainer.net.get_weights()
     trainer.train_epoch(data)
     assert (parameters.uploads, parameters.downloads) == (once, once)

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import roc_auc_score
 
 import april_bp as ab
-from april_bp.metrics import majority_error
+from april_bp.training.metrics import majority_error
 from tests.training import blobs, plain_trainer, weights_of
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import april_bp as ab
-from april_bp.april_net import ALPHABET
-from april_bp.backends.errors import DataError, FormatError, SettingError
-from april_bp.storage import load_tensors, save_tensors
+from april_bp.core.errors import DataError, FormatError, SettingError
+from april_bp.core.storage import load_tensors, save_tensors
+from april_bp.models.april_net import ALPHABET
 from tests.sample_files import NAMES, customers, write
 
 DATA = Path(__file__).parent / "data"

@@ -17,7 +17,7 @@ from april_bp.backends.formulas import ACTIVATIONS, activated
 from april_bp.backends.native import backend as native
 from april_bp.backends.native.backend import instruction_sets
 from april_bp.backends.native.crowding import Crowding
-from april_bp.engine import Engine
+from april_bp.training.loop import Loop
 from tests.trajectories import assert_close, assert_follows_reference, assert_same_bits, train
 from tests.trajectory_cases import CASES, EVERYTHING, RARE_INPUTS
 
@@ -137,7 +137,7 @@ def test_wide_layers_behind_a_narrow_one_get_a_second_thread(monkeypatch):
 @pytest.mark.parametrize("threads", [1, 3])
 def test_steps_that_were_put_off_give_the_same_bits(instruction_set, threads, monkeypatch):
     whole = assert_follows_reference(RARE_INPUTS, "native", threads=threads)
-    monkeypatch.setattr(Engine, "stretch_steps", 1)  # so that no step can wait
+    monkeypatch.setattr(Loop, "stretch_steps", 1)  # so that no step can wait
     assert_same_bits(train(RARE_INPUTS, "native", threads=threads).weights, whole.weights)
 
 

@@ -12,12 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import april_bp as ab
-from april_bp.datasets.columns import Columns
-from april_bp.datasets.dates import parse_dates
-from april_bp.datasets.notation import parse_numbers
-from april_bp.datasets.options import ReadOptions
-from april_bp.datasets.preparation import prepare
 from april_bp.datasets.readers.detection import open_table
+from april_bp.datasets.readers.options import ReadOptions
+from april_bp.datasets.tables.columns import Columns
+from april_bp.datasets.tables.dates import parse_dates
+from april_bp.datasets.tables.notation import parse_numbers
+from april_bp.tasks.table.task import prepare
 from tests.sample_files import NAMES, csv_text, customers, write
 from tests.test_model import APRIL_NET, DATA, april_net
 from tests.test_readers import ARRAY_FILES

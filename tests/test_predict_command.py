@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import april_bp as ab
-from april_bp.backends.errors import DataError
 from april_bp.cli.app import main
-from april_bp.predictions import as_text
+from april_bp.core.errors import DataError
+from april_bp.core.terminal import spreadsheet_text
 from tests.sample_files import write
 
 pytestmark = pytest.mark.filterwarnings("ignore::april_bp.DataWarning")
@@ -79,9 +79,9 @@ def test_export_writes_a_valid_graph(folder):
 
 def test_formulas_are_defused_and_numbers_left_alone():
     for text in ("=A1", "+A1", "-1+A1", "@SUM(A1)", " =A1", "\t1", "-1-1"):
-        assert as_text(text) == f"'{text}"
+        assert spreadsheet_text(text) == f"'{text}"
     for text in ("-1", "+3.5", "-1e-05", "-1,5", "007", "-", "a=b", ""):
-        assert as_text(text) == text
+        assert spreadsheet_text(text) == text
 
 
 def test_totals_and_units_get_no_prediction(folder, capsys):

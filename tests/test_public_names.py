@@ -7,9 +7,9 @@ import pytest
 
 import april_bp as ab
 from april_bp import sweeps
-from april_bp.engine import Execution
-from april_bp.history import EpochRecord
-from april_bp.metrics import Evaluation
+from april_bp.training.history import EpochRecord
+from april_bp.training.metrics import Evaluation
+from april_bp.training.placement import Execution
 from tests.command_line import CHECKOUT
 
 WORDS = set(re.findall(r"\w+", (CHECKOUT / "docs/api.md").read_text()))

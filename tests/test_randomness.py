@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 import april_bp as ab
 from april_bp.backends import formulas
-from april_bp.randomness import noise_key, row_order
+from april_bp.core.randomness import noise_key, row_order
 
 STEP = {"noise_key": 1577427517, "position": np.uint32(40)}
 

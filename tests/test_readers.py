@@ -11,10 +11,11 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from april_bp.backends.errors import DataError, FormatError
-from april_bp.datasets.preparation import TableOptions, prepare
+from april_bp.core.errors import DataError, FormatError
 from april_bp.datasets.readers import columnar, delimited
 from april_bp.datasets.readers.idx import read_idx
+from april_bp.tasks.table.options import TableOptions
+from april_bp.tasks.table.task import prepare
 from tests.sample_files import CITIES, NAMES, csv_text, customers, idx_bytes, write
 
 ROWS = customers()

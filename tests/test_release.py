@@ -11,9 +11,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import april_bp as ab
-from april_bp import checkpoints, optimizers, settings
-from april_bp.learner import Cursor
-from april_bp.setting_kinds import real
+from april_bp.runs import settings
+from april_bp.runs.setting_kinds import real
+from april_bp.training import checkpoints, optimizers
+from april_bp.training.state import Cursor
 from tests import release_samples as samples
 from tests.release_samples import flat_weights
 from tests.sweep_tools import stored

@@ -16,6 +16,7 @@ from april_bp.backends.cuda.layout import Layout, Shape
 from april_bp.backends.cuda.tiling import THREADS
 from april_bp.backends.memory import HOST
 from april_bp.backends.numpy_backend import NumpyBackend
+from april_bp.backends.plan import Bunches
 from tests.trajectories import OPTIMIZERS, Case, assert_follows_reference
 from tests.trajectory_cases import CASES, EVERYTHING, STANDARD
 
@@ -50,7 +51,7 @@ IDS = [f"{case}-{shape.team}{shape.link}x{shape.replicas}" for case, shape in LA
 
 
 def plan_of(case):
-    return case.trainer("numpy")._learner.plan
+    return case.trainer("numpy")._state.plan
 
 
 def placed(plan, shape):
@@ -80,7 +81,7 @@ class EmulatedEpoch:
         losses = np.full(len(stretch.order), np.nan, np.float32)
         if self._arguments.polled is not None:
             self._arguments.polled.fill(0)
-        arguments = self._arguments.pack(stretch, stretch.order, stretch.steps, losses)
+        arguments = self._arguments.pack(stretch, Bunches(stretch.order, stretch.steps, losses))
         assert self._library.run(arguments) == 0, "deadlock"
         return losses
 

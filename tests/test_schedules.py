@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import april_bp as ab
-from april_bp.schedules import SCHEDULES, Constant, Cosine, InverseScaling, Plateau, Step
+from april_bp.training.schedules import SCHEDULES, Constant, Cosine, InverseScaling, Plateau, Step
 from tests.training import blobs, plain_trainer
 
 # With `mae` and a far target, each of an epoch's two steps adds its learning rate to the bias.

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import april_bp as ab
-from april_bp import settings
 from april_bp.datasets import Splits
-from april_bp.optimizers import OPTIMIZERS
-from april_bp.schedules import SCHEDULES
-from april_bp.setting_kinds import as_text
+from april_bp.runs import settings
+from april_bp.runs.setting_kinds import as_text
+from april_bp.training.optimizers import OPTIMIZERS
+from april_bp.training.schedules import SCHEDULES
 
 DEFAULTS = {"topology": "3 inputs 8 relu 1 logistic", "learning_rate": 0.5, "epochs": 7}
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from april_bp import storage
-from april_bp.backends.errors import FormatError, StorageError
+from april_bp.core import files, storage
+from april_bp.core.errors import FormatError, StorageError
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_a_full_disk_leaves_the_old_file_and_no_other(saved, monkeypatch):
     before = saved.read_bytes()
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(StorageError, match="No space left"):
-        storage.write_atomically(saved, b"new")
+        files.write_atomically(saved, b"new")
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
 
@@ -64,7 +64,7 @@ def test_replacing_keeps_links_and_permissions(saved):
     saved.chmod(0o600)
     link = saved.with_name("link")
     link.symlink_to(saved)
-    storage.write_atomically(link, b"new")
+    files.write_atomically(link, b"new")
     assert link.is_symlink()
     assert saved.read_bytes() == b"new"
     assert saved.stat().st_mode & 0o777 == 0o600
@@ -73,13 +73,13 @@ def test_replacing_keeps_links_and_permissions(saved):
 def test_a_folder_is_not_replaced(tmp_path):
     (tmp_path / "folder").mkdir()
     with pytest.raises(StorageError, match="directory"):
-        storage.write_atomically(tmp_path / "folder", b"")
+        files.write_atomically(tmp_path / "folder", b"")
     assert [path.name for path in tmp_path.iterdir()] == ["folder"]
 
 
 @pytest.mark.parametrize("stem", ["run[1]", "long" * 50])
 def test_leftovers_of_one_file_are_removed_and_not_its_neighbours(tmp_path, stem):
     ours, theirs = tmp_path / f"{stem}-a", tmp_path / f"{stem}-b"
-    with storage.replacing(theirs), pytest.raises(StorageError), storage.replacing(ours):
-        storage.remove_leftovers(ours)
+    with files.replacing(theirs), pytest.raises(StorageError), files.replacing(ours):
+        files.remove_leftovers(ours)
     assert list(tmp_path.iterdir()) == [theirs]

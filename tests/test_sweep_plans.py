@@ -9,7 +9,7 @@ import april_bp as ab
 from april_bp.cli.sweep import _read_configurations
 from april_bp.sweeps import scheduling
 from april_bp.sweeps.grids import points
-from april_bp.sweeps.processes import Layout
+from april_bp.sweeps.processes import PoolSize
 from april_bp.sweeps.results import Ranking, table
 from tests.command_line import april_bp
 from tests.sweep_tools import jobs, quadrants, trial
@@ -117,33 +117,33 @@ def test_the_command_refuses_a_bad_grid(tmp_path, arguments, cause):
 
 
 @pytest.mark.parametrize(
-    ("cores", "trials", "threads", "workers", "layout"),
+    ("cores", "trials", "threads", "workers", "size"),
     [
-        (16, 40, None, None, Layout(16, 1, 1)),
-        (16, 3, None, None, Layout(3, 1, 5)),
-        (16, 40, 3, None, Layout(5, 1, 3)),
-        (16, 40, None, 4, Layout(4, 1, 4)),
-        (2, 40, 4, None, Layout(1, 1, 4)),
+        (16, 40, None, None, PoolSize(16, 1, 1)),
+        (16, 3, None, None, PoolSize(3, 1, 5)),
+        (16, 40, 3, None, PoolSize(5, 1, 3)),
+        (16, 40, None, 4, PoolSize(4, 1, 4)),
+        (2, 40, 4, None, PoolSize(1, 1, 4)),
     ],
 )
-def test_workers_times_threads_fit_the_cores(monkeypatch, cores, trials, threads, workers, layout):
+def test_workers_times_threads_fit_the_cores(monkeypatch, cores, trials, threads, workers, size):
     monkeypatch.setattr(scheduling, "usable_cores", lambda: cores)
-    assert scheduling.cpu_layout(jobs({"seed": range(trials)}, threads=threads), workers) == layout
+    assert scheduling.cpu_pool_size(jobs({"seed": range(trials)}, threads=threads), workers) == size
 
 
 @pytest.mark.parametrize(
-    ("free", "max_gpus", "device", "layout"),
+    ("free", "max_gpus", "device", "size"),
     [
-        (4, None, "auto", Layout(4, 8, 1)),
-        (4, 2, "auto", Layout(2, 12, 1)),
-        (0, None, "auto", Layout(1, 12, 1)),
-        (4, None, 3, Layout(1, 12, 1)),
+        (4, None, "auto", PoolSize(4, 8, 1)),
+        (4, 2, "auto", PoolSize(2, 12, 1)),
+        (0, None, "auto", PoolSize(1, 12, 1)),
+        (4, None, 3, PoolSize(1, 12, 1)),
     ],
 )
-def test_each_free_gpu_gets_a_worker(monkeypatch, free, max_gpus, device, layout):
+def test_each_free_gpu_gets_a_worker(monkeypatch, free, max_gpus, device, size):
     monkeypatch.setattr(scheduling, "free_gpus", lambda: [f"GPU-{n}" for n in range(free)])
     made = jobs({"seed": range(30)}, device=device)
-    assert scheduling.gpu_layout(made, workers=None, max_gpus=max_gpus) == layout
+    assert scheduling.gpu_pool_size(made, workers=None, max_gpus=max_gpus) == size
 
 
 def test_seeds_are_ranked_by_their_mean_and_never_by_test_data():

@@ -11,10 +11,12 @@ import numpy as np
 import pytest
 
 import april_bp as ab
+from april_bp.core.storage import load_tensors
 from april_bp.datasets import Splits
-from april_bp.storage import load_tensors
-from april_bp.sweeps import processes, report, scheduling
-from april_bp.sweeps.runner import Runner
+from april_bp.runs.run import Run
+from april_bp.sweeps import processes, report, scheduling, trial_runner
+from april_bp.sweeps.trial_runner import TrialRunner
+from april_bp.training.history import EpochRecord
 from tests.command_line import april_bp, contents, start, wait_until
 from tests.sweep_tools import checkpoints, jobs, quadrants, stored, table, weights
 
@@ -78,7 +80,7 @@ def test_threads_of_one_worker_give_the_same_trials_as_processes(tmp_path, monke
         return [trial.validation_loss for trial in results.trials]
 
     usual = losses("processes")
-    monkeypatch.setattr(scheduling, "cpu_layout", lambda *_: processes.Layout(2, 3, 1))
+    monkeypatch.setattr(scheduling, "cpu_pool_size", lambda *_: processes.PoolSize(2, 3, 1))
     assert losses("threads") == usual
     assert len(set(usual)) == 8
 
@@ -125,8 +127,8 @@ def test_a_trials_failure_is_an_outcome_with_its_reason(monkeypatch, error, may_
     def fail(*arguments, **keywords):
         raise error
 
-    monkeypatch.setattr(ab.Trainer, "fit", fail)
-    runner = Runner(quadrants(), None, None, most_threads=1, shares_gpu=False)
+    monkeypatch.setattr(Run, "train", fail)
+    runner = TrialRunner(quadrants(), None, None, most_threads=1, shares_gpu=False)
     outcome = runner.run(jobs({"seed": [0]})[0])
     assert (outcome.trial.status, outcome.may_pass_later) == ("failed", may_pass_later)
     assert "no room" in outcome.trial.reason
@@ -134,18 +136,16 @@ def test_a_trials_failure_is_an_outcome_with_its_reason(monkeypatch, error, may_
 
 def test_a_stopped_trial_trains_only_the_epochs_that_it_lacks(tmp_path, monkeypatch):
     def runner():
-        return Runner(quadrants(), tmp_path, None, most_threads=1, shares_gpu=False)
+        return TrialRunner(quadrants(), tmp_path, None, most_threads=1, shares_gpu=False)
 
-    def stop_after_two(record):
-        trained.append(record.epoch)
-        if record.epoch == 2:
-            first.stop()
+    def stop_after_two(event):
+        if isinstance(event, EpochRecord):
+            trained.append(event.epoch)
+            if event.epoch == 2:
+                first.stop()
 
-    def watched_fit(*arguments, callbacks, **keywords):
-        return fit(*arguments, callbacks=[*callbacks, stop_after_two], **keywords)
-
-    fit, first, trained, [job] = ab.Trainer.fit, runner(), [], jobs({"seed": [0]}, **QUICK)
-    monkeypatch.setattr(ab.Trainer, "fit", watched_fit)
+    first, trained, [job] = runner(), [], jobs({"seed": [0]}, **QUICK)
+    monkeypatch.setattr(trial_runner, "Display", lambda shows_progress: stop_after_two)
     assert first.run(job).may_pass_later
     assert runner().run(job).trial.epochs == 4
     assert trained == [1, 2, 3, 4]

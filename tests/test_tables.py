@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
-from april_bp.backends.errors import DataError, SettingError
-from april_bp.datasets.features import MAX_LEVELS
-from april_bp.datasets.preparation import TableOptions, prepare
+from april_bp.core.errors import DataError, SettingError
 from april_bp.datasets.splitting import split_rows
-from april_bp.datasets.targets import Classes
+from april_bp.datasets.tables.features import MAX_LEVELS
+from april_bp.datasets.tables.targets import Classes
+from april_bp.tasks.table.options import TableOptions
+from april_bp.tasks.table.task import prepare
 from tests.sample_files import NAMES, customers, write
 
 ROWS = 40

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from april_bp.backends.formulas import ACTIVATIONS, RULES
-from april_bp.engine import Engine
+from april_bp.training.loop import Loop
 from tests.backend_params import BACKENDS, require_backend
 from tests.trajectories import (
     OPTIMIZERS,
@@ -107,7 +107,7 @@ def test_random_cases_on_cupy(case):
 def test_the_bits_do_not_depend_on_the_length_of_stretches(backend, fused, case, monkeypatch):
     runs = []
     for steps in (1000, 1, 3):
-        monkeypatch.setattr(Engine, "stretch_steps", steps)
+        monkeypatch.setattr(Loop, "stretch_steps", steps)
         runs.append(train(replace(case, epochs=2), backend, fused=fused))
     for run in runs[1:]:
         assert run.losses == runs[0].losses

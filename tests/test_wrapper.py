@@ -48,10 +48,11 @@ def test_gemm(wrapper, rows, inner, columns):
     exact = a.astype(np.float64) @ b
     for transpose_a, transpose_b in product([False, True], repeat=2):
         operands = a.T if transpose_a else a, b.T if transpose_b else b
-        flags = {"transpose_a": transpose_a, "transpose_b": transpose_b}
-        assert_close(result_of(wrapper, "gemm", operands, garbage(*c.shape), **flags), exact, 2e-5)
-        scaled = result_of(wrapper, "gemm", operands, c, alpha=-2, beta=0.5, **flags)
-        assert_close(scaled, -2 * exact + 0.5 * c, 4e-5)
+        turned = "a" * transpose_a + "b" * transpose_b
+        result = result_of(wrapper, "gemm", operands, garbage(*c.shape), transpose=turned)
+        assert_close(result, exact, 2e-5)
+        added = result_of(wrapper, "gemm", operands, c, beta=0.5, transpose=turned)
+        assert_close(added, exact + 0.5 * c, 4e-5)
 
 
 @pytest.mark.parametrize(("rows", "columns"), [size[:2] for size in SIZES])

@@ -3,7 +3,7 @@
 import numpy as np
 
 import april_bp as ab
-from april_bp.engine import Engine
+from april_bp.training.loop import Loop
 
 TOPOLOGY = "6 inputs 9 tanh 3 softmax"
 
@@ -45,13 +45,13 @@ def figures_of(history):
 
 def during_stretch(monkeypatch, number, action):
     """Make stretches three steps long, and call `action` inside the one with this number."""
-    run, calls = Engine.run, []
+    run, calls = Loop.run, []
 
-    def counting_run(engine, stretch):
+    def counting_run(*arguments):
         calls.append(None)
         if len(calls) == number:
             action()
-        return run(engine, stretch)
+        return run(*arguments)
 
-    monkeypatch.setattr(Engine, "stretch_steps", 3)
-    monkeypatch.setattr(Engine, "run", counting_run)
+    monkeypatch.setattr(Loop, "stretch_steps", 3)
+    monkeypatch.setattr(Loop, "run", counting_run)

@@ -13,7 +13,7 @@ from april_bp.cli.export import export
 from april_bp.cli.predict import predict
 from april_bp.cli.sweep import sweep
 from april_bp.cli.train import train
-from april_bp.progress import tell
+from april_bp.core.terminal import tell
 
 # Every start imports all of these, so each imports what is heavy inside its function.
 COMMANDS = (train, sweep, predict, evaluate, export, doctor)

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 import april_bp
-from april_bp.backends import machine, registry
-from april_bp.backends.errors import AprilError
+from april_bp.backends import registry
 from april_bp.cli import flags as shared
 from april_bp.cli.output import print_facts, print_json, print_table
+from april_bp.core import machine
+from april_bp.core.errors import AprilError
 
 TRIAL_NET = "8 inputs 16 tanh 2 softmax"
 

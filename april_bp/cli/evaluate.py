@@ -8,7 +8,7 @@ import typer
 from april_bp import load
 from april_bp.cli import flags as shared
 from april_bp.cli.output import print_json
-from april_bp.progress import tell
+from april_bp.core.terminal import tell
 
 
 @shared.with_flags(*shared.reading_flags())

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from april_bp import load
-from april_bp.backends.errors import SettingError
+from april_bp.core.errors import SettingError
 
 
 def export(

@@ -8,8 +8,10 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 
 import typer
 
-from april_bp import datasets, setting_kinds, settings
-from april_bp.datasets.options import ReadOptions, TableOptions
+from april_bp import datasets
+from april_bp.datasets.readers.options import ReadOptions
+from april_bp.runs import setting_kinds, settings
+from april_bp.tasks.table.options import TableOptions
 
 Command = TypeVar("Command", bound=Callable[..., None])
 

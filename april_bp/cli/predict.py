@@ -7,12 +7,12 @@ from typing import Annotated, Any
 import typer
 
 from april_bp import load
-from april_bp.backends.errors import SettingError
 from april_bp.cli import flags as shared
 from april_bp.cli.export import refuse_to_replace
-from april_bp.datasets.options import ReadOptions
-from april_bp.progress import tell
-from april_bp.storage import replacing
+from april_bp.core.errors import SettingError
+from april_bp.core.files import replacing
+from april_bp.core.terminal import tell
+from april_bp.datasets.readers.options import ReadOptions
 
 OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".parquet", ".json", ".npy", ".npz", ".tsv", ".gz"}
 
@@ -35,7 +35,7 @@ def predict(
     **reading: Any,
 ) -> None:
     """Write a CSV with a prediction for each record of a file."""
-    from april_bp.predictions import prediction_csv
+    from april_bp.tasks.table.predictions import prediction_csv
 
     if output and output.suffix.lower() in OTHER_FORMATS:
         raise SettingError(f"predictions are written as CSV; name {output.with_suffix('.csv')}")

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from april_bp import runs, settings
-from april_bp.backends.errors import AprilError, FormatError, SettingError
 from april_bp.cli import flags as shared
 from april_bp.cli.output import print_facts, print_json, print_table
-from april_bp.datasets.files import reading
-from april_bp.setting_kinds import as_text
+from april_bp.core.errors import AprilError, FormatError, SettingError
+from april_bp.core.files import reading
+from april_bp.runs import settings
+from april_bp.runs.folder import MODEL
+from april_bp.runs.setting_kinds import as_text
 
 if TYPE_CHECKING:
     from april_bp.sweeps import SweepResults
@@ -95,7 +96,7 @@ def sweep(
             "ranked by": results.ranked_by + ", the mean over seeds" * ("seed" in names),
             "results": out / "results.csv",
             "report": out / "report.html",
-            "best model": out / runs.MODEL,
+            "best model": out / MODEL,
         }
     )
 

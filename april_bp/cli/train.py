@@ -1,15 +1,18 @@
 """april-bp train"""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from april_bp import runs, settings
 from april_bp.cli import flags as shared
 from april_bp.cli.output import print_facts, print_json
-from april_bp.datasets.preparation import TableOptions, is_builtin
-from april_bp.progress import tell
+from april_bp.core.terminal import tell
+from april_bp.datasets.builtin import is_builtin
+from april_bp.runs.folder import MODEL
+from april_bp.runs.run import Run, train_run
+from april_bp.training.display import Display
 
 STOP_REASONS = {"patience": "patience ran out", "time_budget": "the time budget ran out"}
 
@@ -34,25 +37,22 @@ def train(
     **flags: Any,
 ) -> None:
     """Train a net. A setting that you leave out gets a default that suits the data."""
-    given = shared.given_settings(flags)
-    table = TableOptions(**shared.table_options(flags))
-    runs.check_folder(out, resume=resume, overwrite=overwrite)  # before the data's long loading
-    prepared = runs.load_data(data, table, given, data_dir, shows_notes=True)
-    splits = prepared.splits
-    run = runs.run(
-        splits,
-        settings.complete(given, splits, prepared.defaults),
-        prepared.preprocessing,
+    run = train_run(
+        data,
+        shared.given_settings(flags) | shared.table_options(flags),
+        [Display(shows_progress=not quiet)],
         out=out,
         resume=resume,
         overwrite=overwrite,
         checkpoint_interval=checkpoint_interval,
-        progress=not quiet,
+        data_dir=data_dir,
     )
     # A file's user wants the result in their own labels and units.
-    report = None if is_builtin(data) or not splits.test else run.model.evaluate(splits.test)
+    test = run.splits.test
+    report = None if is_builtin(data) or not test else run.model.evaluate(test)
     if json:
-        print_json(run.summary() | {"test_report": report and report.as_dict()})
+        facts = asdict(run.trainer.execution) | run.measures() | {"settings": run.settings}
+        print_json(facts | {"test_report": report and report.as_dict()})
         return
     print_facts(_facts(run, out))
     if report:
@@ -61,7 +61,7 @@ def train(
         tell("The model was not saved; --out DIR keeps it.")
 
 
-def _facts(run: runs.Run, out: Path | None) -> dict[str, object]:
+def _facts(run: Run, out: Path | None) -> dict[str, object]:
     measures = run.measures()
     epochs = [f"{measures['epochs']} at {measures['seconds_per_epoch']:.3g} s each"]
     if run.history.best_epoch is not None:
@@ -71,13 +71,13 @@ def _facts(run: runs.Run, out: Path | None) -> dict[str, object]:
     area = measures["validation_roc_auc"]
     return {
         "net": run.model.net.topology,
-        "backend": run.execution,
+        "backend": run.trainer.execution,
         "epochs": "; ".join(epochs),
         "training": _score(measures["train_loss"], None),
         "validation": _score(measures["validation_loss"], measures["validation_error"]),
         "ROC-AUC": None if area is None else f"{area:.4f} on the validation data",
         "test": _score(measures["test_loss"], measures["test_error"]),
-        "saved": None if out is None else out / runs.MODEL,
+        "saved": None if out is None else out / MODEL,
     }
 
 

@@ -1,7 +1,6 @@
 """What the two estimators share: scikit-learn's rules for starting, stopping and predicting."""
 
 import math
-import warnings
 from abc import ABC, abstractmethod
 from itertools import pairwise
 from typing import Any, Self, TypeAlias
@@ -14,14 +13,14 @@ from sklearn.utils import check_array, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from april_bp.backends import formulas
-from april_bp.backends.errors import DataError, DivergedError, SettingError
-from april_bp.backends.machine import require_memory
 from april_bp.backends.memory import HostArray
-from april_bp.learner import Cursor, Learner
-from april_bp.network import MLP
-from april_bp.planning import checked_plan
+from april_bp.core.errors import DataError, DivergedError, SettingError
+from april_bp.core.machine import require_memory
+from april_bp.core.terminal import warn
+from april_bp.nn.network import MLP
 from april_bp.sklearn.parameters import ACTIVATION_NAMES, check_parameters, hidden_widths
-from april_bp.sklearn.solver import Epochs, Rows, Solver, open_learner
+from april_bp.sklearn.solver import Epochs, Rows, Solver, open_trainer
+from april_bp.training.trainer import Trainer
 
 AUTO_BATCH_SIZE = 200
 SMALLEST_ADAPTIVE_RATE = 1e-6
@@ -40,7 +39,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
     coefs_: list[HostArray]
     intercepts_: list[HostArray]
     loss_curve_: list[float]
-    _learner: Learner | None
+    _trainer: Trainer | None
 
     def fit(
         self,
@@ -58,6 +57,11 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             raise SettingError("a validation set needs both X_val and y_val")
         validation = None if X_val is None else (X_val, y_val, sample_weight_val)
         return self._fit_or_roll_back((X, y, sample_weight), validation, is_partial=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_learner" in state:  # as release 0.1.0 named it
+            state["_trainer"] = state.pop("_learner")
+        super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -105,11 +109,10 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
                 raise FitDivergedError(str(error)) from None
             raise
         if not is_partial and not self._has_converged:
-            warnings.warn(
+            warn(
                 f"Stochastic Optimizer: Maximum iterations ({self.max_iter}) reached and the "
                 "optimization hasn't converged yet.",
                 ConvergenceWarning,
-                stacklevel=3,
             )
         return self
 
@@ -131,13 +134,13 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             self._start_afresh(random, x.dtype)
         if self.early_stopping and held_out is None:
             rows, held_out = self._split(rows, random)
-        if not is_partial or self._learner is None:
-            self._learner, self._rate_factor = None, 1.0
+        if not is_partial or self._trainer is None:
+            self._trainer, self._rate_factor = None, 1.0
             self.loss_curve_ = list(self.loss_curve_)
         self._reset_watch(is_validated=held_out is not None)
         solver = Solver(self)
-        self._learner = learner = self._prepared_learner(solver, rows, random)
-        epochs = Epochs(learner, solver, self._weighted(rows, is_partial))
+        self._trainer = trainer = self._prepared_trainer(solver, rows, random)
+        epochs = Epochs(trainer, solver, self._weighted(rows, is_partial))
         order = np.arange(len(rows), dtype=np.int32)
         best = None
         self.n_iter_, self._has_converged = 0, False
@@ -150,11 +153,11 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
                 if held_out is None:
                     self._watch_loss()
                 else:
-                    self._keep(pairs := learner.net.get_weights(), x.dtype)
+                    self._keep(pairs := trainer.net.get_weights(), x.dtype)
                     best = pairs if self._watch_validation(held_out) else best
                 self._adapt_rate()
         finally:  # Ctrl-C is passed on, so that a search stops, but what was learned is kept
-            self._keep(best or learner.net.get_weights(), x.dtype)
+            self._keep(best or trainer.net.get_weights(), x.dtype)
 
     def _checked(
         self, X: Any, y: Any, sample_weight: Any, reset: bool
@@ -195,7 +198,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         self._keep(pairs, dtype)
         self.n_layers_, self.t_, self.loss_curve_ = len(widths), 0, []
         self.best_loss_: float | None = None
-        self._learner, self._epochs_without_gain = None, 0
+        self._trainer, self._epochs_without_gain = None, 0
 
     def _keep(self, pairs: list[tuple[HostArray, HostArray]], dtype: np.dtype[Any]) -> None:
         self.coefs_ = [weights.astype(dtype, copy=False) for weights, _ in pairs]
@@ -220,42 +223,33 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             raise DataError("the split for early stopping leaves a part whose weights are all zero")
         return parts
 
-    def _prepared_learner(self, solver: Solver, rows: Rows, random: Any) -> Learner:
-        """Return a learner that holds `coefs_`, and the optimizer's state if that is to go on."""
+    def _prepared_trainer(self, solver: Solver, rows: Rows, random: Any) -> Trainer:
+        """Return a trainer that holds `coefs_`, and the optimizer's state if that is to go on."""
         size = AUTO_BATCH_SIZE if self.batch_size == "auto" else self.batch_size
         if size > len(rows) and self.batch_size != "auto":
             message = "Got `batch_size` less than 1 or larger than sample size."
-            warnings.warn(f"{message} It is going to be clipped", stacklevel=5)
-        topology, previous = self._topology(), self._learner
+            warn(f"{message} It is going to be clipped", UserWarning)
+        topology, previous = self._topology(), self._trainer
         is_same_net = previous is not None and previous.net.topology == topology
         net = previous.net if previous and is_same_net else MLP(topology)
-        plan = checked_plan(
-            net._layers,
-            solver,
-            loss=None,
-            bunch_size=min(size, len(rows)),
-            dropout=self.dropout,
-            input_noise=0.0,
-            label_smoothing=0.0,
-        )
-        if [np.shape(weights) for weights in self.coefs_] != plan.layers.shapes:
+        precision = rows.x.dtype.name if self.backend == "numpy" else "float32"
+        options = {"bunch_size": min(size, len(rows)), "dropout": self.dropout}
+        trainer = open_trainer(net, solver, self.backend, precision=precision, **options)
+        if [np.shape(weights) for weights in self.coefs_] != list(pairwise(self._widths())):
             raise SettingError(
                 f"coefs_ does not fit hidden_layer_sizes={self.hidden_layer_sizes!r}; "
                 "call fit with warm_start=False to start afresh"
             )
         net.set_weights(zip(self.coefs_, self.intercepts_, strict=True))
-        precision = rows.x.dtype.name if self.backend == "numpy" else "float32"
-        opened_for = plan, self.backend, precision
-        if previous and opened_for == self._opened_for:
+        new, old = trainer._state, previous and previous._state
+        if previous and _work_of(previous) == _work_of(trainer):
             return previous
-        seed = int(random.randint(2**31)) if any(plan.dropout) else 0
-        learner = open_learner(net, plan, solver, self.backend, precision, seed)
-        learner.cursor = Cursor(epoch=len(self.loss_curve_))  # so that dropout never repeats
-        if previous and is_same_net and previous.plan.rule == plan.rule:
-            learner.state.write()[:] = previous.state.read()
-            learner.cursor.steps = previous.cursor.steps
-        self._opened_for: tuple[object, ...] = opened_for
-        return learner
+        new.seed = int(random.randint(2**31)) if any(new.plan.dropout) else 0
+        new.cursor.epoch = len(self.loss_curve_)  # so that dropout never repeats
+        if old and is_same_net and old.plan.rule == new.plan.rule:
+            new.optimizer_state.write()[:] = old.optimizer_state.read()
+            new.cursor.steps = old.cursor.steps
+        return trainer
 
     def _reset_watch(self, is_validated: bool) -> None:
         """A training loss can be compared with the last call's; a validation score cannot."""
@@ -327,3 +321,8 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         for weights, bias, name in zip(self.coefs_, self.intercepts_, names, strict=True):
             x = formulas.activated(ACTIVATION_NAMES[name], x @ weights + bias)
         return np.asarray(x)
+
+
+def _work_of(trainer: Trainer) -> object:
+    state = trainer._state
+    return state.plan, state.backend, state.options.precision

@@ -8,9 +8,9 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
-from april_bp import checks
-from april_bp.backends.errors import DataError, SettingError
 from april_bp.backends.memory import HostArray
+from april_bp.core import checks
+from april_bp.core.errors import DataError, SettingError
 from april_bp.sklearn.base import BaseMLP
 from april_bp.sklearn.solver import Rows
 

@@ -5,9 +5,9 @@ import numbers
 from collections.abc import Iterable
 from typing import Any
 
-from april_bp import checks
 from april_bp.backends import registry
-from april_bp.backends.errors import SettingError
+from april_bp.core import checks
+from april_bp.core.errors import SettingError
 
 # scikit-learn's name of each activation, and ours.
 ACTIVATION_NAMES = {

@@ -8,8 +8,8 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import check_array
 
-from april_bp.backends.errors import DataError, SettingError
 from april_bp.backends.memory import HostArray
+from april_bp.core.errors import DataError, SettingError
 from april_bp.sklearn.base import BaseMLP
 from april_bp.sklearn.solver import Rows
 

@@ -2,20 +2,20 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from april_bp.backends import registry
-from april_bp.backends.base import Options
-from april_bp.backends.memory import HostArray
-from april_bp.backends.plan import Examples, Plan
+from april_bp.backends.memory import HostArray, MemoryBlock
+from april_bp.backends.plan import Examples
+from april_bp.backends.sharing import MAX_THREADS, sharing
 from april_bp.datasets import Dataset
-from april_bp.learner import Cursor, Learner
-from april_bp.network import MLP
-from april_bp.optimizers import Optimizer
-from april_bp.schedules import Constant
+from april_bp.nn.network import MLP
+from april_bp.training.optimizers import Optimizer
+from april_bp.training.state import Cursor
+from april_bp.training.trainer import Trainer
 
 DENSE_VALUES = 1 << 26  # a larger sparse matrix is made dense a few batches at a time
 
@@ -82,36 +82,31 @@ class Solver(Optimizer):
         steps["epsilon"] = self.epsilon
 
 
-def open_learner(
-    net: MLP, plan: Plan, solver: Solver, backend: str, precision: str, seed: int
-) -> Learner:
+def open_trainer(net: MLP, solver: Solver, backend: str, **options: Any) -> Trainer:
     name = registry.fastest_cpu_backend() if backend == "cpu" else backend
-    options = Options(precision=precision)
     # joblib tells each of its workers how many cores are its share in this variable.
     share = os.environ.get("OMP_NUM_THREADS", "")
-    learner = Learner(net, plan, solver, Constant(), None, seed, name, options)
-    if share.isdecimal() and 0 < int(share) < learner.engine.backend.threads:
-        options = replace(options, threads=int(share))
-        learner = Learner(net, plan, solver, Constant(), None, seed, name, options)
-    return learner
+    with sharing(most_threads=(share.isdecimal() and int(share)) or MAX_THREADS):
+        return Trainer(net, solver, backend=name, **options)
 
 
 class Epochs:
-    """Trains a learner on some rows, an epoch at a time."""
+    """Trains on some rows, an epoch at a time."""
 
-    def __init__(self, learner: Learner, solver: Solver, rows: Rows) -> None:
-        self._learner, self._solver, self._rows = learner, solver, rows
-        learner.optimizer, solver.batch_size = solver, learner.plan.bunch_size
-        learner.cursor = Cursor(learner.cursor.epoch, learner.cursor.steps)
+    def __init__(self, trainer: Trainer, solver: Solver, rows: Rows) -> None:
+        self._loop, self._solver, self._rows = trainer._loop, solver, rows
+        self._state = state = trainer._state
+        state.optimizer, solver.batch_size = solver, state.plan.bunch_size
+        state.cursor = Cursor(state.cursor.epoch, state.cursor.steps)
         fits = isinstance(rows.x, np.ndarray) or len(rows) * rows.x.shape[1] <= DENSE_VALUES
-        self._whole = learner.examples(rows.as_dataset()) if fits else None
+        self._whole = state.examples(rows.as_dataset()) if fits else None
         self._starts = np.arange(0, len(rows), solver.batch_size)
         self._sizes = np.diff(self._starts, append=len(rows))
         self._weights_norm = self._squared_norm()
 
     def train(self, order: HostArray) -> tuple[float, float]:
         """Visit the rows in this order. Return their mean loss, and the mean of alpha's penalty."""
-        weights, solver, learner = self._rows.weights, self._solver, self._learner
+        weights, solver, state = self._rows.weights, self._solver, self._state
         if weights is None:
             shares, total_weight = 1 / self._sizes, float(len(order))
         else:
@@ -121,15 +116,17 @@ class Epochs:
         for first_batch, rows, examples, part_order in self._parts(order):
             solver.batch_shares = shares[first_batch:]
             solver.mean_weight = 1.0 if rows.weights is None else float(rows.weights.mean())
-            for _ in learner.visit(examples, part_order):
+            for _ in self._loop.visit(examples, part_order):
                 pass
-            loss += learner.close_epoch() * solver.mean_weight * len(rows) / total_weight
+            loss += state.close_epoch() * solver.mean_weight * len(rows) / total_weight
         # The weights are seen between epochs alone, so their norm is interpolated in between.
         before, self._weights_norm = self._weights_norm, self._squared_norm()
         norms = before + (self._weights_norm - before) / len(order) * self._starts
         return float(loss), 0.5 * solver.alpha * float((norms * shares) @ self._sizes) / len(order)
 
-    def _parts(self, order: HostArray) -> Iterator[tuple[int, Rows, Examples, HostArray]]:
+    def _parts(
+        self, order: HostArray
+    ) -> Iterator[tuple[int, Rows, Examples[MemoryBlock], HostArray]]:
         """Yield each part's first batch, its rows in two forms, and the order to visit them in."""
         if self._whole is not None:
             yield 0, self._rows, self._whole, order
@@ -141,12 +138,12 @@ class Epochs:
             yield (
                 first,
                 rows,
-                self._learner.examples(rows.as_dataset()),
+                self._state.examples(rows.as_dataset()),
                 np.arange(len(rows), dtype=np.int32),
             )
 
     def _squared_norm(self) -> float:
-        with self._learner.net._parameters.held() as block:
-            weights = block.read()[: self._learner.plan.layers.weight_count]
+        with self._state.net._parameters.held() as block:
+            weights = block.read()[: self._state.plan.layers.weight_count]
             # Not by the BLAS, whose threads would go on spinning beside ours.
             return float(np.einsum("i,i", weights, weights))

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from april_bp import checks, runs
-from april_bp.backends.errors import StorageError
-from april_bp.datasets.files import PathLike, as_path
-from april_bp.interrupts import HeldSignals
-from april_bp.model import model_with, net_from_tensors
-from april_bp.progress import tell
-from april_bp.storage import write_atomically
+from april_bp.core import checks
+from april_bp.core.errors import StorageError
+from april_bp.core.files import PathLike, as_path, write_atomically
+from april_bp.core.interrupts import HeldSignals
+from april_bp.core.terminal import tell
+from april_bp.models.model import model_with, net_from_tensors
+from april_bp.runs.folder import MODEL
+from april_bp.runs.run import split_options
 from april_bp.sweeps import grids, report, results
 from april_bp.sweeps.folder import REPORT, RESULTS, Folder
 from april_bp.sweeps.jobs import Job, make_jobs
@@ -17,6 +18,7 @@ from april_bp.sweeps.progress import Progress
 from april_bp.sweeps.results import Ranking, SweepResults
 from april_bp.sweeps.scheduling import Resources, Scheduler
 from april_bp.sweeps.trials import PENDING, Outcome, Trial
+from april_bp.tasks.table.task import prepare
 
 
 def sweep(
@@ -45,14 +47,16 @@ def sweep(
     - `max_gpus` limits how many of the free GPUs are used.
     - `scheduler` is the address of a Dask scheduler, whose workers then do the training.
     """
-    fixed, table = runs.split_options(options)
+    fixed, table = split_options(options)
     points = grids.points(grid, draws, fixed.get("seed", 0))
     resources = Resources(workers, max_gpus, scheduler, checkpoint_interval)
     is_shown = checks.flag("progress", progress)
     folder = Folder(as_path(out))
     folder.check()
 
-    prepared = runs.load_data(data, table, fixed, data_dir, shows_notes=is_shown)
+    prepared = prepare(data, table, seed=fixed.get("seed", 0), root=data_dir)
+    if is_shown and prepared.notes:
+        tell("\n".join(prepared.notes))
     jobs = make_jobs(points, fixed, prepared)
     varied = list(dict.fromkeys(name for job in jobs for name in job.point))
     dispatcher = Scheduler(prepared.splits, folder, resources)
@@ -78,9 +82,9 @@ def sweep(
         if leaders:
             net = net_from_tensors(leaders[0].trial.settings["topology"], leaders[0].arrays)
             model = model_with(net, prepared.preprocessing)
-            model.save(folder.path / runs.MODEL)
+            model.save(folder.path / MODEL)
         else:  # an earlier grid's model would pass for this one's
-            (folder.path / runs.MODEL).unlink(missing_ok=True)
+            (folder.path / MODEL).unlink(missing_ok=True)
         curves = {leader.trial.id: leader.arrays["curves"] for leader in leaders}
         title = f"Sweep: {folder.path.absolute().name}"
         write_atomically(folder.path / REPORT, report.page(title, trials, ranking, varied, curves))

@@ -9,10 +9,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from april_bp.backends.errors import BackendError
+from april_bp.core.errors import BackendError
 from april_bp.datasets import Splits
 from april_bp.sweeps.jobs import Job
-from april_bp.sweeps.runner import Runner
+from april_bp.sweeps.trial_runner import TrialRunner
 from april_bp.sweeps.trials import Outcome, setback
 
 try:
@@ -36,7 +36,7 @@ class Host(distributed.WorkerPlugin):  # type: ignore[misc,unused-ignore]
         self._splits, self._checkpoints, self._interval = splits, checkpoints, checkpoint_interval
 
     def setup(self, worker: Any) -> None:
-        self.runner = Runner(
+        self.runner = TrialRunner(
             self._splits,
             self._checkpoints if self._checkpoints.is_dir() else None,  # on a shared file system
             self._interval,

@@ -13,10 +13,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from april_bp import runs
-from april_bp.backends.errors import FormatError, StorageError
-from april_bp.datasets.files import reading
-from april_bp.storage import load_tensors, remove_leftovers, save_tensors, write_atomically
+from april_bp.core.errors import FormatError, StorageError
+from april_bp.core.files import reading, remove_leftovers, write_atomically
+from april_bp.core.storage import load_tensors, save_tensors
+from april_bp.runs.folder import MODEL, claimed, refuse_existing
 from april_bp.sweeps.jobs import Job
 from april_bp.sweeps.trials import FAILED, FINDINGS, STATUSES, Outcome, Trial
 
@@ -34,8 +34,8 @@ class Folder:
         """Refuse a folder whose files are not a sweep's, or are a newer sweep's."""
         marker = self.path / MARKER
         if not os.path.lexists(marker):
-            ours = (RESULTS, REPORT, runs.MODEL, TRIALS, CHECKPOINTS)
-            runs.refuse_existing(self.path, ours, "no sweep made that, so choose another folder")
+            ours = (RESULTS, REPORT, MODEL, TRIALS, CHECKPOINTS)
+            refuse_existing(self.path, ours, "no sweep made that, so choose another folder")
             return
         with reading(marker) as file:
             try:
@@ -53,9 +53,9 @@ class Folder:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        with runs.claimed(self.path):
+        with claimed(self.path):
             self.check()
-            for name in (MARKER, RESULTS, REPORT, runs.MODEL):
+            for name in (MARKER, RESULTS, REPORT, MODEL):
                 remove_leftovers(self.path / name)
             header = {"kind": "april_bp sweep", "version": VERSION}
             write_atomically(self.path / MARKER, f"{json.dumps(header)}\n".encode())

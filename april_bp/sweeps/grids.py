@@ -10,9 +10,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from april_bp import checks, settings
-from april_bp.backends.errors import SettingError
-from april_bp.settings import Values
+from april_bp.core import checks
+from april_bp.core.errors import SettingError
+from april_bp.runs import settings
+from april_bp.runs.settings import Values
 
 Grid: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 

@@ -7,18 +7,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from april_bp import runs, settings
 from april_bp.backends import registry
 from april_bp.backends.base import Options
-from april_bp.backends.errors import AprilError, SettingError
 from april_bp.backends.plan import UPDATE_ROWS, Layers
-from april_bp.datasets.preparation import Prepared
-from april_bp.fingerprints import fingerprint
-from april_bp.planning import checked_options, checked_plan
-from april_bp.setting_kinds import as_text
-from april_bp.settings import Values
+from april_bp.core.errors import AprilError, SettingError
+from april_bp.nn.topology import parse_topology
+from april_bp.runs import settings
+from april_bp.runs.run import Run
+from april_bp.runs.setting_kinds import as_text
+from april_bp.runs.settings import Values
 from april_bp.sweeps.grids import PLACEMENT
-from april_bp.topology import parse_topology
+from april_bp.tasks.table.task import Prepared
+from april_bp.training.placement import checked_options
+from april_bp.training.trainer import checked_plan
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +44,7 @@ class Job:
 def make_jobs(points: Sequence[Values], fixed: Values, prepared: Prepared) -> list[Job]:
     """Refuse any point that could not train. Points that come to the same trial give one job."""
     splits = prepared.splits
-    data = {name: part and fingerprint(part) for name, part in vars(splits).items()}
+    data = {name: part and part._fingerprint() for name, part in vars(splits).items()}
     jobs: dict[str, Job] = {}
     fitted: set[str] = set()
     applied: set[str] = set()
@@ -61,7 +62,7 @@ def make_jobs(points: Sequence[Values], fixed: Values, prepared: Prepared) -> li
             layers = parse_topology(values["topology"])
             values["loss"] = _checked_loss(values, layers)
             if (fit := repr([values[name] for name in _FITTED])) not in fitted:
-                _check_data(values, prepared)
+                Run(prepared, values | _ANYWHERE)  # which checks that the data suits the net
                 fitted.add(fit)
         steps = -(-len(splits.train) // values["bunch_size"])
         cost = values["epochs"] * layers.weight_count * (len(splits.train) + UPDATE_ROWS * steps)
@@ -79,7 +80,8 @@ def describe(point: Mapping[str, Any]) -> str:
 
 
 _RESHAPING = {"hidden", "activation"}
-_FITTED = ("topology", "class_weight", "metric")  # all that `_check_data` depends on
+_FITTED = ("topology", "class_weight", "metric")  # all that decides whether the data suits
+_ANYWHERE = {"backend": "numpy", "precision": "float32", "device": "auto", "bunch_size": 1}
 
 
 @contextmanager
@@ -108,10 +110,3 @@ def _checked_loss(values: Values, layers: Layers) -> str:
     optimizer = settings.trainer_arguments(values)["optimizer"]
     names = ("loss", "bunch_size", "dropout", "input_noise", "label_smoothing")
     return checked_plan(layers, optimizer, **{name: values[name] for name in names}).loss
-
-
-def _check_data(values: Values, prepared: Prepared) -> None:
-    """Check that the data suits the net, on a backend that every machine has."""
-    anywhere = {"backend": "numpy", "precision": "float32", "device": "auto", "bunch_size": 1}
-    trainer = settings.build_trainer(values | anywhere)
-    runs.check_fit(trainer, prepared.splits, values, prepared.preprocessing)

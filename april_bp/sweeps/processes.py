@@ -17,7 +17,7 @@ from multiprocessing.connection import Pipe, wait
 from pathlib import Path
 from typing import BinaryIO
 
-from april_bp.backends.errors import BackendError, StorageError
+from april_bp.core.errors import BackendError, StorageError
 from april_bp.datasets import Splits
 from april_bp.sweeps.jobs import Job
 from april_bp.sweeps.trials import Outcome, setback
@@ -33,7 +33,7 @@ from april_bp.sweeps.worker import serve; serve(int(sys.argv[1]))"""
 
 
 @dataclass(frozen=True)
-class Layout:
+class PoolSize:
     processes: int
     trials_each: int  # at once, in threads: more than one on a GPU
     most_threads: int  # of the CPU, for each trial
@@ -69,9 +69,9 @@ class _Worker:
 
 class ProcessPool:
     def __init__(
-        self, layout: Layout, splits: Splits, checkpoints: Path, checkpoint_interval: float | None
+        self, size: PoolSize, splits: Splits, checkpoints: Path, checkpoint_interval: float | None
     ) -> None:
-        self._layout = layout
+        self._size = size
         self._workers: list[_Worker] = []
         buffers: list[pickle.PickleBuffer] = []
         data = pickle.dumps(splits, protocol=5, buffer_callback=buffers.append)
@@ -82,16 +82,16 @@ class ProcessPool:
             spans,
             checkpoints,
             checkpoint_interval,
-            layout.trials_each,
-            layout.most_threads,
+            size.trials_each,
+            size.most_threads,
         )
 
     def has_room(self) -> bool:
         running = sum(len(worker.jobs) for worker in self._workers)
-        return running < self._layout.processes * self._layout.trials_each
+        return running < self._size.processes * self._size.trials_each
 
     def submit(self, job: Job) -> None:
-        if len(self._workers) < self._layout.processes:
+        if len(self._workers) < self._size.processes:
             self._workers.append(_Worker(self._briefing))
         worker = min(self._workers, key=lambda each: len(each.jobs))
         worker.jobs[job.id] = job

@@ -2,11 +2,10 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import timedelta
-from typing import Any, Self
+from typing import Self
 
-from april_bp.progress import is_terminal, tell
+from april_bp.core.terminal import Bar, is_terminal, tell
 from april_bp.sweeps.jobs import Job, describe
 from april_bp.sweeps.trials import FINISHED, Trial
 
@@ -17,36 +16,23 @@ class Progress:
         self._count, self._ended = len(jobs) + reused, reused
         self._cost, self._cost_ended, self._cost_under_way = sum(j.cost for j in jobs), 0.0, 0.0
         self._started = time.monotonic()
-        self._bar: Any = None
+        self._bar: Bar | None = None
 
     def __enter__(self) -> Self:
         self._print(f"trials: {self._count}, of which {self._reused} are already in the folder")
         if self._is_shown and self._cost and is_terminal():
-            from rich import console, progress
-
-            self._bar = progress.Progress(
-                progress.BarColumn(bar_width=None),
-                "{task.description}",
-                console=console.Console(stderr=True),
-                redirect_stdout=False,
-                refresh_per_second=4,
-                transient=True,
-            )
-            self._task = self._bar.add_task("", total=self._cost)
-            self._bar.start()
+            self._bar = Bar(self._cost)
         return self
 
     def __exit__(self, *error: object) -> None:
         if self._bar:
-            with suppress(OSError):  # the terminal may have been closed
-                self._bar.stop()
+            self._bar.stop()
 
     def move_to(self, cost_under_way: float) -> None:
         """Take note of how much of the running trials' cost is done."""
         self._cost_under_way = cost_under_way
         if self._bar:
-            done = self._cost_ended + cost_under_way
-            self._bar.update(self._task, completed=done, description=self._state())
+            self._bar.update(self._cost_ended + cost_under_way, self._state())
 
     def report(self, job: Job, trial: Trial) -> None:
         self._ended += 1

@@ -12,9 +12,9 @@ from statistics import median
 from string import Template
 from typing import TYPE_CHECKING, Any
 
-from april_bp import plots
 from april_bp.backends.memory import HostArray
-from april_bp.setting_kinds import as_text
+from april_bp.runs import plots
+from april_bp.runs.setting_kinds import as_text
 from april_bp.sweeps.jobs import describe
 from april_bp.sweeps.results import Ranking
 from april_bp.sweeps.trials import CURVES, FINISHED, Trial

@@ -1,7 +1,5 @@
 """Ranks a sweep's trials, and writes them as a table. Test data has no part in the ranking."""
 
-import csv
-import io
 import json
 import math
 from collections.abc import Sequence
@@ -9,10 +7,11 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from april_bp import predictions
-from april_bp.model import Model
-from april_bp.setting_kinds import as_text
-from april_bp.settings import SETTINGS
+from april_bp.core.files import csv_bytes
+from april_bp.core.terminal import spreadsheet_text
+from april_bp.models.model import Model
+from april_bp.runs.setting_kinds import as_text
+from april_bp.runs.settings import SETTINGS
 from april_bp.sweeps.trials import FINDINGS, FINISHED, Trial
 
 
@@ -75,9 +74,7 @@ def table(trials: Sequence[Trial], ranking: Ranking, varied: Sequence[str]) -> b
     named = {name for trial in trials for name in trial.settings}
     fixed = [name for name in SETTINGS if name in named and name not in varied]
     findings = {"epochs_trained" if name == "epochs" else name: name for name in FINDINGS}
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow([*varied, "rank", "mean_over_seeds", *findings, *fixed, "id"])
+    rows = [[*varied, "rank", "mean_over_seeds", *findings, *fixed, "id"]]
     for trial in trials:
         row = [
             *(trial.settings.get(name) for name in varied),
@@ -86,8 +83,8 @@ def table(trials: Sequence[Trial], ranking: Ranking, varied: Sequence[str]) -> b
             *(trial.settings.get(name) for name in fixed),
             trial.id,
         ]
-        writer.writerow(map(_cell, row))
-    return text.getvalue().encode(errors="backslashreplace")
+        rows.append(list(map(_cell, row)))
+    return csv_bytes(rows)
 
 
 def _without_seed(trial: Trial) -> str:
@@ -97,7 +94,7 @@ def _without_seed(trial: Trial) -> str:
 
 
 def _cell(value: Any) -> str:
-    return "" if value is None else predictions.as_text(as_text(value))
+    return "" if value is None else spreadsheet_text(as_text(value))
 
 
 def _mean(group: Sequence[Trial], measure: str) -> float | None:

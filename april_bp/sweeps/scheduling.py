@@ -8,16 +8,16 @@ from typing import Protocol
 
 import numpy as np
 
-from april_bp import checks
-from april_bp.backends.base import NETS_ON_A_GPU
 from april_bp.backends.cuda.choice import free_gpus, gpu_states
-from april_bp.backends.errors import BackendError, SettingError
-from april_bp.backends.machine import usable_cores
+from april_bp.backends.sharing import NETS_ON_A_GPU
+from april_bp.core import checks
+from april_bp.core.errors import BackendError, SettingError
+from april_bp.core.interrupts import HeldSignals
+from april_bp.core.machine import usable_cores
 from april_bp.datasets import Dataset, Splits
-from april_bp.interrupts import HeldSignals
 from april_bp.sweeps.folder import Folder
 from april_bp.sweeps.jobs import Job
-from april_bp.sweeps.processes import Layout, ProcessPool
+from april_bp.sweeps.processes import PoolSize, ProcessPool
 from april_bp.sweeps.progress import Progress
 from april_bp.sweeps.trials import Outcome
 
@@ -59,19 +59,19 @@ class Resources:
             raise SettingError("max_gpus is for this machine; a cluster's workers have their own")
 
 
-def cpu_layout(jobs: Sequence[Job], workers: int | None) -> Layout:
+def cpu_pool_size(jobs: Sequence[Job], workers: int | None) -> PoolSize:
     """Fit processes times threads to the cores. Processes come first: they wait for no barrier."""
     cores = usable_cores()
     asked = max(job.values["threads"] or 1 for job in jobs)
     processes = min(workers or max(1, cores // asked), len(jobs))
-    return Layout(processes, trials_each=1, most_threads=max(asked, cores // processes))
+    return PoolSize(processes, trials_each=1, most_threads=max(asked, cores // processes))
 
 
-def gpu_layout(jobs: Sequence[Job], workers: int | None, max_gpus: int | None) -> Layout:
+def gpu_pool_size(jobs: Sequence[Job], workers: int | None, max_gpus: int | None) -> PoolSize:
     """Give each free GPU a process. That claims one by itself, as any run does."""
     free = len(free_gpus()) if jobs[0].values["device"] == "auto" else 1
     processes = max(1, min(free, max_gpus or free, len(jobs)))
-    return Layout(processes, min(workers or NETS_ON_A_GPU, -(-len(jobs) // processes)), 1)
+    return PoolSize(processes, min(workers or NETS_ON_A_GPU, -(-len(jobs) // processes)), 1)
 
 
 class Scheduler:
@@ -108,11 +108,11 @@ class Scheduler:
             most = resources.workers if thinned is ROUNDS[0] else thinned(len(jobs))
             return ClusterPool(resources.scheduler, most, *shared)
         if place == "cpu":
-            layout = cpu_layout(jobs, thinned(cpu_layout(jobs, resources.workers).processes))
-            return ProcessPool(layout, *shared)
+            size = cpu_pool_size(jobs, thinned(cpu_pool_size(jobs, resources.workers).processes))
+            return ProcessPool(size, *shared)
 
-        layout = gpu_layout(jobs, resources.workers, resources.max_gpus)
-        return ProcessPool(replace(layout, trials_each=thinned(layout.trials_each)), *shared)
+        size = gpu_pool_size(jobs, resources.workers, resources.max_gpus)
+        return ProcessPool(replace(size, trials_each=thinned(size.trials_each)), *shared)
 
     def _as_sent(self, jobs: Sequence[Job]) -> Splits:
         """Convert the inputs to float32 here, or each worker would make a copy of its own."""

@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from april_bp.sweeps.jobs import Job
-from april_bp.sweeps.runner import Runner
+from april_bp.sweeps.trial_runner import TrialRunner
 
 PROGRESS_SECONDS = 0.25
 SAVING_SECONDS = 20.0  # at most, for the checkpoints of a worker that was told to stop
@@ -66,9 +66,9 @@ def serve(descriptor: int) -> None:
     os._exit(0)  # without waiting for a thread that waits for a GPU, and has nothing to save
 
 
-def _runner(briefing: Briefing) -> Runner:
+def _runner(briefing: Briefing) -> TrialRunner:
     shared = memoryview(mmap.mmap(briefing.data_file, 0, access=mmap.ACCESS_READ))
-    return Runner(
+    return TrialRunner(
         pickle.loads(briefing.data, buffers=[shared[span] for span in briefing.spans]),
         briefing.checkpoints,
         briefing.checkpoint_interval,

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..memory import Array, MemoryBlock, Side
-from ..plan import Stretch
+from ..plan import Bunches, Stretch
 from .layout import Layout
 
 
@@ -24,20 +24,12 @@ class Arguments:
         polled_at = self._address(self.polled)
         self._lasting = (address_of(self._patches), polled_at, polled_at + 4 * boxes)
 
-    def pack(
-        self, stretch: Stretch, order: Array, steps: Array, losses: Array
-    ) -> ctypes.Array[ctypes.c_char]:
-        """Return the struct's bytes. The three arrays are the stretch's, on the kernel's side."""
-        layout, plan, side, examples = self._layout, self._layout.plan, self._side, stretch.examples
-        targets = examples.targets.read(side)
-        arrays = [
-            stretch.parameters.modify(side),
-            stretch.state.modify(side),
-            examples.inputs.read(side),
-            *((targets, None) if targets.ndim == 1 else (None, targets)),
-            None if examples.weights is None else examples.weights.read(side),
-            *(order, steps, losses),
-        ]
+    def pack(self, stretch: Stretch, work: Bunches) -> ctypes.Array[ctypes.c_char]:
+        """Return the struct's bytes. `work` is the stretch's, on the kernel's side."""
+        layout, plan, side = self._layout, self._layout.plan, self._side
+        inputs, targets, weights = stretch.examples.read(side)
+        arrays = [stretch.parameters.modify(side), stretch.state.modify(side), inputs]
+        arrays += [*((targets, None) if targets.ndim == 1 else (None, targets)), weights, *work]
         addresses = [*map(self._address, arrays), *self._lasting]
         sizes = (len(stretch.order), plan.bunch_size, layout.chunks)
         rates = (plan.label_smoothing, plan.input_noise, *plan.dropout, 0.0)

@@ -11,7 +11,7 @@ from ..base import Options, Runner, StepFunction
 from ..column_major import ColumnMajorProducts
 from ..formulas import ACTIVATION_NUMBERS, LOSS_NUMBERS, RULE_NUMBERS
 from ..memory import Array
-from ..plan import Layers, Plan
+from ..plan import Bunches, Examples, Layers, Plan
 from . import cublas
 from .device import pinned, take_gpu, visible_gpus
 from .planner import plan_layout
@@ -60,19 +60,10 @@ class CupyBackend(ColumnMajorProducts):
         layout = plan_layout(plan, self._gpu.limits, self.options.shares_gpu)
         return None if layout is None else ResidentEpoch(self._gpu, layout)
 
-    def take_steps(
-        self,
-        step: StepFunction,
-        buffers: Hashable,
-        bunch_size: int,
-        order: Array,
-        steps: Array,
-        losses: Array,
-    ) -> None:
+    def take_steps(self, step: StepFunction, buffers: Hashable, size: int, work: Bunches) -> None:
         if self._replay is None or self._replay.buffers != buffers:
-            self._replay = Replay(self._gpu, buffers, bunch_size, steps.shape[1])
-        take = partial(super().take_steps, step, buffers, bunch_size)
-        self._replay.run(self._gpu.lane, take, order, steps, losses)
+            self._replay = Replay(self._gpu, buffers, size, work.steps.shape[1])
+        self._replay.run(self._gpu.lane, partial(super().take_steps, step, buffers, size), work)
 
     def call_blas(self, routine: str, *arguments: bool | int | float | Array) -> None:
         self._gpu.lane.cublas.call(routine, arguments, tf32=self.options.precision == "tf32")
@@ -100,15 +91,9 @@ class CupyBackend(ColumnMajorProducts):
         self._launch("activate_units", _matrix_grid(values), number, values, *rest, *values.shape)
 
     def output_delta(
-        self,
-        plan: Plan,
-        values: Array,
-        bias: Array,
-        targets: Array,
-        weights: Array | None,
-        rows: Array,
-        losses: Array,
+        self, plan: Plan, values: Array, bias: Array, examples: Examples[Array], bunch: Bunches
     ) -> None:
+        (_, targets, weights), (rows, _, losses) = examples, bunch
         formula = ACTIVATION_NUMBERS[plan.layers.activations[-1]], LOSS_NUMBERS[plan.loss]
         labels_or_matrix = (targets, None) if targets.ndim == 1 else (None, targets)
         self._launch(

@@ -15,8 +15,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import BackendError
-from ..machine import format_bytes
+from april_bp.core.errors import BackendError
+from april_bp.core.machine import format_bytes
+
 from .driver import Reading, explain_missing_cuda, has_context, read_gpus, visible_gpus
 
 __all__ = [

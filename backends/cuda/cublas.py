@@ -5,7 +5,8 @@ import os
 import threading
 from functools import cache
 
-from ..errors import BackendError
+from april_bp.core.errors import BackendError
+
 from ..memory import Array
 
 WORKSPACE_BYTES = 32 << 20  # what NVIDIA recommends for Hopper

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..errors import BackendError, TooLargeError
-from ..machine import format_bytes
+from april_bp.core.errors import BackendError, TooLargeError
+from april_bp.core.machine import format_bytes
+
 from ..memory import Array, HostArray
 from .choice import claim_gpu, explain_crowding, explain_missing_cuda
 from .cublas import WORKSPACE_BYTES, Cublas

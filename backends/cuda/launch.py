@@ -3,7 +3,7 @@
 import ctypes
 from functools import cache
 
-from ..errors import BackendError
+from april_bp.core.errors import BackendError
 
 _COOPERATIVE, _CLUSTER_DIMENSION = 2, 4  # CUlaunchAttributeID
 _MAX_DYNAMIC_SHARED, _LARGE_CLUSTERS = 8, 14  # CUfunction_attribute

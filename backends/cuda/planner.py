@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import product
 
-from ..base import NETS_ON_A_GPU
 from ..plan import Plan
+from ..sharing import NETS_ON_A_GPU
 from .cycles import graph_cycles, step_cycles
 from .layout import REGISTERS, Layout, Shape
 from .tiling import POWERS_OF_TWO, pieces

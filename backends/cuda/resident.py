@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..memory import Array, HostArray
-from ..plan import Stretch
+from ..memory import HostArray
+from ..plan import Bunches, Stretch
 from .arguments import Arguments
 from .device import Gpu, pinned
 from .launch import Launch
@@ -31,18 +31,18 @@ class ResidentEpoch:
                 cluster=shape.team if shape.link == "Cluster" else 1,
                 cooperative=self._arguments.polled is not None,  # all must run, for any to wait
             )
-        self._buffers: list[Array] = []  # a stretch's order, steps and losses
+        self._buffers: Bunches | None = None
 
     def run(self, stretch: Stretch) -> HostArray:
         # A short epoch takes a few milliseconds, so the host queues all its work and waits once.
         with self._gpu.active() as lane:
-            order, steps, losses = self._buffers_for(stretch)
+            order, steps, losses = work = self._buffers_for(stretch)
             lane.copy(stretch.order, order)
             lane.copy(stretch.steps, steps)
             if self._arguments.polled is not None:
                 lane.clear(self._arguments.polled)
             result = pinned(len(stretch.order), np.float32)
-            arguments = self._arguments.pack(stretch, order, steps, losses)
+            arguments = self._arguments.pack(stretch, work)
             with self._gpu.occupying(self._share):
                 self._launch.start(lane.stream.ptr, arguments)
                 lane.copy(losses[: len(result)], result)
@@ -50,13 +50,13 @@ class ResidentEpoch:
                 lane.stream.synchronize()
         return result
 
-    def _buffers_for(self, stretch: Stretch) -> list[Array]:
+    def _buffers_for(self, stretch: Stretch) -> Bunches:
         """Return buffers that are at least as long as the stretch needs."""
         order, steps = stretch.order, stretch.steps
         if not self._buffers or len(self._buffers[0]) < len(order):
-            self._buffers = [
+            self._buffers = Bunches(
                 self._gpu.empty(order.shape, order.dtype),
                 self._gpu.empty(steps.shape, steps.dtype),
                 self._gpu.empty(order.shape, np.float32),
-            ]
+            )
         return self._buffers

@@ -5,10 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 
+from april_bp.core.errors import BackendError, TooLargeError
+from april_bp.core.machine import usable_cores
+
 from ..base import Options, Predictor, Runner
-from ..errors import BackendError, TooLargeError
 from ..formulas import ACTIVATION_NUMBERS, LOSS_NUMBERS, RULE_NUMBERS
-from ..machine import usable_cores
 from ..memory import HostArray, MemoryBlock
 from ..numpy_backend import NumpyBackend
 from ..plan import Layers, Plan, Stretch
@@ -50,7 +51,7 @@ def _step_threads(layers: Layers, bunch_size: int) -> int:
     worthwhile = layers.step_work(bunch_size) // STEP_WORK_PER_THREAD
     # A thread needs 64 neurons of the first layer, or 16 rows, to itself.
     shares = max(layers.widths[1] // 64, bunch_size // 16)
-    return max(1, min(worthwhile, shares, usable_cores()))
+    return max(1, min(worthwhile, shares))
 
 
 class NativeBackend(NumpyBackend):
@@ -60,8 +61,9 @@ class NativeBackend(NumpyBackend):
     def __init__(self, layers: Layers, bunch_size: int, options: Options) -> None:
         super().__init__(layers, bunch_size, options)
         self._instruction_set = instruction_set()
+        self._cores = min(usable_cores(), options.threads or options.most_threads)
         if options.fused:
-            self.threads = options.threads or _step_threads(layers, bunch_size)
+            self.threads = options.threads or min(_step_threads(layers, bunch_size), self._cores)
 
     def fused_epoch(self, plan: Plan) -> Runner:
         return NativeEpoch(plan, self._instruction_set, self.threads)
@@ -76,9 +78,7 @@ class NativeBackend(NumpyBackend):
             outputs = np.empty((len(inputs), layers.widths[-1]), np.float32)
             threads = len(inputs) * layers.weight_count // FORWARD_WORK_PER_THREAD
             if threads > 1:
-                threads = min(
-                    threads, -(-len(inputs) // 64), self.options.threads or usable_cores()
-                )
+                threads = min(threads, -(-len(inputs) // 64), self.options.threads or self._cores)
             kernel.run(inputs, outputs, max(1, threads))
             return outputs
 
@@ -114,7 +114,7 @@ class NativeEpoch:
             ) from None
 
     def run(self, stretch: Stretch) -> HostArray:
-        blocks, examples = (stretch.parameters, stretch.state), stretch.examples
+        blocks = stretch.parameters, stretch.state
         changed = self._loaded != [(block, block.version) for block in blocks]
         losses = np.empty(len(stretch.order), np.float32)
         self._crowding.start()
@@ -122,9 +122,7 @@ class NativeEpoch:
             stretch.parameters.modify(),
             stretch.state.modify(),
             changed,
-            examples.inputs.read(),
-            examples.targets.read(),
-            None if examples.weights is None else examples.weights.read(),
+            *stretch.examples.read(),
             stretch.order,
             stretch.steps,
             losses,

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from april_bp.backends.errors import DataError, FormatError
+from april_bp.core.errors import DataError, FormatError
 
-from ..table import CELLS_PER_BATCH, Batch, Cells, Table, check_width
+from .table import CELLS_PER_BATCH, Batch, Cells, Table, check_width
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
 

@@ -15,11 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from april_bp.backends.errors import DataError
+from april_bp.core.errors import DataError
 
-from ..options import SEPARATOR_NAMES, ReadOptions
-from ..table import Batch, Table, counted
-from .layout import HEAD_ROWS, Layout, Record, find_layout, looks_numeric, usual_width
+from .layout import HEAD_ROWS, Record, TableLayout, find_layout, looks_numeric, usual_width
+from .options import SEPARATOR_NAMES, ReadOptions
+from .table import Batch, Table, counted
 from .text import TextFile
 
 RUN = 1 << 22  # characters
@@ -128,7 +128,7 @@ def _regular_records(lines: list[str], separator: str) -> int:
 
 
 def _parse_regular(
-    run: list[str], first_line: int, separator: str, layout: Layout, cells: int
+    run: list[str], first_line: int, separator: str, layout: TableLayout, cells: int
 ) -> Batch | None:
     """Parse lines that each hold `cells` cells, or return None if they need a closer look."""
     blank = f'{separator}" \t\n\xa0'

@@ -9,14 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from april_bp.backends.errors import DataError, FormatError, SettingError
+from april_bp.core.errors import DataError, FormatError, SettingError
+from april_bp.core.files import as_path, inflated
 
-from ..files import as_path, inflated
-from ..options import ReadOptions
-from ..table import Table
 from . import columnar, matrices, patterns
 from .delimited import read_delimited
 from .idx import is_idx
+from .options import ReadOptions
+from .table import Table
 from .text import TextFile
 from .workbook import read_workbook
 

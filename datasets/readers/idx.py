@@ -6,11 +6,10 @@ from typing import BinaryIO
 
 import numpy as np
 
-from april_bp.backends.errors import FormatError
-from april_bp.backends.machine import require_memory
 from april_bp.backends.memory import HostArray
-
-from ..files import inflated
+from april_bp.core.errors import FormatError
+from april_bp.core.files import inflated
+from april_bp.core.machine import require_memory
 
 TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 MAX_DIMENSIONS = 32

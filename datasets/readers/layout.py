@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from april_bp.backends.errors import DataError
+from april_bp.core.errors import DataError
 
-from ..missing import MISSING_NUMBERS
-from ..options import ReadOptions
-from ..table import Batch, Table, check_width, counted, is_position, name_key, quoted
+from .missing import MISSING_NUMBERS
+from .options import ReadOptions
+from .table import Batch, Table, check_width, counted, is_position, name_key, quoted
 
 HEAD_ROWS = 200
 MAX_WIDE_TITLES = 10
@@ -39,7 +39,7 @@ class Record(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     source: str
     unit: str
     names: list[str]  # empty texts where there is no header
@@ -85,7 +85,7 @@ def looks_numeric(cell: str) -> bool:
 
 def find_layout(
     source: str, unit: str, head: list[Record], options: ReadOptions, expected: Sequence[str]
-) -> Layout:
+) -> TableLayout:
     """`head` is the first records that are not empty, and `expected` names that may head them."""
     if not head:
         raise DataError(f"{source} is empty")
@@ -110,13 +110,13 @@ def find_layout(
     width = max(row.extent for row in (first, *body) if len(row.cells) == len(first.cells))
     if not has_header:
         notes.append(f"{source}: no header, so the columns are numbered from 1 (see --header)")
-        return Layout(source, unit, [""] * width, False, start, notes)
+        return TableLayout(source, unit, [""] * width, False, start, notes)
     if options.header is None and any(map(looks_numeric, first.filled)):
         notes.append(f"{source}, {unit} {first.line}: taken for the header (see --no-header)")
     if has_units := len(body) > 1 and _is_units(body[0], body[1:]):
         units = quoted(" ".join(body[0].filled))
         notes.append(f"{source}, {unit} {body[0].line}: skipped as a row of units: {units}")
-    return Layout(source, unit, first.cells[:width], True, start + 1 + has_units, notes)
+    return TableLayout(source, unit, first.cells[:width], True, start + 1 + has_units, notes)
 
 
 def _named(record: Record, keys: set[str]) -> int:

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from april_bp.backends.errors import DataError, FormatError
-from april_bp.backends.machine import require_memory
 from april_bp.backends.memory import HostArray
+from april_bp.core.errors import DataError, FormatError
+from april_bp.core.files import as_path, inflated
+from april_bp.core.machine import require_memory
 
-from ..files import as_path, inflated
-from ..options import ReadOptions
-from ..table import Batch, Table, check_width, listing, numbered
 from .columnar import as_cells, read_frame, rows_per_batch
 from .idx import is_idx, pixel_fractions, read_idx
+from .options import ReadOptions
+from .table import Batch, Table, check_width, listing, numbered
 
 NPY_MAGIC = b"\x93NUMPY"
 INPUT_KEYS = ("x", "inputs", "data", "features", "images", "arr_0")

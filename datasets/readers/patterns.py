@@ -6,11 +6,11 @@ from itertools import chain, islice
 
 import numpy as np
 
-from april_bp.backends.errors import FormatError
-from april_bp.backends.machine import require_memory
+from april_bp.core.errors import FormatError
+from april_bp.core.machine import require_memory
 
-from ..table import Table, check_width, counted, quoted
 from .matrices import matrix_table
+from .table import Table, check_width, counted, quoted
 from .text import TextFile
 
 FANN_SUFFIXES = {".train", ".test", ".fann"}

@@ -8,9 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from april_bp.backends.errors import FormatError
-
-from ..files import inflated
+from april_bp.core.errors import FormatError
+from april_bp.core.files import inflated
 
 BLOCK = 1 << 22  # bytes or characters; a line may not be longer
 SAMPLE = 1 << 16  # bytes of text outside ASCII, from which a code page is guessed

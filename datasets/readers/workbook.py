@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from april_bp.backends.errors import DataError, FormatError
+from april_bp.core.errors import DataError, FormatError
+from april_bp.core.files import reading
 
-from ..files import reading
-from ..options import ReadOptions
-from ..table import CELLS_PER_BATCH, Batch, Table, counted, listing, name_key
 from .layout import HEAD_ROWS, Record, find_layout
+from .options import ReadOptions
+from .table import CELLS_PER_BATCH, Batch, Table, counted, listing, name_key
 
 
 def read_workbook(path: Path, options: ReadOptions, expected: Sequence[str]) -> Table:

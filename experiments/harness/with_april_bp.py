@@ -6,12 +6,11 @@ import subprocess
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import april_bp as ab
-from april_bp.backends.base import sharing_gpu
+from april_bp.backends.sharing import sharing
 
 from .contestant import Contestant, Prediction, Training
 from .work import Array, Case, Series, arrays, flat_weights, new_net, new_trainer
@@ -29,7 +28,7 @@ class Train(Training):
             os.environ["APRIL_BP_SIMD"] = series.instruction_set  # this process is the series' own
         names = ("backend", "fused", "precision", "threads")
         options = {name: getattr(series, name) for name in names}
-        with sharing_gpu() if len(case.rates) > 1 else nullcontext():  # as a sweep makes them
+        with sharing(gpu=len(case.rates) > 1):  # as a sweep makes them
             self._trainers = [new_trainer(case, rates, **options) for rates in case.rates]
         self._pool = ThreadPoolExecutor(len(self._trainers))
 

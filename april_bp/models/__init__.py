@@ -1,0 +1,1 @@
+"""A trained net as users hold it: its answers, its report, and its files."""

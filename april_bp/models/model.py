@@ -1,0 +1,218 @@
+"""Model: a net with its preprocessing and labels, and the file that holds them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from april_bp.backends.memory import HostArray
+from april_bp.core import checks
+from april_bp.core.errors import DataError, DataWarning, FormatError, SettingError
+from april_bp.core.files import PathLike, as_path, write_atomically
+from april_bp.core.storage import load_tensors, save_tensors
+from april_bp.core.terminal import warn
+from april_bp.datasets import Dataset, builtin
+from april_bp.datasets.builtin import is_builtin
+from april_bp.datasets.readers.options import ReadOptions
+from april_bp.datasets.tables.preprocessing import Preprocessing
+from april_bp.datasets.tables.targets import Classes, Flags, Values
+from april_bp.models.april_net import is_april_net, read_april_net
+from april_bp.nn.network import MLP
+from april_bp.nn.topology import parse_topology
+
+if TYPE_CHECKING:
+    from april_bp.models.report import Report
+
+FORMAT_VERSION = 1
+
+
+class Model:
+    """A net, with the preprocessing and labels of the table that it was trained on, if any.
+
+    Its methods take a file's path, a frame or an array, and keywords that say how to read a file,
+    such as `separator` and `encoding`. A bare `Model(net)` takes the net's inputs as they are. It
+    predicts class numbers after a softmax, and else the outputs.
+    """
+
+    def __init__(self, net: MLP) -> None:
+        if not isinstance(net, MLP):
+            raise SettingError(f"net must be an MLP, not {net!r}")
+        self._net, self._preprocessing = net, _bare_preprocessing(net)
+        self._given: Preprocessing | None = None
+
+    @property
+    def net(self) -> MLP:
+        return self._net
+
+    @property
+    def classes(self) -> HostArray | None:
+        """The labels, in the order of `predict_proba`'s columns. None for regression.
+
+        Several yes-or-no targets give (targets, 2): each one's no and yes.
+        """
+        target = self._preprocessing.target
+        return None if isinstance(target, Values) else target.typed_labels()
+
+    def __repr__(self) -> str:
+        return f"Model({self.net!r})"
+
+    def predict(self, data: Any, *, backend: str = "auto", **reading: Any) -> HostArray:
+        """Return each record's label, or its value: (rows,), or (rows, targets) for several."""
+        outputs = self.net.forward(self._inputs(data, reading), backend)
+        target = self._preprocessing.target
+        if isinstance(target, Classes):
+            return np.asarray(target.typed_labels()[target.choose(outputs)])
+        if isinstance(target, Flags):
+            return np.asarray(np.choose(target.choose(outputs), target.typed_labels().T))
+        values = target.decode(outputs)
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    def predict_proba(self, data: Any, *, backend: str = "auto", **reading: Any) -> HostArray:
+        """Return (rows, classes) probabilities, in the order of `classes`.
+
+        Several yes-or-no targets give (rows, targets): the probability of each one's yes.
+        """
+        target = self._preprocessing.target
+        if isinstance(target, Values):
+            if self._given or self.net._layers.activations[-1] != "logistic":
+                raise SettingError("this model predicts values, so it has no class probabilities")
+            target = Classes.numbered(max(2, len(target.scales)))
+        return target.probabilities(self.net.forward(self._inputs(data, reading), backend))
+
+    def transform(self, data: Any, **reading: Any) -> HostArray:
+        """Return the (rows, inputs) float32 matrix that the net gets for these records."""
+        return np.asarray(self._inputs(data, reading), np.float32)
+
+    def evaluate(
+        self, data: Any, *, data_dir: PathLike | None = None, backend: str = "auto", **reading: Any
+    ) -> Report:
+        """Measure the model on records with their targets.
+
+        `data` may also be a Dataset of the net's own inputs and targets, or a built-in set's name,
+        which stands for its test part, or its validation part if it has none.
+        """
+        from april_bp.models.report import make_report
+
+        options, notes = _read_options(reading), []
+        if is_builtin(data):
+            if self._preprocessing.features is not None:
+                raise DataError(f"this model was trained on a table's columns, which {data} lacks")
+            splits = builtin.load(data, data_dir)
+            data = splits.test or splits.validation
+        elif not isinstance(data, Dataset):
+            from april_bp.datasets.tables.encoding import open_for, read_dataset
+
+            table = open_for(self._preprocessing, data, options)
+            data = read_dataset(self._preprocessing, self.net._layers.widths[0], table, options)
+            notes = table.notes
+        target = self._given.target if self._given else None
+        return make_report(self.net, target, data, backend, notes)
+
+    def save(self, path: PathLike) -> None:
+        """Write a safetensors file, atomically."""
+        preprocessing = self._given and self._given.to_json()
+        settings = {"topology": self.net.topology, "preprocessing": preprocessing}
+        save_tensors(path, "model", FORMAT_VERSION, net_tensors(self.net), settings)
+
+    def export(self, path: PathLike) -> None:
+        """Write an ONNX file that holds the preprocessing, the net and the labels."""
+        from april_bp.models.onnx_export import onnx_bytes
+
+        write_atomically(path, onnx_bytes(self.net, self._preprocessing))
+
+    def _inputs(self, data: Any, reading: Mapping[str, Any]) -> Any:
+        options = _read_options(reading) if reading else None
+        is_table = isinstance(data, str | os.PathLike | Mapping) or hasattr(data, "columns")
+        if isinstance(data, Dataset):
+            return data.x
+        if self._preprocessing.features is None and not is_table:
+            return data
+        from april_bp.datasets.tables.encoding import open_for, read_inputs
+
+        options = options or ReadOptions()
+        table = open_for(self._preprocessing, data, options)
+        inputs = read_inputs(self._preprocessing, self.net._layers.widths[0], table, options)
+        for surprise in table.surprises:
+            warn(surprise, DataWarning)
+        return inputs
+
+
+def model_with(net: MLP, preprocessing: Preprocessing | None) -> Model:
+    model = Model(net)
+    if preprocessing:
+        check_fits(net.topology, preprocessing)
+        model._given = model._preprocessing = preprocessing
+    return model
+
+
+def net_tensors(net: MLP) -> dict[str, HostArray]:
+    """Name the weights W1, b1, W2, ..., as models and a sweep's trials store them."""
+    return {
+        f"{letter}{layer}": values
+        for layer, pair in enumerate(net.get_weights(), start=1)
+        for letter, values in zip("Wb", pair, strict=True)
+    }
+
+
+def net_from_tensors(topology: str, tensors: Mapping[str, HostArray]) -> MLP:
+    shapes = parse_topology(topology).shapes
+    pairs = [(tensors[f"W{layer}"], tensors[f"b{layer}"]) for layer in range(1, len(shapes) + 1)]
+    if [weights.shape for weights, _ in pairs] != shapes:  # before the net is allocated
+        raise ValueError("its weights do not fit its topology")
+    net = MLP(topology)
+    net.set_weights(pairs)
+    if pairs[0][0].dtype == np.float64:
+        with net._parameters.held():
+            net._parameters.convert(np.dtype(np.float64))
+    return net
+
+
+def load(path: PathLike) -> Model:
+    """Read a model that `Model.save` wrote, or an APRIL .net file. Neither can run code."""
+    source = as_path(path)
+    if os.path.isfile(inside := source / "model.safetensors"):
+        raise FormatError(f"{source} is a run's folder; its model is {inside}")
+    if is_april_net(source):
+        return Model(read_april_net(source))
+    tensors, settings = load_tensors(source, "model", FORMAT_VERSION)
+    try:
+        net = net_from_tensors(settings["topology"], tensors)
+        stored = settings["preprocessing"]
+        return model_with(net, None if stored is None else Preprocessing.from_json(stored))
+    except KeyError as error:
+        raise FormatError(f"{source} is damaged: it lacks {error}") from error
+    except (ValueError, TypeError, ArithmeticError) as error:
+        raise FormatError(f"{source} is damaged: {error}") from error
+
+
+def check_fits(topology: str, preprocessing: Preprocessing) -> None:
+    """Refuse a net whose ends do not suit the data's inputs and target."""
+    layers, target = parse_topology(topology), preprocessing.target
+    if preprocessing.width not in (None, layers.widths[0]):
+        raise DataError(
+            f"the net has {layers.widths[0]} inputs, but the table makes {preprocessing.width}"
+        )
+    outputs = layers.widths[-1]
+    count = len(target.scales if isinstance(target, Values) else target.labels)
+    if not isinstance(target, Classes) and outputs != count:
+        raise DataError(f"the net has {outputs} outputs, but the data has {count} targets")
+    if isinstance(target, Flags) and layers.activations[-1] == "softmax":
+        raise DataError("several yes-or-no targets can hold at once, so end the net in logistic")
+    if isinstance(target, Classes) and max(outputs, 2) != count:
+        raise DataError(f"the net has {outputs} outputs, but the data has {count} classes")
+
+
+def _bare_preprocessing(net: MLP) -> Preprocessing:
+    outputs = net._layers.widths[-1]
+    if net._layers.activations[-1] == "softmax":
+        return Preprocessing(Classes.numbered(outputs))
+    return Preprocessing(Values((), [0.0] * outputs, [1.0] * outputs))
+
+
+def _read_options(reading: Mapping[str, Any]) -> ReadOptions:
+    for name in reading:
+        checks.choice("option", name, ReadOptions.names())
+    return ReadOptions(**reading)

@@ -1,0 +1,203 @@
+"""Writes a model as an ONNX graph: from raw columns, through the net, to labels or values.
+
+Inputs: `numbers`, (rows, number columns) float64 with NaN for missing, and `categories`,
+(rows, category columns) strings with "" for missing. A model without preprocessing takes
+`inputs`, float32. Outputs: `prediction`, and for a classifier `probabilities`.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from april_bp.backends import formulas
+from april_bp.core.errors import BackendError, TooLargeError
+from april_bp.datasets.readers.missing import MISSING_TEXTS, numeric_marks
+from april_bp.datasets.tables.features import LINEAR_LIMIT, Category, Feature, Number
+from april_bp.datasets.tables.preprocessing import Preprocessing
+from april_bp.datasets.tables.targets import Classes, Flags, Values
+from april_bp.nn.network import MLP
+
+try:
+    from onnx import TensorProto, helper, numpy_helper
+except ImportError as error:
+    raise BackendError("exporting needs the onnx package: pip install onnx") from error
+
+OPSETS, IR_VERSION = {"": 17, "ai.onnx.ml": 2}, 8
+MAX_PARAMETERS = 500_000_000  # an ONNX file is one protocol buffer, of under 2 GiB
+
+
+class _Graph:
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+        self.inputs: list[Any] = []
+        self.outputs: list[Any] = []
+
+    def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        """Append a node, and return the name of its result."""
+        name = f"{operator}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, inputs, [name], **attributes))
+        return name
+
+    def constant(self, values: Any, dtype: Any = np.float32) -> str:
+        name = f"constant_{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.asarray(values, dtype), name))
+        return name
+
+    def input(self, name: str, kind: int, width: int) -> str:
+        self.inputs.append(helper.make_tensor_value_info(name, kind, ["rows", width]))
+        return name
+
+    def output(self, name: str, result: str, kind: int, *widths: int) -> None:
+        self.nodes.append(helper.make_node("Identity", [result], [name]))
+        self.outputs.append(helper.make_tensor_value_info(name, kind, ["rows", *widths]))
+
+
+def _gelu(graph: _Graph, z: str) -> str:
+    erf = graph.add("Erf", graph.add("Mul", z, graph.constant(0.5**0.5)))
+    gate = graph.add("Mul", graph.add("Add", erf, graph.constant(1)), graph.constant(0.5))
+    return graph.add("Mul", z, gate)
+
+
+ACTIVATIONS: dict[str, Callable[[_Graph, str], str]] = {
+    "softmax": lambda graph, z: graph.add("Softmax", z),
+    "linear": lambda graph, z: z,
+    "logistic": lambda graph, z: graph.add("Sigmoid", z),
+    "tanh": lambda graph, z: graph.add("Tanh", z),
+    "bipolar": lambda graph, z: graph.add("Tanh", graph.add("Mul", z, graph.constant(0.5))),
+    "relu": lambda graph, z: graph.add("Relu", z),
+    "leaky_relu": lambda graph, z: graph.add("LeakyRelu", z, alpha=formulas.LEAK),
+    "silu": lambda graph, z: graph.add("Mul", z, graph.add("Sigmoid", z)),
+    "gelu": _gelu,
+}
+
+
+def onnx_bytes(net: MLP, preprocessing: Preprocessing) -> bytes:
+    layers, graph, features = net._layers, _Graph(), preprocessing.features
+    if layers.parameter_count > MAX_PARAMETERS:
+        raise TooLargeError(f"an ONNX file holds at most {MAX_PARAMETERS:,} parameters")
+    if features is None:
+        values = graph.input("inputs", TensorProto.FLOAT, layers.widths[0])
+    else:
+        values = _encode(graph, features, preprocessing.missing)
+    for (weights, bias), activation in zip(net.get_weights(), layers.activations, strict=True):
+        if activation not in ACTIVATIONS:
+            raise BackendError(f"the activation {activation} has no ONNX form")
+        z = graph.add("Gemm", values, graph.constant(weights), graph.constant(bias))
+        values = ACTIVATIONS[activation](graph, z)
+    if isinstance(preprocessing.target, Classes):
+        _answer_classes(graph, values, preprocessing.target, layers.widths[-1])
+    elif isinstance(preprocessing.target, Flags):
+        _answer_flags(graph, values, preprocessing.target)
+    else:
+        _answer_values(graph, values, preprocessing.target)
+    model = helper.make_model(
+        helper.make_graph(graph.nodes, "april_bp", graph.inputs, graph.outputs, graph.constants),
+        opset_imports=[helper.make_opsetid(*opset) for opset in OPSETS.items()],
+        ir_version=IR_VERSION,
+        producer_name="april_bp",
+    )
+    about = {
+        "numbers": [each.name for each in features or () if isinstance(each, Number)],
+        "categories": [each.name for each in features or () if isinstance(each, Category)],
+        "labels": getattr(preprocessing.target, "labels", []),
+        "targets": preprocessing.target.columns,
+    }
+    helper.set_model_props(model, {name: json.dumps(texts) for name, texts in about.items()})
+    return bytes(model.SerializeToString())
+
+
+def _encode(graph: _Graph, features: Sequence[Feature], missing: Sequence[str]) -> str:
+    """Do what the features' `encode` does, and put the results into the features' order."""
+    numbers = [feature for feature in features if isinstance(feature, Number)]
+    categories = [feature for feature in features if isinstance(feature, Category)]
+    parts = [_encode_numbers(graph, numbers, missing)] if numbers else []
+    if categories:
+        texts = graph.input("categories", TensorProto.STRING, len(categories))
+        for index, category in enumerate(categories):
+            column = graph.add("Gather", texts, graph.constant(index, np.int64), axis=1)
+            parts.append(_encode_category(graph, column, category, missing))
+    place = {feature.name: index for index, feature in enumerate(features)}
+    made: list[Feature] = [*numbers, *categories]
+    owners = [place[each.name] for each in made for _ in range(each.width)]
+    order = graph.constant(np.argsort(owners, kind="stable"), np.int64)
+    return graph.add("Gather", graph.add("Concat", *parts, axis=1), order, axis=1)
+
+
+def _encode_numbers(graph: _Graph, numbers: list[Number], missing: Sequence[str]) -> str:
+    def double(values: Any) -> str:
+        return graph.constant(values, np.float64)
+
+    raw = graph.input("numbers", TensorProto.DOUBLE, len(numbers))
+    is_present = graph.add("Equal", raw, raw)  # which NaN is not
+    for mark in numeric_marks(missing):
+        differs = graph.add("Not", graph.add("Equal", raw, double(mark)))
+        is_present = graph.add("And", is_present, differs)
+    filled = graph.add("Where", is_present, raw, double([each.fill for each in numbers]))
+    centered = graph.add("Sub", filled, double([each.center for each in numbers]))
+    scaled = graph.add("Div", centered, double([each.scale for each in numbers]))
+    # clip(s) + sign(s) * log(1 + |s - clip(s)|)
+    near = graph.add("Clip", scaled, double(-LINEAR_LIMIT), double(LINEAR_LIMIT))
+    excess = graph.add("Abs", graph.add("Sub", scaled, near))
+    far = graph.add(
+        "Mul", graph.add("Sign", scaled), graph.add("Log", graph.add("Add", excess, double(1)))
+    )
+    return graph.add("Cast", graph.add("Add", near, far), to=TensorProto.FLOAT)
+
+
+def _encode_category(graph: _Graph, column: str, category: Category, missing: Sequence[str]) -> str:
+    hot = dict.fromkeys(["", *sorted(missing or MISSING_TEXTS)], category.missing_input)
+    hot |= {level: index for index, level in enumerate(category.levels)}
+    chosen = graph.add(
+        "LabelEncoder",
+        column,
+        domain="ai.onnx.ml",
+        keys_strings=list(hot),
+        values_int64s=list(hot.values()),
+        default_int64=len(category.levels) if category.has_pool else -1,
+    )
+    chosen = graph.add("Unsqueeze", chosen, graph.constant([1], np.int64))
+    is_hot = graph.add("Equal", chosen, graph.constant(range(category.width), np.int64))
+    return graph.add("Cast", is_hot, to=TensorProto.FLOAT)
+
+
+def _answer_classes(graph: _Graph, outputs: str, classes: Classes, width: int) -> None:
+    shares = graph.add(
+        "Clip", outputs, graph.constant(np.finfo(np.float32).tiny), graph.constant(1)
+    )
+    if width == 1:
+        outputs = shares = graph.add(
+            "Concat", graph.add("Sub", graph.constant(1), shares), shares, axis=1
+        )
+    total = graph.add("ReduceSum", shares, graph.constant([1], np.int64))
+    labels = classes.typed_labels()
+    if labels.dtype == object:
+        labels = np.array(classes.labels, object)
+    chosen = graph.add("ArgMax", outputs, axis=1, keepdims=0)
+    answer = graph.add("Gather", graph.constant(labels, labels.dtype), chosen)
+    graph.output("prediction", answer, helper.np_dtype_to_tensor_dtype(labels.dtype))
+    graph.output("probabilities", graph.add("Div", shares, total), TensorProto.FLOAT, len(labels))
+
+
+def _answer_flags(graph: _Graph, outputs: str, flags: Flags) -> None:
+    labels, width = flags.typed_labels().reshape(-1), len(flags.columns)
+    is_yes = graph.add("Greater", outputs, graph.constant(0.5))
+    nos = graph.constant(range(0, 2 * width, 2), np.int64)
+    chosen = graph.add("Add", nos, graph.add("Cast", is_yes, to=TensorProto.INT64))
+    answer = graph.add("Gather", graph.constant(labels, labels.dtype), chosen)
+    graph.output("prediction", answer, helper.np_dtype_to_tensor_dtype(labels.dtype), width)
+    shares = graph.add("Clip", outputs, graph.constant(0), graph.constant(1))
+    graph.output("probabilities", shares, TensorProto.FLOAT, width)
+
+
+def _answer_values(graph: _Graph, outputs: str, target: Values) -> None:
+    wide = graph.add("Cast", outputs, to=TensorProto.DOUBLE)
+    scaled = graph.add("Mul", wide, graph.constant(target.scales, np.float64))
+    values = graph.add("Add", scaled, graph.constant(target.centers, np.float64))
+    if len(target.scales) == 1:
+        values = graph.add("Squeeze", values, graph.constant([1], np.int64))
+        graph.output("prediction", values, TensorProto.DOUBLE)
+    else:
+        graph.output("prediction", values, TensorProto.DOUBLE, len(target.scales))

@@ -1,0 +1,200 @@
+"""Report: how well a model answers, in the user's own labels and units."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from april_bp.backends import formulas
+from april_bp.backends.memory import HostArray
+from april_bp.backends.plan import Plan
+from april_bp.datasets import Dataset
+from april_bp.datasets.tables.targets import Classes, Flags, Target, Values
+from april_bp.nn.network import MLP
+from april_bp.training import metrics
+
+MAX_SHOWN_CLASSES = 30  # a larger confusion matrix is left to `as_dict`
+
+
+@dataclass(frozen=True)
+class Report:
+    """What does not apply to the task is None. A Dataset's sample weights weigh every mean."""
+
+    rows: int
+    loss: float  # cross-entropy after softmax and logistic, else mse, on the net's own scale
+    error: float | None = None
+    baseline_error: float | None = None  # of always answering these rows' commonest class
+    roc_auc: float | None = None  # each class against the rest, averaged
+    labels: list[str] | None = None
+    confusion: list[list[int]] | None = None  # [true class][predicted class]
+    recall: list[float | None] | None = None  # None for a class without rows
+    targets: list[str] | None = None  # the lists below have an item for each
+    rmse: list[float] | None = None
+    mae: list[float] | None = None
+    r2: list[float | None] | None = None  # None for a constant target
+    baseline_rmse: list[float] | None = None  # of always answering these rows' mean
+    parts: list["Report"] | None = None  # of several yes-or-no targets, each on its own
+    notes: list[str] = field(default_factory=list, compare=False)  # on reading the data
+
+    def as_dict(self) -> dict[str, Any]:
+        measures = {name: value for name, value in vars(self).items() if name != "notes"}
+        parts = [part.as_dict() for part in self.parts or ()]
+        return deepcopy(measures) | {"parts": parts or None}
+
+    def __str__(self) -> str:
+        facts = [["rows", f"{self.rows:,}"], ["loss", f"{self.loss:.4g}"]]
+        if self.error is not None:
+            facts += [
+                ["error", f"{self.error:.2%}"],
+                [
+                    "baseline",
+                    f"{self.baseline_error:.2%} error, by always answering the majority class",
+                ],
+                ["ROC-AUC", _written(self.roc_auc, ".4f")],
+            ]
+        head = "\n".join(f"{name:<8}  {value}" for name, value in facts)
+        if self.parts:
+            return f"{head}\n\n{self._flag_table()}"
+        return f"{head}\n\n{self._class_table() if self.labels else self._value_table()}"
+
+    def _flag_table(self) -> str:
+        rows = [["target", "error", "baseline", "recall of no", "recall of yes", "ROC-AUC"]]
+        for name, part in zip(self.targets or [], self.parts or [], strict=True):
+            shares = (part.error, part.baseline_error, *(part.recall or []))
+            written = (_written(share, ".1%") for share in shares)
+            rows.append([name, *written, _written(part.roc_auc, ".4f")])
+        return _aligned(rows)
+
+    def _class_table(self) -> str:
+        labels = self.labels or []
+        shown = len(labels) if len(labels) <= MAX_SHOWN_CLASSES else 0
+        corner = "confusion: true \\ predicted" if shown else "class"
+        classes = zip(labels, self.confusion or [], self.recall or [], strict=True)
+        rows = [
+            [label, *map(str, counts[:shown]), str(sum(counts)), _written(recall, ".1%")]
+            for label, counts, recall in classes
+        ]
+        return _aligned([[corner, *labels[:shown], "rows", "recall"], *rows])
+
+    def _value_table(self) -> str:
+        measures = [each or [] for each in (self.rmse, self.mae, self.r2, self.baseline_rmse)]
+        rows = [
+            [name, *(_written(measure[at], ".5g") for measure in measures)]
+            for at, name in enumerate(self.targets or [])
+        ]
+        return _aligned([["target", "RMSE", "MAE", "R2", "RMSE of the mean"], *rows])
+
+
+def make_report(
+    net: MLP, target: Target | None, data: Dataset, backend: str, notes: list[str]
+) -> Report:
+    """Measure `net`. Without a `target`, its output layer and the data tell the task."""
+    layers, weights = net._layers, data.sample_weight
+    activation = layers.activations[-1]
+    wanted = data._examples(layers, np.float32).targets.read()
+    # Losses and ranks come from the logits, where nothing has been rounded to 0 or 1.
+    headless = MLP(f"{net.topology.removesuffix(activation)} linear")
+    headless.set_weights(net.get_weights())
+    logits = headless.forward(data.x, backend)
+    loss = "cross_entropy" if activation in ("softmax", "logistic") else "mse"
+    plan = Plan(layers, loss, rule="momentum", bunch_size=1, dropout=())
+    measured = metrics.evaluate_logits(plan, logits, wanted, weights, with_roc_auc=True)
+    common: dict[str, Any] = {"rows": len(data), "loss": measured.loss, "notes": notes}
+    outputs = formulas.activated(activation, logits.astype(np.float64))
+
+    if isinstance(target, Flags):
+        wanted = formulas.target_matrix(wanted, outputs)
+        return Report(**common, **_flag_measures(target, plan, logits, outputs, wanted, weights))
+    true = metrics.true_classes(wanted, activation)
+    if isinstance(target, Classes) and layers.widths[-1] == 1:
+        true, chosen = wanted[:, 0] > 0.5, target.choose(outputs)
+    elif isinstance(target, Values) or true is None or true.size > len(true):
+        count = layers.widths[-1]
+        values = target if isinstance(target, Values) else Values((), [0] * count, [1] * count)
+        wanted = formulas.target_matrix(wanted, outputs)
+        return Report(**common, **_value_measures(values, outputs, wanted, weights))
+    else:
+        chosen = logits.argmax(axis=1) if true.ndim == 1 else logits[:, 0] > 0
+    classes = target if isinstance(target, Classes) else Classes.numbered(max(2, layers.widths[-1]))
+    measures = _class_measures(
+        classes.labels, true.reshape(-1).astype(int), chosen.astype(int), weights
+    )
+    return Report(**common, roc_auc=measured.roc_auc, **measures)
+
+
+def _class_measures(
+    labels: Sequence[str], true: HostArray, chosen: HostArray, weights: HostArray | None
+) -> dict[str, Any]:
+    count, is_right = len(labels), true == chosen
+    totals = np.bincount(true, weights, count)
+    rights = np.bincount(true, is_right if weights is None else is_right * weights, count)
+    confusion = np.bincount(true * count + chosen, minlength=count * count).reshape(count, count)
+    return {
+        "error": float(np.average(~is_right, weights=weights)),
+        "baseline_error": metrics.majority_error(true, weights),
+        "labels": list(labels),
+        "confusion": confusion.tolist(),
+        "recall": [
+            float(right / total) if total else None
+            for right, total in zip(rights, totals, strict=True)
+        ],
+    }
+
+
+def _flag_measures(
+    target: Flags,
+    plan: Plan,
+    logits: HostArray,
+    outputs: HostArray,
+    wanted: HostArray,
+    weights: HostArray | None,
+) -> dict[str, Any]:
+    """A row is wrong if any of its targets is."""
+    true, chosen, parts = target.choose(wanted), target.choose(outputs), []
+    for at, labels in enumerate(target.labels):
+        alone = metrics.evaluate_logits(plan, logits[:, [at]], wanted[:, [at]], weights, True)
+        measures = _class_measures(labels, true[:, at], chosen[:, at], weights)
+        parts.append(Report(len(true), alone.loss, roc_auc=alone.roc_auc, **measures))
+    return {
+        "error": float(np.average((true != chosen).any(axis=1), weights=weights)),
+        "baseline_error": metrics.majority_error(true, weights),
+        "roc_auc": metrics.roc_auc(logits, true == 1, weights),
+        "targets": list(target.columns),
+        "parts": parts,
+    }
+
+
+def _value_measures(
+    target: Values, outputs: HostArray, wanted: HostArray, weights: HostArray | None
+) -> dict[str, Any]:
+    def mean(values: HostArray) -> HostArray:
+        return np.asarray(np.average(values, axis=0, weights=weights))
+
+    scales, errors = np.array(target.scales), outputs - wanted
+    squared, variance = mean(errors**2), mean((wanted - mean(wanted.astype(np.float64))) ** 2)
+    varies = np.ptp(wanted, axis=0) > 0
+    return {
+        "targets": list(target.columns) or [f"output {at + 1}" for at in range(len(scales))],
+        "rmse": (np.sqrt(squared) * scales).tolist(),
+        "mae": (mean(np.abs(errors)) * scales).tolist(),
+        "r2": [
+            float(1 - squared[at] / variance[at]) if varies[at] and variance[at] else None
+            for at in range(len(scales))
+        ],
+        "baseline_rmse": (np.sqrt(variance) * scales).tolist(),
+    }
+
+
+def _written(value: float | None, form: str) -> str:
+    return "-" if value is None else format(value, form)
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    """Lay out a table: its first column to the left, the others to the right."""
+    rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join(
+        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows
+    )

@@ -1,0 +1,1 @@
+"""What a net is: its layers, topology, parameters and objective, and backprop through them."""

@@ -1,0 +1,52 @@
+"""A run's folder: the files that it gets, and the rules for touching those of an earlier run."""
+
+import os
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from dataclasses import astuple
+from pathlib import Path
+
+from april_bp.core import checks
+from april_bp.core.errors import SettingError, StorageError
+from april_bp.core.files import csv_bytes, locked, remove_leftovers, write_atomically
+from april_bp.models.model import Model
+from april_bp.runs import plots
+from april_bp.training.history import HISTORY_COLUMNS, History
+
+MODEL, CHECKPOINT, HISTORY, CURVES = FILES = (
+    "model.safetensors",
+    "checkpoint.safetensors",
+    "history.csv",
+    "curves.png",
+)
+
+
+def check_folder(folder: Path | None, *, resume: bool, overwrite: bool) -> None:
+    """Refuse to replace files that nobody asked to have replaced."""
+    resume, overwrite = checks.flag("resume", resume), checks.flag("overwrite", overwrite)
+    if resume and overwrite:
+        raise SettingError("resume goes on with a run and overwrite discards it; choose one")
+    if folder is None:
+        if resume:
+            raise SettingError("resume needs the run's folder; name it with --out")
+    elif not (overwrite or (resume and os.path.lexists(folder / CHECKPOINT))):
+        advice = "--resume to go on, " if os.path.lexists(folder / CHECKPOINT) else ""
+        refuse_existing(folder, FILES, f"pass {advice}--overwrite to replace, or another --out")
+
+
+def refuse_existing(folder: Path, names: Iterable[str], advice: str) -> None:
+    if existing := [name for name in names if os.path.lexists(folder / name)]:
+        raise StorageError(f"{folder} already holds {', '.join(existing)}; {advice}")
+
+
+def claimed(folder: Path) -> AbstractContextManager[None]:
+    """Make the folder, and keep other runs and sweeps out of it."""
+    return locked(folder / ".lock", folder)
+
+
+def write_results(folder: Path, model: Model, history: History) -> None:
+    for name in FILES:
+        remove_leftovers(folder / name)
+    model.save(folder / MODEL)
+    write_atomically(folder / HISTORY, csv_bytes([HISTORY_COLUMNS, *map(astuple, history)]))
+    write_atomically(folder / CURVES, plots.learning_curves(history))

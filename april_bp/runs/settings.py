@@ -1,0 +1,272 @@
+"""The one flat table of a run's settings, from which its net, trainer and `fit` are built.
+
+The command line makes its flags from the table, and sweeps and `train` take its names as keywords.
+So a new setting needs a row here and nothing more.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from april_bp.backends import registry
+from april_bp.backends.base import PRECISIONS
+from april_bp.backends.formulas import ACTIVATIONS, LOSSES
+from april_bp.backends.plan import Layers
+from april_bp.backends.sharing import MAX_THREADS
+from april_bp.core import checks
+from april_bp.core.errors import SettingError
+from april_bp.datasets import Dataset, Splits
+from april_bp.nn.network import MLP
+from april_bp.nn.topology import EXAMPLE, format_topology, parse_topology
+from april_bp.runs import setting_kinds as kinds
+from april_bp.runs.setting_kinds import one_of, optional, real, whole
+from april_bp.training.metrics import METRICS
+from april_bp.training.optimizers import BUNCH_SCALES, OPTIMIZERS, Optimizer
+from april_bp.training.schedules import SCHEDULES, Schedule
+from april_bp.training.trainer import Trainer
+
+Values: TypeAlias = dict[str, Any]
+
+NET, OPTIMIZER, SCHEDULE = "Net", "Optimizer", "Schedule"
+TRAINING, STOPPING, MACHINE = "Training", "Stopping", "Machine"
+DEFAULT_HIDDEN, DEFAULT_ACTIVATION = (128,), "tanh"
+
+
+@dataclass(frozen=True)
+class Setting:
+    kind: kinds.Kind
+    help: str
+    default: object = None  # an optimizer's and a schedule's own settings have their class's
+    group: str = ""
+
+
+def _group(group: str, **rows: Setting) -> dict[str, Setting]:
+    return {name: Setting(row.kind, row.help, row.default, group) for name, row in rows.items()}
+
+
+def _choice(what: str, choices: Any, default: str | None = None) -> Setting:
+    return Setting(one_of(choices), f"{what}: {', '.join(choices)}.", default)
+
+
+SETTINGS = {
+    **_group(
+        NET,
+        topology=Setting(kinds.TOPOLOGY, f'The whole net, such as "{EXAMPLE}".'),
+        hidden=Setting(kinds.WIDTHS, "The hidden layers alone, such as 256x128, or none."),
+        activation=_choice("The hidden layers' activation", ACTIVATIONS),
+    ),
+    **_group(
+        OPTIMIZER,
+        optimizer=_choice("The update rule", OPTIMIZERS, "sgd"),
+        learning_rate=Setting(real(), "The size of a step."),
+        weight_decay=Setting(real(), "sgd: a shrinkage for each step. adamw: as in PyTorch."),
+        l2=Setting(real(), "A penalty on the weights, inside the gradient."),
+        momentum=Setting(real(below=1), "sgd: the share of the last step that is kept."),
+        nesterov=Setting(kinds.FLAG, "sgd: use Nesterov's momentum."),
+        bunch_scale=_choice("sgd: how a bunch's summed gradient is scaled", BUNCH_SCALES),
+        beta1=Setting(real(below=1), "adamw: the decay of the mean gradient."),
+        beta2=Setting(real(below=1), "adamw: the decay of the mean squared gradient."),
+        epsilon=Setting(real(positive=True), "adamw: added to the denominator."),
+    ),
+    **_group(
+        SCHEDULE,
+        schedule=_choice("How the learning rate moves", SCHEDULES, "constant"),
+        warmup=Setting(real(), "The epochs over which the rate rises from 0."),
+        schedule_epochs=Setting(optional(whole()), "The schedule's length, if not the run's."),
+        schedule_every=Setting(optional(whole()), "step: the epochs between two cuts."),
+        schedule_factor=Setting(real(positive=True, below=1), "step, plateau: a cut's factor."),
+        schedule_power=Setting(real(), "inverse_scaling: the exponent."),
+        schedule_floor=Setting(real(below=1), "cosine: the share of the rate left at the end."),
+        schedule_patience=Setting(whole(), "plateau: the epochs without gain before a cut."),
+    ),
+    **_group(
+        TRAINING,
+        loss=Setting(
+            optional(one_of(LOSSES)), f"{', '.join(LOSSES)}; by default it suits the output."
+        ),
+        bunch_size=Setting(whole(), "The rows of one update; 1 is on-line mode.", 32),
+        dropout=Setting(kinds.RATES, "One rate, or one for each hidden layer: 0.2x0.5.", 0.0),
+        input_noise=Setting(real(), "The deviation of Gaussian noise on the inputs.", 0.0),
+        label_smoothing=Setting(real(below=1), "The share of a target that is spread out.", 0.0),
+        class_weight=Setting(
+            optional(kinds.CLASS_WEIGHT), "balanced, or a weight for each class in order: 1x5."
+        ),
+        seed=Setting(whole(0, 2**64 - 1), "Decides the weights, row orders and noise.", 0),
+    ),
+    **_group(
+        STOPPING,
+        epochs=Setting(whole(), "The run's total of epochs, also on resuming.", 20),
+        patience=Setting(optional(whole()), "Stop after so many epochs without a better metric."),
+        metric=_choice("The validation measure for patience and the best epoch", METRICS, "loss"),
+        time_budget=Setting(optional(real(positive=True)), "Stop after so many seconds."),
+    ),
+    **_group(
+        MACHINE,
+        backend=_choice("What computes", registry.NAMES, "auto"),
+        device=Setting(kinds.DEVICE, "A GPU's number; auto takes a free one.", "auto"),
+        wait_for_gpu=Setting(kinds.FLAG, "When all GPUs are busy, wait and do not share.", False),
+        threads=Setting(
+            optional(whole(1, MAX_THREADS)), "By default chosen from the work and the cores."
+        ),
+        precision=_choice("The arithmetic", PRECISIONS, "float32"),
+        fused=Setting(kinds.FLAG, "Use our own kernels; without, every product is a BLAS's.", True),
+    ),
+}
+
+# These two choose a class, whose fields are the other settings of their group.
+_CLASSES: dict[str, Mapping[str, Any]] = {"optimizer": OPTIMIZERS, "schedule": SCHEDULES}
+
+# Every trial's hash covers these. Any other came later, and counts only where it is not at its
+# default, so that adding a setting leaves stored trials as they are.
+FIRST_SETTINGS = frozenset(
+    """topology optimizer learning_rate weight_decay l2 momentum nesterov bunch_scale beta1 beta2
+    epsilon schedule warmup schedule_epochs schedule_every schedule_factor schedule_power
+    schedule_floor schedule_patience loss bunch_size dropout input_noise label_smoothing
+    class_weight seed epochs patience metric time_budget backend device wait_for_gpu threads
+    precision fused""".split()  # noqa: SIM905
+)
+
+
+def known_name(name: object) -> str:
+    return checks.choice("setting", name, SETTINGS)
+
+
+def checked(given: Mapping[str, Any]) -> Values:
+    """Check each name and value alone, and return the values in their plain forms."""
+    return {name: SETTINGS[known_name(name)].kind.plain(name, given[name]) for name in given}
+
+
+def from_text(name: str, text: str) -> object:
+    kind = SETTINGS[known_name(name)].kind
+    return kind.plain(name, kind.read(text.strip()))
+
+
+def complete(
+    given: Mapping[str, Any], splits: Splits, defaults: Mapping[str, Any] | None = None
+) -> Values:
+    """Return every setting that applies to a run: as given, else the data's default, else ours.
+
+    `hidden` and `activation` are folded into `topology`.
+    """
+    given, defaults = checked(given), checked(defaults or {})
+    for name, reason in unused(given, defaults).items():
+        raise SettingError(f"{name} {reason}")
+    values: Values = {"topology": _topology(given, defaults, splits)}
+    # The data's defaults give way where they cannot apply.
+    if splits.validation is None:
+        defaults = {**defaults, "patience": None, "metric": "loss"}
+    if not values["topology"].endswith(("softmax", "logistic")):
+        defaults = {**defaults, "label_smoothing": 0.0}
+    for name in _names(TRAINING, STOPPING, MACHINE):
+        values[name] = given.get(name, defaults.get(name, SETTINGS[name].default))
+    for chooser, classes in _CLASSES.items():
+        chosen = values[chooser] = _chosen(chooser, given, defaults)
+        # A rate that suits the data's own optimizer would not suit another.
+        inherited = defaults if chosen == _chosen(chooser, {}, defaults) else {}
+        for name, field in _fields(chooser, classes[chosen]).items():
+            values[name] = given.get(name, inherited.get(name, field.default))
+    if splits.validation is None and (values["patience"] or values["metric"] != "loss"):
+        raise SettingError("patience and metric watch validation data, but there is none")
+    return {name: values[name] for name in SETTINGS if name in values}
+
+
+def unused(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, str]:
+    """Name the given settings that belong to another optimizer or schedule, each with a reason."""
+    reasons = {}
+    for chooser, classes in _CLASSES.items():
+        chosen = _chosen(chooser, given, defaults)
+        for name in _names(SETTINGS[chooser].group):
+            if name in given and name != chooser and name not in _fields(chooser, classes[chosen]):
+                owners = [key for key in classes if name in _fields(chooser, classes[key])]
+                reasons[name] = f"is a setting of the {chooser} {' or '.join(owners)}, not {chosen}"
+    return reasons
+
+
+def stored(values: Mapping[str, Any]) -> Values:
+    """Return complete values without the later settings that have their default."""
+    defaults = {name: setting.default for name, setting in SETTINGS.items()}
+    for chooser, classes in _CLASSES.items():
+        own = _fields(chooser, classes[values[chooser]])
+        defaults |= {name: field.default for name, field in own.items()}
+    return {
+        name: value
+        for name, value in values.items()
+        if name in FIRST_SETTINGS or value != defaults[name]
+    }
+
+
+def build_trainer(values: Mapping[str, Any]) -> Trainer:
+    """Make a new net and its trainer from complete values."""
+    return Trainer(MLP(values["topology"], seed=values["seed"]), **trainer_arguments(values))
+
+
+def trainer_arguments(values: Mapping[str, Any]) -> Values:
+    optimizer: Optimizer = _build("optimizer", values)
+    schedule: Schedule = _build("schedule", values)
+    plain = {name: values[name] for name in _names(TRAINING, MACHINE)}
+    return {"optimizer": optimizer, "schedule": schedule, **plain}
+
+
+def fit_arguments(values: Mapping[str, Any]) -> Values:
+    return {name: values[name] for name in _names(STOPPING)}
+
+
+def _names(*groups: str) -> list[str]:
+    return [name for name, setting in SETTINGS.items() if setting.group in groups]
+
+
+def _chosen(chooser: str, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:
+    """Return the class that was named, else the only one that has the given settings."""
+    usual = str(defaults.get(chooser, SETTINGS[chooser].default))
+    named = given.keys() & _names(SETTINGS[chooser].group)
+    fitting = [key for key, each in _CLASSES[chooser].items() if named <= {*_fields(chooser, each)}]
+    return str(given.get(chooser, fitting[0] if len(fitting) == 1 else usual))
+
+
+def _fields(chooser: str, chosen: Any) -> dict[str, Any]:
+    """Map settings' names to a class's fields. A name has a prefix where the table gives it one."""
+    return {
+        prefixed if (prefixed := f"{chooser}_{field.name}") in SETTINGS else field.name: field
+        for field in fields(chosen)
+    }
+
+
+def _build(chooser: str, values: Mapping[str, Any]) -> Any:
+    chosen = _CLASSES[chooser][values[chooser]]
+    return chosen(**{field.name: values[name] for name, field in _fields(chooser, chosen).items()})
+
+
+def _topology(given: Values, defaults: Values, splits: Splits) -> str:
+    if "topology" in given:
+        if "hidden" in given or "activation" in given:
+            raise SettingError("topology names every layer, so leave out hidden and activation")
+        return str(given["topology"])
+    usual = parse_topology(defaults.get("topology") or _topology_for(splits))
+    shape = defaults | given
+    hidden = shape.get("hidden", usual.widths[1:-1])
+    activation = shape.get("activation", (*usual.activations[:-1], DEFAULT_ACTIVATION)[0])
+    return format_topology(
+        Layers(
+            (usual.widths[0], *hidden, usual.widths[-1]),
+            (*[activation] * len(hidden), usual.activations[-1]),
+        )
+    )
+
+
+def _topology_for(splits: Splits) -> str:
+    """Suit the inputs and the output layer to data that has no default net."""
+    parts: list[Dataset] = [part for part in vars(splits).values() if part is not None]
+    y = splits.train.y
+    if y.ndim == 1 and y.dtype.kind in "biu" and y.min() >= 0:
+        output = f"{max(2, 1 + max(int(part.y.max()) for part in parts))} softmax"
+    else:
+        y = y.reshape(len(y), -1)
+        is_binary = np.isin(y, (0, 1)).all()
+        is_one_hot = is_binary and y.shape[1] > 1 and (y.sum(axis=1) == 1).all()
+        output = (
+            f"{y.shape[1]} {'softmax' if is_one_hot else 'logistic' if is_binary else 'linear'}"
+        )
+    hidden = " ".join(f"{width} {DEFAULT_ACTIVATION}" for width in DEFAULT_HIDDEN)
+    return f"{splits.train._x.shape[1]} inputs {hidden} {output}"

@@ -1,0 +1,79 @@
+"""Writes a model's answers for a table as CSV, a row for each record."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from april_bp.backends.memory import HostArray
+from april_bp.core.errors import SettingError
+from april_bp.core.files import csv_bytes
+from april_bp.core.terminal import spreadsheet_text
+from april_bp.datasets.readers.options import ReadOptions
+from april_bp.datasets.readers.table import Table
+from april_bp.datasets.tables.columns import Columns
+from april_bp.datasets.tables.encoding import open_for, read_inputs
+from april_bp.datasets.tables.targets import Classes, Flags, Target
+from april_bp.models.model import Model
+
+WRITTEN_AT_ONCE = 1 << 18  # cells
+
+
+def prediction_csv(
+    model: Model, data: Any, keep: Sequence[str], options: ReadOptions, backend: str
+) -> tuple[Iterator[bytes], list[str]]:
+    """Return the CSV in parts, and notes on the reading. Bad data raises before the first part."""
+    preprocessing = model._preprocessing
+    table = open_for(preprocessing, data, options)
+    kept = list(dict.fromkeys(map(table.find, keep)))
+    inputs = read_inputs(preprocessing, model.net._layers.widths[0], table, options, kept)
+    answers = _answer_columns(preprocessing.target, model.net.forward(inputs, backend))
+    if clashes := [name for name in kept if name in answers]:
+        raise SettingError(f"cannot keep the column {clashes[0]!r}: the answers have that name")
+    return _parts(_kept_columns(table, kept, options) | answers), table.notes
+
+
+def _as_texts(texts: Sequence[str]) -> HostArray:
+    return np.array([spreadsheet_text(text) for text in texts], object)
+
+
+def _answer_columns(target: Target, outputs: HostArray) -> dict[str, HostArray]:
+    if isinstance(target, Classes):
+        labels = _as_texts(target.labels)
+        names = (f"probability_{label}" for label in target.labels)
+        probabilities = zip(names, target.probabilities(outputs).T, strict=True)
+        return {"prediction": labels[target.choose(outputs)], **dict(probabilities)}
+    if isinstance(target, Flags):
+        chosen, shares, answers = target.choose(outputs), target.probabilities(outputs), {}
+        for at, name in enumerate(target.columns):
+            answers[f"prediction_{name}"] = _as_texts(target.labels[at])[chosen[:, at]]
+            answers[f"probability_{name}"] = shares[:, at]
+        return answers
+    values = target.decode(outputs).T
+    if len(values) == 1:
+        return {"prediction": values[0]}
+    suffixes = target.columns or range(1, len(values) + 1)
+    return {f"prediction_{name}": column for name, column in zip(suffixes, values, strict=True)}
+
+
+def _kept_columns(table: Table, kept: list[str], options: ReadOptions) -> dict[str, HostArray]:
+    if not kept:
+        return {}
+    columns, spread = Columns(table, dict.fromkeys(kept, "text"), options), {}
+    for name in kept:
+        texts = columns.take_texts(name)
+        spread[name] = texts.spread(_as_texts(texts.levels.to_pylist()), "")
+    return spread
+
+
+def _parts(columns: dict[str, HostArray]) -> Iterator[bytes]:
+    yield csv_bytes([map(spreadsheet_text, columns)], "\n")
+    rows, step = len(next(iter(columns.values()))), max(1, WRITTEN_AT_ONCE // len(columns))
+    for start in range(0, rows, step):
+        cells = (_cells(column[start : start + step]) for column in columns.values())
+        yield csv_bytes(zip(*cells, strict=True), "\n")
+
+
+def _cells(column: HostArray) -> list[Any]:
+    """A float32 gets the fewest digits that read back as itself; so does a float64, from csv."""
+    return list((column.astype(str) if column.dtype == np.float32 else column).tolist())

@@ -1,0 +1,258 @@
+"""The loop of `Trainer.fit`: validation, the best epoch, reasons to stop, and pauses to save."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from april_bp.backends.memory import HostArray
+from april_bp.core import checks
+from april_bp.core.errors import DivergedError, SettingError, StorageError
+from april_bp.core.interrupts import HeldSignals
+from april_bp.datasets import Dataset
+from april_bp.training import advice, metrics
+from april_bp.training.checkpoints import Checkpoint, Checkpointing, run_settings, stored_fields
+from april_bp.training.events import Advanced, Event, Listener, Note, Started, Stopped
+from april_bp.training.history import EpochRecord, History
+from april_bp.training.loop import Loop
+from april_bp.training.state import FitState
+
+Callback: TypeAlias = Callable[[EpochRecord], object]
+
+
+@dataclass
+class Goal:
+    """How long a run is to go on, and what it is to be good at."""
+
+    epochs: int
+    patience: int | None = None
+    metric: str = "loss"
+    time_budget: float | None = field(default=None, compare=False)  # it changes no result
+    shuffle: bool = True
+
+    def __post_init__(self) -> None:
+        self.epochs = checks.whole_number("epochs", self.epochs, minimum=1)
+        if self.patience is not None:
+            self.patience = checks.whole_number("patience", self.patience, minimum=1)
+        self.metric = checks.choice("metric", self.metric, metrics.METRICS)
+        if self.time_budget is not None:
+            self.time_budget = checks.real_number("time_budget", self.time_budget, positive=True)
+        self.shuffle = checks.flag("shuffle", self.shuffle)
+
+
+class Fit:
+    """One call of `fit`. Making it checks everything, and changes nothing."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        train: Dataset,
+        validation: Dataset | None,
+        goal: Goal,
+        listeners: Sequence[Listener],
+        callbacks: Iterable[Callback] = (),
+    ) -> None:
+        self._deadline = time.monotonic() + (goal.time_budget or math.inf)
+        self._loop, self._state, self._goal = loop, loop.state, goal
+        self._train, self._validation = train, validation
+        self._listeners, self._callbacks = listeners, _checked_callbacks(callbacks)
+        self._state.training_examples(train)
+        self._check_metric()
+        self._found = FitState()
+        self._checkpoint: Checkpoint | None = None
+        self._signals = HeldSignals()
+
+    def run(self, checkpointing: Checkpointing | None = None) -> History:
+        if checkpointing is None:
+            return self._run()
+        settings = run_settings(self._state) | stored_fields(self._goal)
+        del settings["epochs"]  # a resumed run may go further
+        data = {"training": self._train, "validation": self._validation}
+        self._checkpoint = Checkpoint(checkpointing, self._loop, settings, data)
+        with self._checkpoint.locked():
+            self._found = self._checkpoint.restore(self._goal.epochs)
+            return self._run()
+
+    def _run(self) -> History:
+        state, found = self._state, self._found
+        self._last_epoch = state.cursor.epoch + self._goal.epochs - len(found.records)
+        schedule = state.schedule_state
+        schedule.first_fit_epochs = schedule.first_fit_epochs or self._last_epoch
+        with self._signals:
+            self._emit(Started(state.cursor.epoch, self._last_epoch))
+            try:
+                reason = self._train_to_the_end()
+            except (DivergedError, StorageError):
+                self._restore_best()
+                raise
+            finally:
+                self._emit(Stopped())
+            self._restore_best()
+        history = History(found.records, found.best_epoch, reason)
+        self._compare_with_majority(history.best)
+        return history
+
+    def _emit(self, event: Event) -> None:
+        for listener in self._listeners:
+            listener(event)
+
+    def _train_to_the_end(self) -> str:
+        while not (reason := self._reason_to_stop() or self._train_epoch()):
+            pass
+        if self._checkpoint and self._checkpoint.options.saves_at_end:
+            self._checkpoint.save(self._found)
+        if self._state.cursor.position and reason == "time_budget":
+            # The part of an epoch is reported, and may be the best. The checkpoint knows nothing
+            # of that, so a resumed run goes on as if it had never stopped.
+            self._call_back(self._record_epoch())
+        return reason
+
+    def _reason_to_stop(self) -> str | None:
+        found, goal = self._found, self._goal
+        is_impatient = (
+            goal.patience is not None
+            and found.best_epoch is not None
+            and found.records[-1].epoch - found.best_epoch >= goal.patience
+        )
+        if is_impatient:
+            return "patience"
+        return "epochs" if len(found.records) >= goal.epochs else None
+
+    def _train_epoch(self) -> str | None:
+        """Train one epoch, or the rest of one. Return any reason to stop that came up."""
+        found = self._found
+        self._loop.prepare(len(self._train))  # compiling a kernel is no part of an epoch's time
+        started = time.perf_counter()
+        for _ in self._loop.epoch(self._train, self._goal.shuffle):
+            found.epoch_seconds += time.perf_counter() - started
+            self._pause()
+            if time.monotonic() >= self._deadline:
+                return "time_budget"
+            started = time.perf_counter()
+        found.epoch_seconds += time.perf_counter() - started
+        record = self._record_epoch()
+        try:
+            is_told_to_stop = self._call_back(record)
+        except BaseException:
+            self._try_saving()
+            raise
+        self._pause()
+        if is_told_to_stop:
+            return "callback"
+        is_late = time.monotonic() >= self._deadline
+        return self._reason_to_stop() or ("time_budget" if is_late else None)
+
+    def _record_epoch(self) -> EpochRecord:
+        state, found, cursor = self._state, self._found, self._state.cursor
+        is_whole = cursor.position == len(self._train)
+        if is_whole:
+            state.close_epoch()
+        record = EpochRecord(
+            cursor.epoch + 1,
+            cursor.loss_sum / cursor.position,
+            *self._validate(cursor.epoch + 1),
+            learning_rate=cursor.factor * state.optimizer.learning_rate,
+            seconds=found.epoch_seconds,
+        )
+        found.records.append(record)
+        found.epoch_seconds = 0.0
+        name = "train_loss" if self._validation is None else f"validation_{self._goal.metric}"
+        score = getattr(record, name) * (-1 if self._goal.metric == "roc_auc" else 1)
+        if is_whole:
+            state.schedule._observe(name, score, state.schedule_state)
+        if self._validation is not None and (found.best_epoch is None or score < found.best_score):
+            found.best_weights = found.best_weights or state.new_weights_block()
+            with state.weights() as weights:
+                self._loop.backend.copy_block(weights, found.best_weights)
+            found.best_epoch, found.best_score = record.epoch, score
+        self._emit(record)
+        return record
+
+    def _validate(self, epoch: int) -> tuple[float | None, float | None, float | None]:
+        if self._validation is None:
+            return None, None, None
+        result = self._loop.evaluate(self._validation, self._goal.metric == "roc_auc")
+        if not math.isfinite(result.loss):
+            raise DivergedError(
+                f"training diverged in epoch {epoch}: the validation loss is no longer finite. "
+                f"{advice.ON_DIVERGENCE}"
+            )
+        return result.loss, result.error, result.roc_auc
+
+    def _call_back(self, record: EpochRecord) -> bool:
+        # Only True stops: a callback may end in a call that returns something else by chance.
+        answers = [callback(record) for callback in self._callbacks]
+        return any(answer is True or answer is np.True_ for answer in answers)
+
+    def _pause(self) -> None:
+        """See to progress, checkpoints and signals, at a point from which the run could resume."""
+        cursor, checkpoint = self._state.cursor, self._checkpoint
+        self._emit(Advanced(cursor.epoch + cursor.position / len(self._train)))
+        if checkpoint and checkpoint.is_due():
+            checkpoint.save(self._found)
+        if self._signals.pending or self._state.is_interrupted:
+            self._emit(Stopped())
+            if checkpoint and self._try_saving() and self._signals.pending:
+                how = "run the same command with --resume (in Python, fit with resume=True)"
+                self._emit(Note(f"Interrupted, and saved to {checkpoint.path}. To go on, {how}."))
+            self._signals.deliver()
+            self._state.raise_if_interrupted()
+            self._emit(Started(cursor.epoch, self._last_epoch))  # the program's handler went on
+
+    def _try_saving(self) -> bool:
+        """Save on the way out, without hiding the reason for leaving behind a failure to save."""
+        try:
+            if self._checkpoint:
+                self._checkpoint.save(self._found)
+        except StorageError as error:
+            self._emit(Note(f"The run could not be saved: {error}"))
+            return False
+        return True
+
+    def _restore_best(self) -> None:
+        if self._found.best_weights is not None:
+            with self._state.weights() as weights:
+                self._loop.backend.copy_block(self._found.best_weights, weights)
+
+    def _classes(self, data: Dataset) -> HostArray | None:
+        targets = self._state.examples(data).targets.read()
+        return metrics.true_classes(targets, self._state.plan.layers.activations[-1])
+
+    def _check_metric(self) -> None:
+        goal = self._goal
+        if self._validation is None:
+            if goal.patience is not None or goal.metric != "loss":
+                raise SettingError("patience and metric watch validation data, but none was given")
+            return
+        classes = self._classes(self._validation)
+        if goal.metric == "loss":
+            return
+        if classes is None:
+            raise SettingError(f"metric={goal.metric!r} needs classes; for regression use 'loss'")
+        weights = self._validation.sample_weight
+        if goal.metric == "roc_auc" and metrics.majority_error(classes, weights) == 0:
+            raise SettingError("metric='roc_auc' needs two classes or more in the validation data")
+
+    def _compare_with_majority(self, record: EpochRecord) -> None:
+        state = self._state
+        data = self._train if self._validation is None else self._validation
+        classes = self._classes(data)
+        # With class weights or ROC-AUC the user has said that the plain error is not the point.
+        if classes is None or state.class_weight or self._goal.metric == "roc_auc":
+            return
+        baseline = metrics.majority_error(classes, data.sample_weight)
+        if record.validation_error is not None:
+            advice.check_error(record.validation_error, baseline, "validation")
+        # A wrong row has a cross-entropy of log 2 or more, so a low mean spares an evaluation.
+        elif state.plan.loss != "cross_entropy" or record.train_loss >= baseline * math.log(2):
+            advice.check_error(self._loop.evaluate(data).error or 0.0, baseline, "training")
+
+
+def _checked_callbacks(callbacks: Iterable[Callback]) -> tuple[Callback, ...]:
+    listed = tuple(callbacks) if np.iterable(callbacks) else None
+    if listed is None or not all(map(callable, listed)):
+        raise SettingError(f"callbacks must be a list of functions, not {callbacks!r}")
+    return listed

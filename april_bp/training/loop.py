@@ -1,0 +1,217 @@
+"""Loop: cuts an epoch into stretches of steps, and hands each to a backend's runner."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import lru_cache, partial
+
+import numpy as np
+
+from april_bp.backends import registry
+from april_bp.backends.base import Runner
+from april_bp.backends.memory import HostArray, MemoryBlock
+from april_bp.backends.plan import Examples, Stretch, step_dtype
+from april_bp.core import randomness
+from april_bp.core.errors import DivergedError
+from april_bp.core.machine import require_memory
+from april_bp.datasets import Dataset
+from april_bp.nn.backprop import Backprop, make_predictor
+from april_bp.training import advice
+from april_bp.training.metrics import Evaluation, evaluate_logits
+from april_bp.training.placement import Execution, Placement, placed_as_before
+from april_bp.training.state import CHECKED_DATA, Cursor, TrainState
+
+# Between two stretches Python handles signals, progress and checkpoints. Their length changes no
+# result, so it follows the clock.
+STRETCH_SECONDS = 0.3
+STRETCH_ROWS = 1 << 18  # at most, which bounds the memory of the step records
+FIRST_STRETCH_WORK = 2 * 10**8  # multiply-adds: little enough for the slowest backend
+FIRST_STRETCH_STEPS = 256
+
+
+class Loop:
+    """Advances a state on one backend."""
+
+    def __init__(self, state: TrainState) -> None:
+        self.state = state
+        self.open(state.earlier_placement)
+        self._fallback = state.new_weights_block()
+        # These keep their last result, so that a GPU's next epoch can be prepared during this one.
+        self._row_order = lru_cache(1)(randomness.row_order)
+        self._written = lru_cache(1)(_write_steps)
+        self._check_decay = lru_cache(1)(advice.check_decay)
+
+    def open(self, earlier: Placement | None) -> None:
+        """Open the backend: that of an earlier run, as far as the caller and the machine allow."""
+        plan = self.state.plan
+        name, options = placed_as_before(self.state.backend, self.state.options, earlier)
+        self.backend = registry.open_backend(name, plan.layers, plan.bunch_size, options)
+        self._runner: Runner | None = None
+        self._runner_rows = 0
+        work = plan.layers.step_work(plan.bunch_size)
+        self._stretch_steps = min(FIRST_STRETCH_WORK // work, FIRST_STRETCH_STEPS)
+        self._require_memory(rows=1)
+
+    def prepare(self, rows: int) -> Runner:
+        """Get ready for a data set of this many rows; a larger bunch shrinks to fit it."""
+        rows = min(rows, self.state.plan.bunch_size)
+        if self._runner is None or rows != self._runner_rows:
+            self._require_memory(rows)
+            plan = replace(self.state.plan, bunch_size=rows)
+            fused = self.backend.fused_epoch(plan) if self.backend.options.fused else None
+            self._runner, self._runner_rows = fused or Backprop(self.backend, plan), rows
+        return self._runner
+
+    @property
+    def execution(self) -> Execution:
+        runner = self._runner or self.prepare(rows=4096)
+        return Execution(self.backend.name, runner.path, runner.library, self.backend.threads)
+
+    @property
+    def placement(self) -> Placement:
+        backend = self.backend
+        return Placement(backend.name, self.execution.path, backend.options.fused, backend.threads)
+
+    @property
+    def stretch_steps(self) -> int:
+        """How many steps the next stretch should have."""
+        return max(1, min(self._stretch_steps, STRETCH_ROWS // self.state.plan.bunch_size))
+
+    def evaluate(self, data: Dataset, with_roc_auc: bool = False, loss: str = "") -> Evaluation:
+        examples = self.state.examples(data)
+        plan = replace(self.state.plan, loss=loss or self.state.plan.loss)
+        with self.state.weights() as weights:
+            predict = make_predictor(self.backend, plan.layers.up_to_logits(), weights)
+            logits = predict(examples.inputs.read(self.backend.side))
+        targets = examples.targets.read()
+        return evaluate_logits(plan, logits, targets, data.sample_weight, with_roc_auc)
+
+    def epoch(self, data: Dataset, shuffle: bool) -> Iterator[None]:
+        """Train on the rest of the epoch.
+
+        Between two stretches it yields, and the caller may stop there. After the last, the caller
+        closes the epoch.
+        """
+        state, rows = self.state, len(data)
+        examples = state.training_examples(data)
+        if shuffle:
+            order = self._row_order(state.seed, state.cursor.epoch, rows)
+        else:
+            order = np.arange(rows, dtype=np.int32)
+        self._check_decay(state.optimizer, -(-rows // state.plan.bunch_size))
+        if state.cursor.position:  # an unfinished epoch goes on with its own data alone
+            seen = data._sampled_fingerprint(order)
+            if state.cursor.data_seen not in (seen, CHECKED_DATA):
+                state.cursor = Cursor(state.cursor.epoch, state.cursor.steps)
+            state.cursor.data_seen = seen
+        for _ in self.visit(examples, order, partial(self._prefetch, rows, shuffle)):
+            state.cursor.data_seen = state.cursor.data_seen or data._sampled_fingerprint(order)
+            yield
+
+    def visit(
+        self,
+        examples: Examples[MemoryBlock],
+        order: HostArray,
+        meanwhile: Callable[[], object] = Stretch.meanwhile,
+    ) -> Iterator[None]:
+        """The same for checked examples, in a (rows,) int32 order of the caller's."""
+        state, runner = self.state, self.prepare(len(order))
+        cursor, start = state.cursor, replace(state.cursor)
+        while cursor.position < len(order):
+            steps, factor = self._steps_from(cursor, len(order))
+            rows = order[cursor.position :][: len(steps) * state.plan.bunch_size]
+            with state.weights() as weights, self.backend.queueing():
+                if cursor.position == start.position:
+                    self.backend.copy_block(weights, self._fallback)
+                version = weights.version
+                stretch = Stretch(weights, state.optimizer_state, examples, rows, steps, meanwhile)
+                try:
+                    self._advance(*self.run(runner, stretch))
+                except BaseException:
+                    # The weights are not finite, or half updated: go back to where this call began.
+                    # The optimizer starts afresh, as a copy of its state would slow every epoch.
+                    if weights.version != version:
+                        state.reset_optimizer()
+                        state.cursor = replace(start, steps=0)
+                        self.backend.copy_block(self._fallback, weights)
+                    raise
+            cursor.factor = factor
+            if cursor.position < len(order):
+                yield
+
+    def run(self, runner: Runner, stretch: Stretch) -> tuple[HostArray, bool]:
+        """Take the steps. Return each visited row's loss, and whether the weights are finite."""
+        backend = self.backend
+        are_finite = lru_cache(1)(lambda: backend.all_finite(stretch.parameters.read(backend.side)))
+        started = time.perf_counter()
+        # On a GPU the check is queued behind the steps.
+        losses = runner.run(replace(stretch, meanwhile=lambda: (stretch.meanwhile(), are_finite())))
+        fitting = int(len(stretch.steps) * STRETCH_SECONDS / (time.perf_counter() - started))
+        if len(stretch.steps) >= self._stretch_steps or fitting < len(stretch.steps):
+            self._stretch_steps = fitting  # an epoch's short last stretch says little
+        return losses, are_finite()
+
+    def _steps_from(self, cursor: Cursor, epoch_rows: int) -> tuple[HostArray, float]:
+        state, size = self.state, self.state.plan.bunch_size
+        end = min(cursor.position + self.stretch_steps * size, epoch_rows)
+        place = cursor.epoch, cursor.steps, range(cursor.position, end, size), epoch_rows
+        return self._written(state, *place, state.optimizer, *vars(state.schedule_state).values())
+
+    def _prefetch(self, rows: int, shuffle: bool) -> None:
+        """Prepare the next epoch's start, while a GPU is busy with this one."""
+        cursor = self.state.cursor
+        steps_left = -(-(rows - cursor.position) // self.state.plan.bunch_size)
+        if steps_left <= self.stretch_steps:
+            self._steps_from(Cursor(cursor.epoch + 1, cursor.steps + steps_left), rows)
+        if shuffle:
+            self._row_order(self.state.seed, cursor.epoch + 1, rows)
+
+    def _advance(self, losses: HostArray, weights_are_finite: bool) -> None:
+        cursor, bunch_size = self.state.cursor, self.state.plan.bunch_size
+        # Summed bunch by bunch in order, so that the bits do not depend on the stretches.
+        with np.errstate(all="ignore"):
+            sums = np.add.reduceat(losses.astype(np.float64), np.arange(0, len(losses), bunch_size))
+            sums[0] += cursor.loss_sum
+            totals = np.cumsum(sums)
+        if not (weights_are_finite and np.isfinite(totals[-1])):
+            finite = int(np.isfinite(totals).sum())
+            what = "the loss" if finite < len(totals) else "a weight"
+            bunch = cursor.position // bunch_size + min(finite + 1, len(totals))
+            raise DivergedError(
+                f"training diverged in epoch {cursor.epoch + 1}, by bunch {bunch}: {what} is no "
+                f"longer finite. {advice.ON_DIVERGENCE}"
+            )
+        cursor.position += len(losses)
+        cursor.steps += len(sums)
+        cursor.loss_sum = float(totals[-1])
+
+    def _require_memory(self, rows: int) -> None:
+        if self.backend.side is None:
+            layers, (slots, count) = self.state.plan.layers, self.state.optimizer_state.shape
+            # Parameters and state, a working copy or a gradient of each, the weights to fall back
+            # on and the best ones, and a bunch's buffers.
+            values = (2 * (1 + slots) + 2) * count + 3 * rows * sum(layers.widths)
+            require_memory(
+                values * self.backend.dtype.itemsize,
+                f"training {count:,} parameters in bunches of {rows:,}",
+            )
+
+
+def _write_steps(
+    state: TrainState, epoch: int, taken: int, positions: range, rows: int, *changeable: object
+) -> tuple[HostArray, float]:
+    """Return the records of the bunches that start at `positions`, and the schedule's last factor.
+
+    `changeable` is what else decides them and may change in the state, for a cache to compare.
+    """
+    starts = np.arange(positions.start, positions.stop, positions.step)
+    ends = np.minimum(starts + positions.step, rows)
+    steps = np.zeros(len(starts), step_dtype(state.options.dtype))
+    steps["position"], steps["rows"] = starts, ends - starts
+    if state.plan.input_noise or any(state.plan.dropout):
+        steps["noise_key"] = randomness.noise_key(state.seed, epoch)
+    times = epoch + starts / rows, epoch + ends / rows
+    factors = state.schedule._factors(*times, state.schedule_state)
+    with np.errstate(over="ignore"):  # a rate beyond float32 is reported as divergence
+        state.optimizer._fill(steps, factors, taken)
+    return steps, float(factors[-1]) if isinstance(factors, np.ndarray) else factors

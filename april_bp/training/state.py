@@ -1,0 +1,101 @@
+"""All that a trainer is, apart from its backend: what pickles and checkpoints hold."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from april_bp.backends.base import Options
+from april_bp.backends.formulas import RULES
+from april_bp.backends.memory import MemoryBlock
+from april_bp.backends.plan import Examples, Plan
+from april_bp.core.errors import DataError
+from april_bp.datasets import Dataset
+from april_bp.nn.network import MLP
+from april_bp.training.class_weights import CheckedClassWeight, row_weights
+from april_bp.training.history import EpochRecord
+from april_bp.training.optimizers import Optimizer
+from april_bp.training.placement import Placement
+from april_bp.training.schedules import Schedule, ScheduleState
+
+CHECKED_DATA = "checked"  # a cursor's `data_seen`, where a checkpoint has compared the data
+
+
+@dataclass
+class Cursor:
+    """Where training stands. With the seed it decides all row orders and noise to come."""
+
+    epoch: int = 0  # finished epochs
+    steps: int = 0  # updates that the optimizer's state has seen
+    position: int = 0  # rows of the current epoch that are done
+    loss_sum: float = 0.0  # of those rows
+    factor: float = 1.0  # the schedule's, at the last of those steps
+    data_seen: str = ""  # tells which data, in which order, an unfinished epoch is visiting
+
+
+@dataclass
+class FitState:
+    """What a call of `fit` has found so far."""
+
+    records: list[EpochRecord] = field(default_factory=list)
+    best_epoch: int | None = None
+    best_score: float = 0.0  # less is better
+    best_weights: MemoryBlock | None = None
+    epoch_seconds: float = 0.0  # spent on the unfinished epoch
+
+
+@dataclass(eq=False)
+class TrainState:
+    net: MLP
+    plan: Plan
+    optimizer: Optimizer
+    schedule: Schedule
+    class_weight: CheckedClassWeight
+    seed: int
+    backend: str  # this and the options are as the caller asked for them
+    options: Options
+    cursor: Cursor = field(default_factory=Cursor)
+    schedule_state: ScheduleState = field(default_factory=ScheduleState)
+    earlier_placement: Placement | None = None  # of the run that this one goes on with
+    is_interrupted: bool = False
+
+    def __post_init__(self) -> None:
+        self.reset_optimizer()
+
+    def reset_optimizer(self) -> None:
+        slots, count = RULES[self.plan.rule].slots, self.plan.layers.parameter_count
+        self.optimizer_state = MemoryBlock((slots, count), self.options.dtype)
+
+    def new_weights_block(self) -> MemoryBlock:
+        return MemoryBlock(self.optimizer_state.shape[1:], self.options.dtype)
+
+    @contextmanager
+    def weights(self) -> Iterator[MemoryBlock]:
+        """Give the caller the net's live parameters for itself, in this run's precision."""
+        with self.net._parameters.held():
+            yield self.net._parameters.convert(self.options.dtype)
+
+    def examples(self, data: Dataset) -> Examples[MemoryBlock]:
+        """Return the data's blocks, or say why it does not fit the net."""
+        if not isinstance(data, Dataset):
+            raise DataError(f"expected a Dataset(x, y), not a {type(data).__name__}")
+        return data._examples(self.plan.layers, self.options.dtype)
+
+    def training_examples(self, data: Dataset) -> Examples[MemoryBlock]:
+        """The same, with any class weights."""
+        examples, class_weight = self.examples(data), self.class_weight
+        if class_weight is None:
+            return examples
+        outputs, activation = self.plan.layers.widths[-1], self.plan.layers.activations[-1]
+        key = "class weights", class_weight, outputs, activation, self.options.dtype
+        weights = data._cached(key, lambda: row_weights(class_weight, examples, activation))
+        return examples._replace(weights=weights)
+
+    def close_epoch(self) -> float:
+        """Move on to the next epoch, and return this one's mean loss."""
+        done, self.cursor = self.cursor, Cursor(self.cursor.epoch + 1, self.cursor.steps)
+        return done.loss_sum / done.position
+
+    def raise_if_interrupted(self) -> None:
+        if self.is_interrupted:
+            self.is_interrupted = False
+            raise KeyboardInterrupt

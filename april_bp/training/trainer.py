@@ -1,0 +1,260 @@
+"""Trainer: a net, an optimizer and a backend, and what users call to train with them."""
+
+from collections.abc import Iterable, Sequence
+from copy import copy
+from functools import cached_property
+
+from april_bp.backends import registry
+from april_bp.backends.formulas import LOSSES
+from april_bp.backends.plan import Layers, Plan
+from april_bp.core import checks
+from april_bp.core.errors import SettingError
+from april_bp.core.files import PathLike
+from april_bp.core.interrupts import HeldSignals
+from april_bp.datasets import Dataset
+from april_bp.nn.network import MLP
+from april_bp.training.checkpoints import Checkpointing
+from april_bp.training.class_weights import ClassWeight, checked_class_weight
+from april_bp.training.display import Display
+from april_bp.training.fit import Callback, Fit, Goal
+from april_bp.training.history import History
+from april_bp.training.loop import Loop
+from april_bp.training.metrics import Evaluation
+from april_bp.training.optimizers import SGD, Optimizer
+from april_bp.training.placement import Execution, checked_options
+from april_bp.training.schedules import Schedule, as_schedule
+from april_bp.training.state import TrainState
+
+
+class Trainer:
+    """Trains `net` in place by bunch-mode backprop, with `SGD()` unless given an optimizer.
+
+    What is computed:
+
+    - `loss`: "cross_entropy" (the default after softmax or logistic), "mse" (the default
+      otherwise), "mae" or "huber".
+    - `bunch_size`: the rows of one update; 1 is on-line mode.
+    - `schedule`: one of `april_bp.schedules`, or its name.
+    - `dropout`: one rate for all hidden layers, or one for each.
+    - `input_noise`: the standard deviation of Gaussian noise added to the inputs.
+    - `label_smoothing`: the share of each target that is spread over all classes.
+    - `class_weight`: "balanced", a mapping from class to weight, or a weight for each class.
+    - `seed`: decides the row orders, dropout masks and noise, alike on every backend.
+
+    Where it is computed:
+
+    - `backend`: "auto", or one of `april_bp.backends.available()`.
+    - `device`: a GPU's number, or "auto" for a free one. With `wait_for_gpu` the trainer waits
+      when all are busy, and otherwise shares one.
+    - `threads`: by default chosen from the work and the cores.
+    - `precision`: "float32", "float64" (on numpy) or "tf32" (on cupy).
+    - `fused`: False sends every product through the BLAS, and not through our own kernels.
+
+    A pickled or deep-copied trainer has its own net, and learns exactly as the original would.
+    """
+
+    def __init__(
+        self,
+        net: MLP,
+        optimizer: Optimizer | None = None,
+        *,
+        loss: str | None = None,
+        bunch_size: int = 32,
+        schedule: Schedule | str | None = None,
+        dropout: float | Sequence[float] = 0.0,
+        input_noise: float = 0.0,
+        label_smoothing: float = 0.0,
+        class_weight: ClassWeight = None,
+        seed: int = 0,
+        backend: str = "auto",
+        device: int | str = "auto",
+        wait_for_gpu: bool = False,
+        threads: int | None = None,
+        precision: str = "float32",
+        fused: bool = True,
+    ) -> None:
+        if not isinstance(net, MLP):
+            raise SettingError(f"net must be an MLP, not {net!r}")
+        optimizer = SGD() if optimizer is None else _checked_optimizer(optimizer)
+        plan = checked_plan(
+            net._layers,
+            optimizer,
+            loss=loss,
+            bunch_size=bunch_size,
+            dropout=dropout,
+            input_noise=input_noise,
+            label_smoothing=label_smoothing,
+        )
+        options = checked_options(
+            precision=precision,
+            threads=threads,
+            fused=fused,
+            device=device,
+            wait_for_gpu=wait_for_gpu,
+        )
+        self._state = TrainState(
+            net,
+            plan,
+            optimizer,
+            as_schedule(schedule),
+            checked_class_weight(class_weight, plan.layers),
+            checks.seed_number(seed),
+            checks.choice("backend", backend, registry.NAMES),
+            options,
+        )
+        _ = self._loop  # so that a missing backend is reported now
+        with self._state.weights():
+            pass  # which gives the net this precision
+
+    @cached_property
+    def _loop(self) -> Loop:
+        """A copy opens its backend on first use, so it loads on a machine that lacks that one."""
+        return Loop(self._state)
+
+    def __getstate__(self) -> dict[str, TrainState]:
+        state = copy(self._state)
+        state.is_interrupted = False
+        if "_loop" in vars(self):
+            state.earlier_placement = self._loop.placement
+        return {"_state": state}
+
+    @property
+    def net(self) -> MLP:
+        return self._state.net
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """The optimizer. Assign one of the same kind to change its settings and keep its state."""
+        return self._state.optimizer
+
+    @optimizer.setter
+    def optimizer(self, optimizer: Optimizer) -> None:
+        rule = self._state.plan.rule
+        if _checked_optimizer(optimizer)._rule != rule:
+            raise SettingError(
+                f"this trainer updates by {rule}; make a new Trainer to update by {optimizer._rule}"
+            )
+        self._state.optimizer = optimizer
+
+    @property
+    def execution(self) -> Execution:
+        """The backend, path, library and threads that are really used."""
+        return self._loop.execution
+
+    def train_epoch(self, data: Dataset, *, shuffle: bool = True) -> float:
+        """Visit every row once, and return the mean training loss, taken before each update.
+
+        Ctrl-C stops it between two bunches; the next call on the same data finishes that epoch.
+        On a DivergedError the net gets back the weights that it had before the call.
+        """
+        state = self._state
+        with HeldSignals() as signals:
+            for _ in self._loop.epoch(data, checks.flag("shuffle", shuffle)):
+                signals.deliver()
+                state.raise_if_interrupted()
+            loss = state.close_epoch()
+            state.schedule._observe("train_loss", loss, state.schedule_state)
+        state.raise_if_interrupted()
+        return loss
+
+    def evaluate(self, data: Dataset, *, roc_auc: bool = False) -> Evaluation:
+        """Measure the net as it is, without dropout, noise, label smoothing or class weights."""
+        return self._loop.evaluate(data, checks.flag("roc_auc", roc_auc))
+
+    def fit(
+        self,
+        train: Dataset,
+        *,
+        validation: Dataset | None = None,
+        epochs: int,
+        patience: int | None = None,
+        metric: str = "loss",
+        time_budget: float | None = None,
+        shuffle: bool = True,
+        callbacks: Iterable[Callback] = (),
+        progress: bool = False,
+        checkpoint: PathLike | None = None,
+        checkpoint_interval: float | None = None,
+        final_checkpoint: bool = True,
+        resume: bool = False,
+    ) -> History:
+        """Train for `epochs` more epochs, and leave the net with its best epoch's weights.
+
+        - `validation` is measured after each epoch. Without it the last weights stay.
+        - `metric` says which epoch is best: "loss", "error" or "roc_auc".
+        - `patience` ends the run after that many epochs without a new best.
+        - `time_budget` ends it after that many seconds of this call, in mid-epoch if need be.
+        - `callbacks` get each epoch's record. One that returns True ends the run.
+        - `progress` shows a bar on standard error, or plain lines where that is no terminal.
+        - `checkpoint` is a file that is written every `checkpoint_interval` seconds (by default so
+          as to cost about 1% of the time), on Ctrl-C or SIGTERM, and, if `final_checkpoint`, at
+          the end.
+        - `resume` goes on from that file, if it exists. `epochs` is then the run's total.
+        """
+        goal = Goal(epochs, patience, metric, time_budget, shuffle)
+        display = Display(checks.flag("progress", progress))
+        fit = Fit(self._loop, train, validation, goal, [display], callbacks)
+        if checkpoint is not None:
+            return fit.run(Checkpointing(checkpoint, checkpoint_interval, resume, final_checkpoint))
+        if checks.flag("resume", resume) or checkpoint_interval is not None:
+            raise SettingError("resume and checkpoint_interval need checkpoint=, the file's path")
+        return fit.run()
+
+    def interrupt(self) -> None:
+        """Do to `fit` or `train_epoch` what Ctrl-C would, in whichever thread it runs or next will.
+
+        It returns at once, and may be called from any thread.
+        """
+        self._state.is_interrupted = True
+
+
+def checked_plan(
+    layers: Layers,
+    optimizer: Optimizer,
+    *,
+    loss: str | None,
+    bunch_size: int,
+    dropout: float | Sequence[float],
+    input_noise: float,
+    label_smoothing: float,
+) -> Plan:
+    plan = Plan(
+        layers,
+        loss=_checked_loss(loss, layers),
+        rule=optimizer._rule,
+        bunch_size=checks.whole_number("bunch_size", bunch_size, minimum=1),
+        dropout=_checked_dropout(dropout, layers),
+        input_noise=checks.real_number("input_noise", input_noise),
+        label_smoothing=checks.real_number("label_smoothing", label_smoothing, below=1),
+    )
+    if plan.label_smoothing and layers.activations[-1] not in ("softmax", "logistic"):
+        raise SettingError(
+            f"label_smoothing needs a softmax or logistic output, not {layers.activations[-1]}"
+        )
+    return plan
+
+
+def _checked_optimizer(optimizer: object) -> Optimizer:
+    if not isinstance(optimizer, Optimizer):
+        raise SettingError(f"optimizer must be an SGD or an AdamW, not {optimizer!r}")
+    return optimizer
+
+
+def _checked_loss(loss: str | None, layers: Layers) -> str:
+    output = layers.activations[-1]
+    gives_probabilities = output in ("softmax", "logistic")
+    if loss is None:
+        return "cross_entropy" if gives_probabilities else "mse"
+    loss = checks.choice("loss", loss, LOSSES)
+    if loss == "cross_entropy" and not gives_probabilities:
+        raise SettingError(f"cross_entropy needs a softmax or logistic output, not {output}")
+    return loss
+
+
+def _checked_dropout(dropout: float | Sequence[float], layers: Layers) -> tuple[float, ...]:
+    hidden = len(layers.activations) - 1
+    if not checks.is_list(dropout):
+        return (checks.real_number("dropout", dropout, below=1),) * hidden
+    if len(dropout) != hidden:
+        raise SettingError(f"dropout lists {len(dropout)} rates for {hidden} hidden layers")
+    return tuple(checks.real_number("dropout", rate, below=1) for rate in dropout)

@@ -1,0 +1,1 @@
+"""Turns a table's columns into inputs and targets: their kinds, notations and features."""

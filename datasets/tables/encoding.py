@@ -1,0 +1,209 @@
+"""Applies a model's preprocessing to a table: matches its columns, and makes the net's inputs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from april_bp.backends.memory import HostArray
+from april_bp.core.errors import DataError
+from april_bp.core.machine import require_memory
+
+from ..dataset import Dataset
+from ..readers.detection import open_table
+from ..readers.options import ReadOptions
+from ..readers.table import Table, counted, listing, quoted
+from . import target_columns
+from .columns import Columns, Texts, Wish
+from .features import Category, Feature, Number
+from .kinds import as_dates
+from .preprocessing import Preprocessing
+from .targets import Values
+
+ASSEMBLED_AT_ONCE = 1 << 19  # values; a block of rows that stays in the cache
+TARGET_WORDS = ("target", "label", "class", "y")
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """One column, ready for the net: (rows,) float32 values, or the int32 input that is 1."""
+
+    values: HostArray
+    width: int = 1
+
+
+def assemble(encoded: Sequence[Encoded], rows: HostArray) -> HostArray:
+    """Return the (rows, inputs) float32 matrix of the given rows."""
+    width = sum(column.width for column in encoded)
+    require_memory(4 * len(rows) * width, f"a table of {len(rows):,} rows and {width:,} inputs")
+    matrix = np.zeros((len(rows), width), np.float32)
+    step = max(256, ASSEMBLED_AT_ONCE // width)
+    for start in range(0, len(rows), step):
+        block, chosen, at = matrix[start : start + step], rows[start : start + step], 0
+        for column in encoded:
+            values = column.values[chosen]
+            if values.dtype == np.float32:
+                block[:, at] = values
+            else:
+                hot = np.flatnonzero(values >= 0)
+                block[hot, at + values[hot]] = 1
+            at += column.width
+    return matrix
+
+
+def open_for(preprocessing: Preprocessing, data: Any, options: ReadOptions) -> Table:
+    return open_table(data, options, preprocessing.columns if preprocessing.has_names else ())
+
+
+def read_inputs(
+    preprocessing: Preprocessing,
+    width: int,
+    table: Table,
+    options: ReadOptions,
+    kept: Sequence[str] = (),
+) -> HostArray:
+    """Return a row of the net's `width` inputs for each of the table's records."""
+    inputs, _ = _match(preprocessing, width, table, kept, needs_target=False)
+    columns = Columns(table, _wishes(preprocessing, inputs), options, preprocessing.missing)
+    return assemble(_encode(preprocessing, columns, inputs), np.arange(len(columns)))
+
+
+def read_dataset(
+    preprocessing: Preprocessing, width: int, table: Table, options: ReadOptions
+) -> Dataset:
+    """Return the inputs and encoded targets of the table's records that have a target."""
+    inputs, targets = _match(preprocessing, width, table, (), needs_target=True)
+    wishes = _wishes(preprocessing, inputs) | target_columns.wishes(targets)
+    columns = Columns(table, wishes, options, preprocessing.missing)
+    y = target_columns.read_answers(columns, targets, preprocessing.target)
+    rows = target_columns.answered_rows(columns, y)
+    y = preprocessing.target.encode(y) if isinstance(preprocessing.target, Values) else y
+    return Dataset(assemble(_encode(preprocessing, columns, inputs), rows), y[rows])
+
+
+def encode_unchanged(columns: Columns, name: str) -> Encoded:
+    values = columns.numbers(name, columns.take(name))
+    with np.errstate(over="ignore"):
+        narrow = values.astype(np.float32, copy=False)
+    if not np.isfinite(narrow).all():
+        row = int(np.isfinite(narrow).argmin())
+        problem = "has no value" if np.isnan(values[row]) else "is too large for float32"
+        raise columns.error(row, f"{name!r} {problem}, and this model takes its inputs as they are")
+    return Encoded(narrow)
+
+
+def _wishes(preprocessing: Preprocessing, inputs: list[str]) -> dict[str, Wish]:
+    wishes: dict[str, Wish] = dict.fromkeys(inputs, "number")
+    for feature, name in zip(preprocessing.features or (), inputs, strict=False):
+        if isinstance(feature, Category) or feature.is_date:
+            wishes[name] = "text"
+    return wishes
+
+
+def _encode(preprocessing: Preprocessing, columns: Columns, inputs: list[str]) -> list[Encoded]:
+    if preprocessing.features is None:
+        return [encode_unchanged(columns, name) for name in inputs]
+    pairs = zip(preprocessing.features, inputs, strict=True)
+    return [_encode_feature(feature, columns, name) for feature, name in pairs]
+
+
+def _encode_feature(feature: Feature, columns: Columns, name: str) -> Encoded:
+    column = columns.take(name)
+    if isinstance(feature, Number):
+        if feature.is_date and isinstance(column, Texts):
+            values = as_dates(columns, name, column, feature.date_order).seconds
+        else:
+            advice = f" of {feature.unit}" * bool(feature.unit) + " in the model"
+            values = columns.numbers(name, column, advice, feature.unit)
+        if count := int(np.isnan(values).sum()):
+            columns.table.note(
+                f"{name!r}: filled {counted(count, 'missing value')} with training's median",
+                is_surprise=True,
+            )
+        return Encoded(feature.encode(values))
+    assert isinstance(column, Texts)
+    texts = column.cleaned(columns.missing_texts)
+    hot, is_unknown = feature.encode(texts)
+    if is_unknown.any():
+        row = int(is_unknown.argmax())
+        fate = "pooled with the rare ones" if feature.has_pool else "read as no category"
+        columns.table.note(
+            f"{name!r}: {counted(int(is_unknown.sum()), 'row')} with a category unseen"
+            f"{' or rare' if feature.has_pool else ''} in training, such as "
+            f"{quoted(texts.text_at(row))} ({columns.place(row)}); {fate}",
+            is_surprise=True,
+        )
+    if count := int((texts.codes < 0).sum()):
+        columns.table.note(f"{name!r}: {counted(count, 'missing value')}")
+    return Encoded(hot, feature.width)
+
+
+def _match(
+    preprocessing: Preprocessing, width: int, table: Table, kept: Sequence[str], needs_target: bool
+) -> tuple[list[str], list[str]]:
+    """Return the table's own names of the model's input columns, and of its target columns."""
+    if preprocessing.features is None:
+        inputs, targets = _match_unchanged(width, table, kept, needs_target)
+    else:
+        used = [feature.name for feature in preprocessing.features]
+        wanted = list(preprocessing.target.columns)
+        if preprocessing.has_names and table.has_names:
+            found = {name: table.match(name) for name in used + wanted}
+        else:
+            found = _match_by_place(preprocessing, used, table, kept)
+        targets = [match for name in wanted if (match := found.get(name))] or table.targets
+        required = used + wanted if needs_target and not table.targets else used
+        if absent := [name for name in required if not found.get(name)]:
+            raise DataError(
+                f"{table.source} lacks the {'column' if len(absent) == 1 else 'columns'} "
+                f"{listing(absent)}, which the model needs; it has {listing(table.names)}"
+            )
+        inputs = [str(found[name]) for name in used]
+        if len({*inputs, *targets}) < len(inputs + targets):
+            raise DataError(f"{table.source}: spell the names as in training: {listing(used)}")
+    if needs_target and not targets:
+        raise DataError(f"{table.source} has inputs but no targets; for IDX or NPY, see --labels")
+    return inputs, targets
+
+
+def _match_by_place(
+    preprocessing: Preprocessing, used: list[str], table: Table, kept: Sequence[str]
+) -> dict[str, str | None]:
+    """Without names, a table must be laid out as training's, or that without unused columns."""
+    everything = list(preprocessing.columns)
+    inputs = [name for name in everything if name not in preprocessing.target.columns]
+    offered = [name for name in table.names if name not in table.targets]
+    layouts = [inputs, used] if table.targets else [everything, inputs, used]
+    for names in (offered, [name for name in offered if name not in kept]):
+        for layout in layouts:
+            if len(layout) == len(names):
+                if table.has_names or preprocessing.has_names:
+                    table.note("its columns are matched to training's by their places")
+                return dict(zip(layout, names, strict=True))
+    hint = f"; give it a header with the names {listing(used)}" if preprocessing.has_names else ""
+    if len(offered) == 1 and not table.is_text:
+        hint = "; a single record goes in a list: [record]"
+    raise DataError(
+        f"{table.source} has {counted(len(offered), 'column')}, but the model was trained on "
+        f"{len(inputs)} beside the target{hint}"
+    )
+
+
+def _match_unchanged(
+    width: int, table: Table, kept: Sequence[str], needs_target: bool
+) -> tuple[list[str], list[str]]:
+    names, targets = table.names, table.targets
+    if not targets and len(names) > width:
+        targets = [found for word in TARGET_WORDS if (found := table.match(word))][:1]
+        if needs_target and not targets:
+            targets = names[width:]
+            table.note(f"took {listing(targets)} for the target")
+    inputs = [name for name in names if name not in targets]
+    if len(inputs) > width:
+        inputs = [name for name in inputs if name not in kept]
+    if len(inputs) != width:
+        raise DataError(
+            f"{table.source} has {counted(len(inputs), 'input column')}, but the net takes {width}"
+        )
+    return inputs, targets
