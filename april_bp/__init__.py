@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 from april_bp import backends, datasets, moved, schedules
 from april_bp.core.errors import AprilError, DataWarning, DivergedError, TrainingWarning
 from april_bp.datasets import Dataset
-from april_bp.models.model import Model, load
+from april_bp.models.model import Model
 from april_bp.nn.network import MLP
+from april_bp.tasks import load
 from april_bp.training.history import History
 from april_bp.training.optimizers import SGD, AdamW
 from april_bp.training.trainer import Trainer

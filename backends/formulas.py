@@ -126,13 +126,26 @@ def smoothed(targets: HostArray, activation: str, share: float) -> HostArray:
     return (1 - share) * targets + share / classes
 
 
+def _softmax_cross_entropy(log_outputs: HostArray, targets: HostArray) -> HostArray:
+    if targets.ndim == 1:
+        return np.asarray(-log_outputs[np.arange(len(targets)), targets])
+    return np.asarray((-targets * log_outputs).sum(axis=1))
+
+
+def row_losses(loss: str, activation: str, logits: HostArray, targets: HostArray) -> HostArray:
+    """Return each row's loss, for labels or a matrix of targets."""
+    if (loss, activation) == ("cross_entropy", "softmax"):  # its gradient would double the time
+        return _softmax_cross_entropy(_log_softmax(logits), targets)
+    return loss_and_delta(loss, activation, logits, target_matrix(targets, logits))[0]
+
+
 def loss_and_delta(loss: str, activation: str, logits: HostArray, targets: HostArray) -> Pair:
     """Return each row's loss (rows,) and its gradient by the logits (rows, outputs)."""
     if loss == "cross_entropy" and activation == "softmax":
         log_outputs = _log_softmax(logits)
-        terms = -targets * log_outputs
         delta = np.exp(log_outputs) * targets.sum(axis=1, keepdims=True) - targets
-    elif loss == "cross_entropy":
+        return _softmax_cross_entropy(log_outputs, targets), delta
+    if loss == "cross_entropy":
         terms = np.maximum(logits, 0) - targets * logits + np.log1p(np.exp(-np.abs(logits)))
         delta = _logistic(logits)[0] - targets
     elif activation == "softmax":

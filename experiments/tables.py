@@ -107,7 +107,7 @@ def write_table(path: Path, rows: int, columns: int) -> None:
 
 def measure_load(arguments: argparse.Namespace) -> None:
     """Load one file as `ab.train` does, and print the seconds and the process's peak memory."""
-    from april_bp.tasks.table.task import prepare
+    from april_bp.tasks import prepare
 
     started = time.perf_counter()
     prepare(arguments.file)

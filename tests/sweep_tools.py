@@ -9,7 +9,7 @@ from april_bp.datasets import Splits
 from april_bp.sweeps.grids import points
 from april_bp.sweeps.jobs import make_jobs
 from april_bp.sweeps.trials import FINISHED, Trial
-from april_bp.tasks.table.task import prepare
+from april_bp.tasks import prepare
 
 
 def quadrants(rows=300, shift=0.0):

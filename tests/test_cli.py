@@ -14,7 +14,7 @@ import april_bp as ab
 from april_bp.backends import registry
 from april_bp.runs import settings
 from april_bp.runs.folder import FILES
-from april_bp.tasks.table.options import TableOptions
+from april_bp.tasks import OPTIONS
 from tests.command_line import CHECKOUT, april_bp, contents, start, wait_until, write_customers
 
 SMALL = ("train", "digits", "--hidden", "16", "--epochs", "3")
@@ -241,7 +241,7 @@ def test_training_digits_imports_nothing_heavy():
 def test_help_and_the_manual_list_every_setting():
     shown = april_bp("train", "--help").out
     manual = (CHECKOUT / "docs" / "commands.md").read_text()
-    for name in (*settings.SETTINGS, *TableOptions.names()):
+    for name in (*settings.SETTINGS, *OPTIONS):
         flag = "--" + name.replace("_", "-")
         assert flag[:14] in shown  # a narrow terminal cuts a long one
         assert f"`{flag}" in manual

@@ -17,7 +17,7 @@ from april_bp.datasets.readers.options import ReadOptions
 from april_bp.datasets.tables.columns import Columns
 from april_bp.datasets.tables.dates import parse_dates
 from april_bp.datasets.tables.notation import parse_numbers
-from april_bp.tasks.table.task import prepare
+from april_bp.tasks import prepare
 from tests.sample_files import NAMES, csv_text, customers, write
 from tests.test_model import APRIL_NET, DATA, april_net
 from tests.test_readers import ARRAY_FILES

@@ -14,8 +14,7 @@ from pyarrow import parquet
 from april_bp.core.errors import DataError, FormatError
 from april_bp.datasets.readers import columnar, delimited
 from april_bp.datasets.readers.idx import read_idx
-from april_bp.tasks.table.options import TableOptions
-from april_bp.tasks.table.task import prepare
+from april_bp.tasks import prepare
 from tests.sample_files import CITIES, NAMES, csv_text, customers, idx_bytes, write
 
 ROWS = customers()
@@ -24,7 +23,7 @@ YEARS, SPENT = (sum(float(row[column] or 0) for row in ROWS) for column in (1, 2
 
 
 def prepared(data, **options):
-    return prepare(data, TableOptions(**{"validation_share": 0, "test_share": 0, **options}))
+    return prepare(data, {"validation_share": 0, "test_share": 0, **options})
 
 
 def essence(result):
@@ -369,6 +368,6 @@ def test_broken_array_and_pattern_files_are_explained(name, content, message, tm
 def test_fanns_own_sets_are_read(name, rows, output, data_root):
     if not (path := data_root / "fann" / f"{name}.train").exists():
         pytest.skip("the data folder has no fann/")
-    result = prepare(path, TableOptions(validation_share=0, test=path.with_suffix(".test")))
+    result = prepare(path, {"validation_share": 0, "test": path.with_suffix(".test")})
     assert len(result.splits.train) == rows
     assert result.defaults["topology"].endswith(output)

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import april_bp as ab
 from april_bp.runs import settings
 from april_bp.runs.setting_kinds import real
+from april_bp.tasks import table as table_task
 from april_bp.training import checkpoints, optimizers
 from april_bp.training.state import Cursor
 from tests import release_samples as samples
@@ -150,3 +151,10 @@ def test_what_was_unpickled_pickles_again(objects):
     assert type(again["trainer"]) is ab.Trainer
     samples.fit(again["trainer"])
     assert_as_released(flat_weights(again["trainer"].net), "trainer")
+
+
+def test_a_run_resumes_under_the_defaults_that_it_started_with(release, monkeypatch):
+    today = {"topology": "4 inputs 9 relu 3 softmax", "optimizer": "sgd", "epochs": 50}
+    monkeypatch.setattr(table_task, "recipe", lambda *_: today)
+    model = ab.train(samples.table(), "kind", out=release / "run", resume=True, quiet=True)
+    assert_as_released(flat_weights(model.net), "run")

@@ -7,8 +7,7 @@ from april_bp.core.errors import DataError, SettingError
 from april_bp.datasets.splitting import split_rows
 from april_bp.datasets.tables.features import MAX_LEVELS
 from april_bp.datasets.tables.targets import Classes
-from april_bp.tasks.table.options import TableOptions
-from april_bp.tasks.table.task import prepare
+from april_bp.tasks import prepare
 from tests.sample_files import NAMES, customers, write
 
 ROWS = 40
@@ -17,7 +16,7 @@ LABELS = ["a", "b"] * (ROWS // 2)
 
 
 def prepared(data, **options):
-    return prepare(data, TableOptions(**{"validation_share": 0, "test_share": 0, **options}))
+    return prepare(data, {"validation_share": 0, "test_share": 0, **options})
 
 
 def verdict(result, name):
@@ -133,7 +132,7 @@ def test_the_rare_levels_of_a_large_category_are_pooled():
 
 def test_preprocessing_is_fitted_on_the_training_rows_alone():
     x, kinds = np.append(NOISE[:32], [500] * 8), ["p", "q"] * 16 + ["late"] * 8
-    whole = prepare({"x": x, "k": kinds, "y": x}, TableOptions(split="ordered"))
+    whole = prepare({"x": x, "k": kinds, "y": x}, {"split": "ordered"})
     alone = prepared({"x": x[:32], "k": kinds[:32], "y": x[:32]})
     assert whole.preprocessing == alone.preprocessing
 
@@ -141,7 +140,7 @@ def test_preprocessing_is_fitted_on_the_training_rows_alone():
 def test_other_files_are_read_with_the_training_files_preprocessing(tmp_path):
     rows = customers()
     backwards = write(tmp_path, [row[::-1] for row in [NAMES, *rows[:9]]], "other.csv")
-    options = TableOptions(validation=backwards, test=backwards)
+    options = {"validation": backwards, "test": backwards}
     splits = prepare(write(tmp_path, [NAMES, *rows]), options).splits
     assert len(splits.train) == len(rows)
     np.testing.assert_array_equal(splits.test.x, splits.train.x[:9])
@@ -166,7 +165,7 @@ def test_an_ordered_split_holds_out_the_last_rows():
 def test_a_group_stays_on_one_side(split):
     groups = np.arange(200) % 25
     data = {"patient": groups, "copy": groups + 0.5, "y": groups % 2}
-    splits = prepare(data, TableOptions(group="patient", split=split)).splits
+    splits = prepare(data, {"group": "patient", "split": split}).splits
     seen = [set(part.x[:, 0]) for part in vars(splits).values()]
     assert splits.train.x.shape[1] == 1
     assert sum(map(len, seen)) == len(set.union(*seen)) == 25
@@ -176,7 +175,7 @@ def test_two_rows_train_whole_or_are_refused_clearly():
     data = {"x": [0.5, 2.0], "y": ["a", "b"]}
     assert prepare(data).splits.validation is None
     with pytest.raises(DataError, match="2 rows are too few"):
-        prepare(data, TableOptions(validation_share=0.1))
+        prepare(data, {"validation_share": 0.1})
 
 
 @pytest.mark.parametrize(
@@ -205,4 +204,4 @@ def test_mistakes_are_named(columns, options, message):
 
 def test_a_built_in_set_refuses_options_that_it_would_ignore():
     with pytest.raises(SettingError, match="test_share is for files"):
-        prepare("xor", TableOptions(test_share=0))
+        prepare("xor", {"test_share": 0})

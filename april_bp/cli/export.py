@@ -22,5 +22,5 @@ def export(
 
 
 def refuse_to_replace(output: Path, *inputs: Path) -> None:
-    if os.path.isfile(output) and any(output.samefile(path) for path in inputs):
+    if os.path.isfile(output) and any(path.exists() and output.samefile(path) for path in inputs):
         raise SettingError(f"writing {output} would replace an input; choose another name")

@@ -11,7 +11,7 @@ import typer
 from april_bp import datasets
 from april_bp.datasets.readers.options import ReadOptions
 from april_bp.runs import setting_kinds, settings
-from april_bp.tasks.table.options import TableOptions
+from april_bp.tasks import OPTIONS, TASKS
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -73,15 +73,18 @@ def reading_flags() -> Iterator[inspect.Parameter]:
     return _option_flags(fields(ReadOptions), "Reading a file")
 
 
-def table_flags() -> Iterator[inspect.Parameter]:
+def task_flags() -> Iterator[inspect.Parameter]:
     """Yield the flags that say how to train on a file, and how to read it."""
-    own = [option for option in fields(TableOptions) if option.name not in ReadOptions.names()]
-    yield from _option_flags(own, "Columns and split of a file")
+    unlisted = OPTIONS.keys() - ReadOptions.names()
+    for task in TASKS.values():
+        own = [option for option in fields(task.options) if option.name in unlisted]
+        unlisted -= {option.name for option in own}
+        yield from _option_flags(own, task.options_title)
     yield from reading_flags()
 
 
-def table_options(flags: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: flags[name] for name in TableOptions.names()}
+def task_options(flags: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: flags[name] for name in OPTIONS}
 
 
 def _option_flags(options: Iterable[Field[Any]], panel: str) -> Iterator[inspect.Parameter]:

@@ -1,6 +1,5 @@
 """april-bp predict"""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,12 +8,7 @@ import typer
 from april_bp import load
 from april_bp.cli import flags as shared
 from april_bp.cli.export import refuse_to_replace
-from april_bp.core.errors import SettingError
-from april_bp.core.files import replacing
-from april_bp.core.terminal import tell
-from april_bp.datasets.readers.options import ReadOptions
-
-OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".parquet", ".json", ".npy", ".npz", ".tsv", ".gz"}
+from april_bp.tasks import TASKS
 
 
 @shared.with_flags(*shared.reading_flags())
@@ -35,17 +29,7 @@ def predict(
     **reading: Any,
 ) -> None:
     """Write a CSV with a prediction for each record of a file."""
-    from april_bp.tasks.table.predictions import prediction_csv
-
-    if output and output.suffix.lower() in OTHER_FORMATS:
-        raise SettingError(f"predictions are written as CSV; name {output.with_suffix('.csv')}")
-    parts, notes = prediction_csv(load(model), file, keep or (), ReadOptions(**reading), backend)
-    for line in notes:
-        tell(line)
-    if output is None:
-        sys.stdout.buffer.writelines(parts)
-        sys.stdout.buffer.flush()
-    else:
+    loaded = load(model)
+    if output:
         refuse_to_replace(output, model, file)
-        with replacing(output) as written:
-            written.writelines(parts)
+    TASKS[loaded._task].write_answers(loaded, file, output, keep=keep, backend=backend, **reading)

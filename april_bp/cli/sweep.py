@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 SHOWN_TRIALS = 10
 
 
-@shared.with_flags(*shared.table_flags(), *shared.setting_flags())
+@shared.with_flags(*shared.task_flags(), *shared.setting_flags())
 def sweep(
     data: shared.Data,
     out: Annotated[
@@ -74,7 +74,7 @@ def sweep(
         checkpoint_interval=checkpoint_interval,
         data_dir=data_dir,
         progress=not quiet,
-        **shared.table_options(flags),
+        **shared.task_options(flags),
         **shared.given_settings(flags),
     )
     if results.best is None:

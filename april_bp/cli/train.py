@@ -17,7 +17,7 @@ from april_bp.training.display import Display
 STOP_REASONS = {"patience": "patience ran out", "time_budget": "the time budget ran out"}
 
 
-@shared.with_flags(*shared.table_flags(), *shared.setting_flags())
+@shared.with_flags(*shared.task_flags(), *shared.setting_flags())
 def train(
     data: shared.Data,
     out: Annotated[
@@ -39,7 +39,7 @@ def train(
     """Train a net. A setting that you leave out gets a default that suits the data."""
     run = train_run(
         data,
-        shared.given_settings(flags) | shared.table_options(flags),
+        shared.given_settings(flags) | shared.task_options(flags),
         [Display(shows_progress=not quiet)],
         out=out,
         resume=resume,

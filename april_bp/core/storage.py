@@ -3,7 +3,8 @@
 import json
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +58,16 @@ def load_tensors(
     if header.get("crc32") != _checksum(tensors):
         raise FormatError(f"{source} is damaged: its arrays do not match their checksum")
     return tensors, header["settings"]
+
+
+@contextmanager
+def naming_damage(path: PathLike) -> Iterator[None]:
+    """Blame the file for whatever goes wrong while its contents are taken in."""
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, ArithmeticError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise FormatError(f"{path} is damaged: {cause}") from error
 
 
 def _checked_header(

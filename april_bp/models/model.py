@@ -10,17 +10,17 @@ import numpy as np
 
 from april_bp.backends.memory import HostArray
 from april_bp.core import checks
-from april_bp.core.errors import DataError, DataWarning, FormatError, SettingError
-from april_bp.core.files import PathLike, as_path, write_atomically
-from april_bp.core.storage import load_tensors, save_tensors
+from april_bp.core.errors import DataError, DataWarning, SettingError
+from april_bp.core.files import PathLike, write_atomically
+from april_bp.core.storage import save_tensors
 from april_bp.core.terminal import warn
 from april_bp.datasets import Dataset, builtin
 from april_bp.datasets.builtin import is_builtin
 from april_bp.datasets.readers.options import ReadOptions
 from april_bp.datasets.tables.preprocessing import Preprocessing
 from april_bp.datasets.tables.targets import Classes, Flags, Values
-from april_bp.models.april_net import is_april_net, read_april_net
 from april_bp.nn.network import MLP
+from april_bp.nn.objective import decide, probabilities
 from april_bp.nn.topology import parse_topology
 
 if TYPE_CHECKING:
@@ -36,6 +36,8 @@ class Model:
     such as `separator` and `encoding`. A bare `Model(net)` takes the net's inputs as they are. It
     predicts class numbers after a softmax, and else the outputs.
     """
+
+    _task = "table"  # its row in tasks.TASKS
 
     def __init__(self, net: MLP) -> None:
         if not isinstance(net, MLP):
@@ -64,9 +66,9 @@ class Model:
         outputs = self.net.forward(self._inputs(data, reading), backend)
         target = self._preprocessing.target
         if isinstance(target, Classes):
-            return np.asarray(target.typed_labels()[target.choose(outputs)])
+            return np.asarray(target.typed_labels()[decide(outputs, exclusive=True)])
         if isinstance(target, Flags):
-            return np.asarray(np.choose(target.choose(outputs), target.typed_labels().T))
+            return np.asarray(np.choose(decide(outputs, exclusive=False), target.typed_labels().T))
         values = target.decode(outputs)
         return values[:, 0] if values.shape[1] == 1 else values
 
@@ -76,11 +78,12 @@ class Model:
         Several yes-or-no targets give (rows, targets): the probability of each one's yes.
         """
         target = self._preprocessing.target
-        if isinstance(target, Values):
-            if self._given or self.net._layers.activations[-1] != "logistic":
-                raise SettingError("this model predicts values, so it has no class probabilities")
-            target = Classes.numbered(max(2, len(target.scales)))
-        return target.probabilities(self.net.forward(self._inputs(data, reading), backend))
+        if isinstance(target, Values) and (
+            self._given or not self.net._objective.gives_probabilities
+        ):
+            raise SettingError("this model predicts values, so it has no class probabilities")
+        outputs = self.net.forward(self._inputs(data, reading), backend)
+        return probabilities(outputs, exclusive=not isinstance(target, Flags))
 
     def transform(self, data: Any, **reading: Any) -> HostArray:
         """Return the (rows, inputs) float32 matrix that the net gets for these records."""
@@ -113,8 +116,7 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         """Write a safetensors file, atomically."""
-        preprocessing = self._given and self._given.to_json()
-        settings = {"topology": self.net.topology, "preprocessing": preprocessing}
+        settings = {"topology": self.net.topology, **self._stored()}
         save_tensors(path, "model", FORMAT_VERSION, net_tensors(self.net), settings)
 
     def export(self, path: PathLike) -> None:
@@ -122,6 +124,10 @@ class Model:
         from april_bp.models.onnx_export import onnx_bytes
 
         write_atomically(path, onnx_bytes(self.net, self._preprocessing))
+
+    def _stored(self) -> dict[str, Any]:
+        """Return what the task restores this model from. Any task but tables adds "task"."""
+        return {"preprocessing": self._given and self._given.to_json()}
 
     def _inputs(self, data: Any, reading: Mapping[str, Any]) -> Any:
         options = _read_options(reading) if reading else None
@@ -143,7 +149,7 @@ class Model:
 def model_with(net: MLP, preprocessing: Preprocessing | None) -> Model:
     model = Model(net)
     if preprocessing:
-        check_fits(net.topology, preprocessing)
+        _check_fits(net, preprocessing)
         model._given = model._preprocessing = preprocessing
     return model
 
@@ -170,27 +176,9 @@ def net_from_tensors(topology: str, tensors: Mapping[str, HostArray]) -> MLP:
     return net
 
 
-def load(path: PathLike) -> Model:
-    """Read a model that `Model.save` wrote, or an APRIL .net file. Neither can run code."""
-    source = as_path(path)
-    if os.path.isfile(inside := source / "model.safetensors"):
-        raise FormatError(f"{source} is a run's folder; its model is {inside}")
-    if is_april_net(source):
-        return Model(read_april_net(source))
-    tensors, settings = load_tensors(source, "model", FORMAT_VERSION)
-    try:
-        net = net_from_tensors(settings["topology"], tensors)
-        stored = settings["preprocessing"]
-        return model_with(net, None if stored is None else Preprocessing.from_json(stored))
-    except KeyError as error:
-        raise FormatError(f"{source} is damaged: it lacks {error}") from error
-    except (ValueError, TypeError, ArithmeticError) as error:
-        raise FormatError(f"{source} is damaged: {error}") from error
-
-
-def check_fits(topology: str, preprocessing: Preprocessing) -> None:
+def _check_fits(net: MLP, preprocessing: Preprocessing) -> None:
     """Refuse a net whose ends do not suit the data's inputs and target."""
-    layers, target = parse_topology(topology), preprocessing.target
+    layers, target = net._layers, preprocessing.target
     if preprocessing.width not in (None, layers.widths[0]):
         raise DataError(
             f"the net has {layers.widths[0]} inputs, but the table makes {preprocessing.width}"
@@ -199,7 +187,7 @@ def check_fits(topology: str, preprocessing: Preprocessing) -> None:
     count = len(target.scales if isinstance(target, Values) else target.labels)
     if not isinstance(target, Classes) and outputs != count:
         raise DataError(f"the net has {outputs} outputs, but the data has {count} targets")
-    if isinstance(target, Flags) and layers.activations[-1] == "softmax":
+    if isinstance(target, Flags) and net._objective.is_exclusive:
         raise DataError("several yes-or-no targets can hold at once, so end the net in logistic")
     if isinstance(target, Classes) and max(outputs, 2) != count:
         raise DataError(f"the net has {outputs} outputs, but the data has {count} classes")
@@ -207,7 +195,7 @@ def check_fits(topology: str, preprocessing: Preprocessing) -> None:
 
 def _bare_preprocessing(net: MLP) -> Preprocessing:
     outputs = net._layers.widths[-1]
-    if net._layers.activations[-1] == "softmax":
+    if net._objective.is_exclusive:
         return Preprocessing(Classes.numbered(outputs))
     return Preprocessing(Values((), [0.0] * outputs, [1.0] * outputs))
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from april_bp.backends import formulas
 from april_bp.backends.memory import HostArray
-from april_bp.backends.plan import Plan
 from april_bp.datasets import Dataset
 from april_bp.datasets.tables.targets import Classes, Flags, Target, Values
 from april_bp.nn.network import MLP
+from april_bp.nn.objective import Objective, decide
 from april_bp.training import metrics
 
 MAX_SHOWN_CLASSES = 30  # a larger confusion matrix is left to `as_dict`
@@ -91,36 +91,30 @@ def make_report(
     net: MLP, target: Target | None, data: Dataset, backend: str, notes: list[str]
 ) -> Report:
     """Measure `net`. Without a `target`, its output layer and the data tell the task."""
-    layers, weights = net._layers, data.sample_weight
-    activation = layers.activations[-1]
-    wanted = data._examples(layers, np.float32).targets.read()
+    objective, weights, count = net._objective, data.sample_weight, net._layers.widths[-1]
+    wanted = data._examples(net._layers, np.float32).targets.read()
     # Losses and ranks come from the logits, where nothing has been rounded to 0 or 1.
-    headless = MLP(f"{net.topology.removesuffix(activation)} linear")
-    headless.set_weights(net.get_weights())
-    logits = headless.forward(data.x, backend)
-    loss = "cross_entropy" if activation in ("softmax", "logistic") else "mse"
-    plan = Plan(layers, loss, rule="momentum", bunch_size=1, dropout=())
-    measured = metrics.evaluate_logits(plan, logits, wanted, weights, with_roc_auc=True)
+    logits = net._run(data.x, backend, up_to_logits=True)
+    measured = metrics.evaluate_logits(objective, logits, wanted, weights, with_roc_auc=True)
     common: dict[str, Any] = {"rows": len(data), "loss": measured.loss, "notes": notes}
-    outputs = formulas.activated(activation, logits.astype(np.float64))
 
     if isinstance(target, Flags):
-        wanted = formulas.target_matrix(wanted, outputs)
-        return Report(**common, **_flag_measures(target, plan, logits, outputs, wanted, weights))
-    true = metrics.true_classes(wanted, activation)
-    if isinstance(target, Classes) and layers.widths[-1] == 1:
-        true, chosen = wanted[:, 0] > 0.5, target.choose(outputs)
+        wanted = formulas.target_matrix(wanted, logits)
+        return Report(**common, **_flag_measures(target, objective, logits, wanted, weights))
+    true = objective.true_classes(wanted)
+    if isinstance(target, Classes) and count == 1:
+        true, chosen = (
+            decide(each, exclusive=True) for each in (wanted, objective.outputs(logits))
+        )
     elif isinstance(target, Values) or true is None or true.size > len(true):
-        count = layers.widths[-1]
         values = target if isinstance(target, Values) else Values((), [0] * count, [1] * count)
+        outputs = objective.outputs(logits)
         wanted = formulas.target_matrix(wanted, outputs)
         return Report(**common, **_value_measures(values, outputs, wanted, weights))
     else:
-        chosen = logits.argmax(axis=1) if true.ndim == 1 else logits[:, 0] > 0
-    classes = target if isinstance(target, Classes) else Classes.numbered(max(2, layers.widths[-1]))
-    measures = _class_measures(
-        classes.labels, true.reshape(-1).astype(int), chosen.astype(int), weights
-    )
+        chosen = decide(logits, exclusive=True, boundary=0)
+    classes = target if isinstance(target, Classes) else Classes.numbered(max(2, count))
+    measures = _class_measures(classes.labels, true.reshape(-1).astype(int), chosen, weights)
     return Report(**common, roc_auc=measured.roc_auc, **measures)
 
 
@@ -132,7 +126,7 @@ def _class_measures(
     rights = np.bincount(true, is_right if weights is None else is_right * weights, count)
     confusion = np.bincount(true * count + chosen, minlength=count * count).reshape(count, count)
     return {
-        "error": float(np.average(~is_right, weights=weights)),
+        "error": metrics.error(true, chosen, weights),
         "baseline_error": metrics.majority_error(true, weights),
         "labels": list(labels),
         "confusion": confusion.tolist(),
@@ -145,20 +139,20 @@ def _class_measures(
 
 def _flag_measures(
     target: Flags,
-    plan: Plan,
+    objective: Objective,
     logits: HostArray,
-    outputs: HostArray,
     wanted: HostArray,
     weights: HostArray | None,
 ) -> dict[str, Any]:
     """A row is wrong if any of its targets is."""
-    true, chosen, parts = target.choose(wanted), target.choose(outputs), []
+    true, chosen = (decide(each, exclusive=False) for each in (wanted, objective.outputs(logits)))
+    parts = []
     for at, labels in enumerate(target.labels):
-        alone = metrics.evaluate_logits(plan, logits[:, [at]], wanted[:, [at]], weights, True)
+        alone = metrics.evaluate_logits(objective, logits[:, [at]], wanted[:, [at]], weights, True)
         measures = _class_measures(labels, true[:, at], chosen[:, at], weights)
         parts.append(Report(len(true), alone.loss, roc_auc=alone.roc_auc, **measures))
     return {
-        "error": float(np.average((true != chosen).any(axis=1), weights=weights)),
+        "error": metrics.error(true, chosen, weights),
         "baseline_error": metrics.majority_error(true, weights),
         "roc_auc": metrics.roc_auc(logits, true == 1, weights),
         "targets": list(target.columns),

@@ -16,7 +16,8 @@ from april_bp.core.errors import DataError
 from april_bp.core.machine import require_memory
 from april_bp.datasets.arrays import as_numbers, finite_array, finite_block, on_host
 from april_bp.nn.backprop import make_predictor
-from april_bp.nn.parameters import Parameters, Snapshot
+from april_bp.nn.objective import Objective
+from april_bp.nn.parameters import Parameters
 from april_bp.nn.topology import format_topology, parse_topology
 
 TYPICAL_FORWARD_ROWS = 256  # what a BLAS's thread count is chosen for
@@ -49,6 +50,13 @@ class MLP:
         It releases the GIL and is safe from several threads at once. While another thread trains
         the net, it sees the weights as they were between two updates. "auto" runs where `x` is.
         """
+        return self._run(x, backend, up_to_logits=False)
+
+    @property
+    def _objective(self) -> Objective:
+        return Objective.of(self._layers.activations[-1])
+
+    def _run(self, x: Any, backend: str, up_to_logits: bool) -> HostArray:
         inputs = as_numbers(x, "x")
         if inputs.ndim != 2 or inputs.shape[1] != self._layers.widths[0]:
             raise DataError(
@@ -60,7 +68,9 @@ class MLP:
         is_on_host = isinstance(inputs, np.ndarray)
         if backend == "auto" and not is_on_host:
             backend = "cupy"
-        predict, side = snapshot.predictors.get(backend) or self._prepare(snapshot, backend)
+        if (key := (backend, up_to_logits)) not in snapshot.predictors:
+            snapshot.predictors[key] = self._prepare(snapshot.block, *key)
+        predict, side = snapshot.predictors[key]
         dtype = snapshot.block.dtype if backend in ("auto", "numpy") else np.float32
         if is_on_host and side is None:
             return predict(finite_array(inputs, dtype, "x"))
@@ -97,8 +107,7 @@ class MLP:
             place[...] = values
         self._parameters.assign(flat)
 
-    def _prepare(self, snapshot: Snapshot, name: str) -> tuple[Predictor, Side]:
-        block = snapshot.block
+    def _prepare(self, block: MemoryBlock, name: str, up_to_logits: bool) -> tuple[Predictor, Side]:
         chosen = name
         if name == "auto":
             chosen = "numpy" if block.dtype == np.float64 else registry.fastest_cpu_backend()
@@ -106,8 +115,8 @@ class MLP:
             block = MemoryBlock.of(block.read().astype(np.float32))
         options = Options(precision=block.dtype.name)
         backend = registry.open_backend(chosen, self._layers, TYPICAL_FORWARD_ROWS, options)
-        snapshot.predictors[name] = make_predictor(backend, self._layers, block), backend.side
-        return snapshot.predictors[name]
+        layers = self._layers.up_to_logits() if up_to_logits else self._layers
+        return make_predictor(backend, layers, block), backend.side
 
 
 def initial_parameters(layers: Layers, seed: int) -> HostArray:

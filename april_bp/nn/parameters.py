@@ -21,7 +21,7 @@ class Snapshot:
     """The parameters between two updates. It never changes, so reading it needs no lock."""
 
     block: MemoryBlock
-    predictors: dict[str, tuple[Predictor, Side]] = field(default_factory=dict)  # by backend
+    predictors: dict[object, tuple[Predictor, Side]] = field(default_factory=dict)
     was_read: bool = False
 
 

@@ -2,19 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from pathlib import Path
 from statistics import median
 from typing import Any
 
 from april_bp.core import checks
 from april_bp.core.errors import SettingError
 from april_bp.core.files import PathLike, as_path
+from april_bp.core.storage import naming_damage
 from april_bp.core.terminal import is_terminal, tell
-from april_bp.models.model import Model, model_with
+from april_bp.models.model import Model
 from april_bp.runs import settings
 from april_bp.runs.folder import CHECKPOINT, check_folder, claimed, write_results
-from april_bp.tasks.table.options import TableOptions
-from april_bp.tasks.table.task import Prepared, prepare
-from april_bp.training.checkpoints import Checkpointing
+from april_bp.tasks import OPTIONS, prepare
+from april_bp.tasks.base import Prepared
+from april_bp.training.checkpoints import Checkpointing, earlier_settings
 from april_bp.training.display import Display
 from april_bp.training.events import Listener, Note
 from april_bp.training.fit import Fit, Goal
@@ -36,7 +38,7 @@ class Run:
     ) -> None:
         self.splits, self.settings = prepared.splits, values
         self.trainer = settings.build_trainer(values)
-        self.model = model_with(self.trainer.net, prepared.preprocessing)
+        self.model = prepared.model(self.trainer.net)
         goal, loop = Goal(**settings.fit_arguments(values)), self.trainer._loop
         self._fit = Fit(loop, self.splits.train, self.splits.validation, goal, listeners)
         if self.splits.test is not None:
@@ -63,13 +65,12 @@ class Run:
         }
 
 
-def split_options(options: Mapping[str, Any]) -> tuple[settings.Values, TableOptions]:
-    """Part a caller's keywords into checked settings, and what they say about the data's file."""
-    about_file = {name: options[name] for name in TableOptions.names() if name in options}
-    rest = {name: value for name, value in options.items() if name not in about_file}
-    for name in rest:
-        checks.choice("option", name, [*settings.SETTINGS, *TableOptions.names()])
-    return settings.checked(rest), TableOptions(**about_file)
+def split_options(options: Mapping[str, Any]) -> tuple[settings.Values, dict[str, Any]]:
+    """Part a caller's keywords into checked settings, and what they say about the data."""
+    for name in options:
+        checks.choice("option", name, [*settings.SETTINGS, *OPTIONS])
+    given = {name: value for name, value in options.items() if name not in OPTIONS}
+    return settings.checked(given), {name: options[name] for name in options if name in OPTIONS}
 
 
 def train_run(
@@ -84,16 +85,20 @@ def train_run(
     data_dir: PathLike | None,
 ) -> Run:
     """Do what `april-bp train` and `train` share."""
-    given, table = split_options(options)
+    given, about_data = split_options(options)
     folder = None if out is None else as_path(out)
     check_folder(folder, resume=resume, overwrite=overwrite)  # before the data's long loading
     if folder is None and checkpoint_interval is not None:
         raise SettingError("checkpoint_interval needs the run's folder; name it with --out")
     saving = Checkpointing(folder / CHECKPOINT, checkpoint_interval, resume) if folder else None
-    prepared = prepare(data, table, seed=given.get("seed", 0), root=data_dir)
+    earlier = _earlier_settings(folder / CHECKPOINT) if folder and resume else {}
+    prepared = prepare(data, about_data, earlier | given, data_dir)
     for listener in listeners if prepared.notes else ():
         listener(Note("\n".join(prepared.notes)))
-    run = Run(prepared, settings.complete(given, prepared.splits, prepared.defaults), listeners)
+    defaults = prepared.defaults
+    if earlier:  # a run keeps the defaults that it started with, whatever they are today
+        defaults = {name: defaults[name] for name in defaults if name == "epochs"} | earlier
+    run = Run(prepared, settings.complete(given, prepared.splits, defaults), listeners)
     with claimed(folder) if folder else nullcontext():
         check_folder(folder, resume=resume, overwrite=overwrite)  # another run may have come
         if folder and overwrite:
@@ -102,6 +107,14 @@ def train_run(
         if folder:
             write_results(folder, run.model, run.history)
     return run
+
+
+def _earlier_settings(checkpoint: Path) -> settings.Values:
+    if not checkpoint.is_file():
+        return {}
+    earlier = earlier_settings(checkpoint)
+    with naming_damage(checkpoint):
+        return settings.from_checkpoint(earlier)
 
 
 def train(

@@ -8,8 +8,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from april_bp.backends import registry
 from april_bp.backends.base import PRECISIONS
 from april_bp.backends.formulas import ACTIVATIONS, LOSSES
@@ -17,8 +15,9 @@ from april_bp.backends.plan import Layers
 from april_bp.backends.sharing import MAX_THREADS
 from april_bp.core import checks
 from april_bp.core.errors import SettingError
-from april_bp.datasets import Dataset, Splits
+from april_bp.datasets import Splits
 from april_bp.nn.network import MLP
+from april_bp.nn.objective import Objective, output_layer_for
 from april_bp.nn.topology import EXAMPLE, format_topology, parse_topology
 from april_bp.runs import setting_kinds as kinds
 from april_bp.runs.setting_kinds import one_of, optional, real, whole
@@ -157,7 +156,7 @@ def complete(
     # The data's defaults give way where they cannot apply.
     if splits.validation is None:
         defaults = {**defaults, "patience": None, "metric": "loss"}
-    if not values["topology"].endswith(("softmax", "logistic")):
+    if not Objective.of(parse_topology(values["topology"]).activations[-1]).gives_probabilities:
         defaults = {**defaults, "label_smoothing": 0.0}
     for name in _names(TRAINING, STOPPING, MACHINE):
         values[name] = given.get(name, defaults.get(name, SETTINGS[name].default))
@@ -195,6 +194,17 @@ def stored(values: Mapping[str, Any]) -> Values:
         for name, value in values.items()
         if name in FIRST_SETTINGS or value != defaults[name]
     }
+
+
+def from_checkpoint(earlier: Mapping[str, Any]) -> Values:
+    """Turn a checkpoint's settings into those of this table."""
+    values = {name.replace(" ", "_"): value for name, value in earlier.items()}
+    values["warmup"] = values["schedule_warmup"]
+    for chooser, classes in _CLASSES.items():
+        values[chooser] = {each.__name__: name for name, each in classes.items()}[earlier[chooser]]
+    if len(set(values["dropout"])) < 2:  # one rate also suits another number of layers
+        values["dropout"] = max(values["dropout"], default=0.0)
+    return checked({name: value for name, value in values.items() if name in SETTINGS})
 
 
 def build_trainer(values: Mapping[str, Any]) -> Trainer:
@@ -257,16 +267,6 @@ def _topology(given: Values, defaults: Values, splits: Splits) -> str:
 
 def _topology_for(splits: Splits) -> str:
     """Suit the inputs and the output layer to data that has no default net."""
-    parts: list[Dataset] = [part for part in vars(splits).values() if part is not None]
-    y = splits.train.y
-    if y.ndim == 1 and y.dtype.kind in "biu" and y.min() >= 0:
-        output = f"{max(2, 1 + max(int(part.y.max()) for part in parts))} softmax"
-    else:
-        y = y.reshape(len(y), -1)
-        is_binary = np.isin(y, (0, 1)).all()
-        is_one_hot = is_binary and y.shape[1] > 1 and (y.sum(axis=1) == 1).all()
-        output = (
-            f"{y.shape[1]} {'softmax' if is_one_hot else 'logistic' if is_binary else 'linear'}"
-        )
+    output = output_layer_for(*(part.y for part in vars(splits).values() if part))
     hidden = " ".join(f"{width} {DEFAULT_ACTIVATION}" for width in DEFAULT_HIDDEN)
     return f"{splits.train._x.shape[1]} inputs {hidden} {output}"

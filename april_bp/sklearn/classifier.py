@@ -11,6 +11,7 @@ from sklearn.utils.multiclass import type_of_target, unique_labels
 from april_bp.backends.memory import HostArray
 from april_bp.core import checks
 from april_bp.core.errors import DataError, SettingError
+from april_bp.nn.objective import decide
 from april_bp.sklearn.base import BaseMLP
 from april_bp.sklearn.solver import Rows
 
@@ -88,12 +89,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
 
     def _answers(self, outputs: HostArray) -> HostArray:
         """Turn the output layer into what `_encoded` makes of targets."""
-        if self.out_activation_ == "softmax":
-            return np.asarray(outputs.argmax(axis=1))
-        answers = (outputs > 0.5).astype(int)
-        return (
-            answers if self._is_multi_label else np.minimum(answers[:, 0], len(self.classes_) - 1)
-        )
+        answers = decide(outputs, exclusive=not self._is_multi_label)
+        return answers if self._is_multi_label else np.minimum(answers, len(self.classes_) - 1)
 
     def _learn_targets(self, y: HostArray, is_first: bool, is_partial: bool, classes: Any) -> None:
         if y.ndim == 2 and type_of_target(y) != "multilabel-indicator":

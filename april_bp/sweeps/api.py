@@ -8,7 +8,7 @@ from april_bp.core.errors import StorageError
 from april_bp.core.files import PathLike, as_path, write_atomically
 from april_bp.core.interrupts import HeldSignals
 from april_bp.core.terminal import tell
-from april_bp.models.model import model_with, net_from_tensors
+from april_bp.models.model import net_from_tensors
 from april_bp.runs.folder import MODEL
 from april_bp.runs.run import split_options
 from april_bp.sweeps import grids, report, results
@@ -18,7 +18,7 @@ from april_bp.sweeps.progress import Progress
 from april_bp.sweeps.results import Ranking, SweepResults
 from april_bp.sweeps.scheduling import Resources, Scheduler
 from april_bp.sweeps.trials import PENDING, Outcome, Trial
-from april_bp.tasks.table.task import prepare
+from april_bp.tasks import prepare
 
 
 def sweep(
@@ -47,14 +47,14 @@ def sweep(
     - `max_gpus` limits how many of the free GPUs are used.
     - `scheduler` is the address of a Dask scheduler, whose workers then do the training.
     """
-    fixed, table = split_options(options)
+    fixed, about_data = split_options(options)
     points = grids.points(grid, draws, fixed.get("seed", 0))
     resources = Resources(workers, max_gpus, scheduler, checkpoint_interval)
     is_shown = checks.flag("progress", progress)
     folder = Folder(as_path(out))
     folder.check()
 
-    prepared = prepare(data, table, seed=fixed.get("seed", 0), root=data_dir)
+    prepared = prepare(data, about_data, fixed, data_dir)
     if is_shown and prepared.notes:
         tell("\n".join(prepared.notes))
     jobs = make_jobs(points, fixed, prepared)
@@ -81,7 +81,7 @@ def sweep(
         model = None
         if leaders:
             net = net_from_tensors(leaders[0].trial.settings["topology"], leaders[0].arrays)
-            model = model_with(net, prepared.preprocessing)
+            model = prepared.model(net)
             model.save(folder.path / MODEL)
         else:  # an earlier grid's model would pass for this one's
             (folder.path / MODEL).unlink(missing_ok=True)

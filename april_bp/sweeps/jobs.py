@@ -17,7 +17,7 @@ from april_bp.runs.run import Run
 from april_bp.runs.setting_kinds import as_text
 from april_bp.runs.settings import Values
 from april_bp.sweeps.grids import PLACEMENT
-from april_bp.tasks.table.task import Prepared
+from april_bp.tasks.base import Prepared
 from april_bp.training.placement import checked_options
 from april_bp.training.trainer import checked_plan
 

@@ -16,7 +16,7 @@ from april_bp.runs.folder import CHECKPOINT
 from april_bp.runs.run import Run
 from april_bp.sweeps.jobs import Job
 from april_bp.sweeps.trials import CURVES, DIVERGED, FAILED, FINISHED, Outcome, Trial, setback
-from april_bp.tasks.table.task import Prepared
+from april_bp.tasks.base import Prepared
 from april_bp.training.checkpoints import Checkpointing
 from april_bp.training.display import Display
 from april_bp.training.events import Advanced, Event

@@ -1,1 +1,61 @@
-"""The jobs that users bring."""
+"""The jobs that users bring. Each has a folder here, and a row in `TASKS`."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from april_bp.core import checks
+from april_bp.core.errors import FormatError, SettingError
+from april_bp.core.files import PathLike, as_path
+from april_bp.core.storage import load_tensors, naming_damage
+from april_bp.datasets import Dataset, Splits, builtin
+from april_bp.datasets.tables.preprocessing import Preprocessing
+from april_bp.datasets.tables.targets import Classes
+from april_bp.models.april_net import is_april_net, read_april_net
+from april_bp.models.model import FORMAT_VERSION, Model, net_from_tensors
+from april_bp.nn.topology import parse_topology
+from april_bp.tasks.base import Prepared, Task
+from april_bp.tasks.table import TableTask
+
+# By the name that a model's file holds.
+TASKS: dict[str, Task] = {"table": TableTask()}
+OPTIONS = {option.name: option for task in TASKS.values() for option in fields(task.options)}
+
+
+def prepare(
+    data: Any,
+    options: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    root: PathLike | None = None,
+) -> Prepared:
+    """The one way in for data to train on: a built-in set, its parts, or what a task reads."""
+    given = {name: value for name, value in (options or {}).items() if value is not None}
+    by_name = {name: task for task in TASKS.values() for name in task.names}
+    task = by_name[checks.choice("task", given.get("task", TableTask.names[0]), by_name)]
+    for name in given:
+        checks.choice("option", name, [option.name for option in fields(task.options)])
+    checked = task.options(**given)
+    if not (builtin.is_builtin(data) or isinstance(data, Splits | Dataset)):
+        return task.prepare(data, checked, settings or {})
+    for name in given:
+        if getattr(checked, name) != ():
+            raise SettingError(f"{name} is for files and frames; this data is already prepared")
+    if not isinstance(data, str):
+        return Prepared(data if isinstance(data, Splits) else Splits(data))
+    defaults = builtin.defaults(data)
+    classes = Classes.numbered(max(2, parse_topology(defaults["topology"]).widths[-1]))
+    return Prepared(builtin.load(data, root), defaults, Preprocessing(classes))
+
+
+def load(path: PathLike) -> Model:
+    """Read a model that `Model.save` wrote, or an APRIL .net file. Neither can run code."""
+    source = as_path(path)
+    if os.path.isfile(inside := source / "model.safetensors"):
+        raise FormatError(f"{source} is a run's folder; its model is {inside}")
+    if is_april_net(source):
+        return Model(read_april_net(source))
+    tensors, stored = load_tensors(source, "model", FORMAT_VERSION)
+    with naming_damage(source):
+        task = TASKS[checks.choice("task", stored.get("task", Model._task), TASKS)]
+        return task.restore(net_from_tensors(stored["topology"], tensors), stored)

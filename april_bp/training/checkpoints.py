@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,7 +17,7 @@ from april_bp.backends.sharing import MAX_THREADS
 from april_bp.core import checks
 from april_bp.core.errors import DataError, FormatError, SettingError, StorageError
 from april_bp.core.files import PathLike, as_path, locked, remove_leftovers
-from april_bp.core.storage import load_tensors, save_tensors
+from april_bp.core.storage import load_tensors, naming_damage, save_tensors
 from april_bp.datasets import Dataset
 from april_bp.training.history import HISTORY_COLUMNS, EpochRecord
 from april_bp.training.loop import Loop
@@ -83,6 +84,15 @@ def run_settings(state: TrainState) -> dict[str, Any]:
         "seed": state.seed,
         "precision": state.options.dtype.name,
     }
+
+
+def earlier_settings(path: Path) -> dict[str, Any]:
+    """Return the settings of a checkpoint's run, and its `epochs` if it has not reached them."""
+    tensors, contents = load_tensors(path, KIND, VERSION)
+    with naming_damage(path):
+        epochs = contents["schedule"]["first_fit_epochs"]
+        unfinished = {"epochs": epochs} if len(tensors["history"]) < epochs else {}
+        return dict(contents["settings"]) | unfinished
 
 
 class Checkpoint:
@@ -156,12 +166,12 @@ class Checkpoint:
             return FitState()
         state = self._loop.state
         tensors, contents = load_tensors(self.path, KIND, VERSION)
-        with self._reading():
+        with naming_damage(self.path):
             settings, data = dict(contents["settings"]), contents["data"]
             data = {part: data[part] and dict(data[part]) for part in self._data}
         self._compare_settings(settings)
         self._compare_data(data)
-        with self._reading():
+        with naming_damage(self.path):
             cursor = _typed(Cursor, {**contents["cursor"], "data_seen": CHECKED_DATA})
             schedule_state = _typed(ScheduleState, contents["schedule"])
             placement = _typed(Placement, contents["plan"])
@@ -185,14 +195,6 @@ class Checkpoint:
         state.optimizer_state, state.cursor = optimizer_state, cursor
         state.schedule_state = schedule_state
         return found
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except (KeyError, TypeError, ValueError, OverflowError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise FormatError(f"{self.path} is damaged: {cause}") from error
 
     def _compare_settings(self, saved: dict[str, Any]) -> None:
         now = self._settings

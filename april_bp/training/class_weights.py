@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from april_bp.backends.memory import HostArray, MemoryBlock
 from april_bp.backends.plan import Examples, Layers
 from april_bp.core import checks
 from april_bp.core.errors import DataError, SettingError
-from april_bp.training.metrics import true_classes
+from april_bp.nn.objective import Objective
 
 ClassWeight: TypeAlias = str | Mapping[int, float] | Sequence[float] | None
 CheckedClassWeight: TypeAlias = str | tuple[float, ...] | None
@@ -35,10 +36,13 @@ def checked_class_weight(given: ClassWeight, layers: Layers) -> CheckedClassWeig
 
 
 def row_weights(
-    class_weight: str | tuple[float, ...], examples: Examples[MemoryBlock], activation: str
+    class_weight: str | tuple[float, ...],
+    examples: Examples[MemoryBlock],
+    objective: Objective,
+    dtype: DTypeLike,
 ) -> MemoryBlock:
     """Return the (rows,) products of class weight and sample weight, scaled to mean 1."""
-    classes = true_classes(examples.targets.read(), activation)
+    classes = objective.true_classes(examples.targets.read())
     if classes is None or classes.size != len(classes):
         raise DataError("class_weight needs targets that give each row exactly one class")
     labels = classes.reshape(-1).astype(np.intp)
@@ -52,4 +56,4 @@ def row_weights(
         weights *= (np.array(class_weight) / (max(map(float, class_weight)) or 1))[labels]
     if not weights.any():
         raise DataError("class_weight gives every row the weight zero: there is nothing to learn")
-    return MemoryBlock.of((weights / weights.mean()).astype(examples.inputs.dtype))
+    return MemoryBlock.of((weights / weights.mean()).astype(dtype))

@@ -219,7 +219,7 @@ class Fit:
 
     def _classes(self, data: Dataset) -> HostArray | None:
         targets = self._state.examples(data).targets.read()
-        return metrics.true_classes(targets, self._state.plan.layers.activations[-1])
+        return self._state.objective.true_classes(targets)
 
     def _check_metric(self) -> None:
         goal = self._goal

@@ -79,12 +79,12 @@ class Loop:
 
     def evaluate(self, data: Dataset, with_roc_auc: bool = False, loss: str = "") -> Evaluation:
         examples = self.state.examples(data)
-        plan = replace(self.state.plan, loss=loss or self.state.plan.loss)
+        objective = replace(self.state.objective, loss=loss or self.state.plan.loss)
         with self.state.weights() as weights:
-            predict = make_predictor(self.backend, plan.layers.up_to_logits(), weights)
+            predict = make_predictor(self.backend, self.state.plan.layers.up_to_logits(), weights)
             logits = predict(examples.inputs.read(self.backend.side))
         targets = examples.targets.read()
-        return evaluate_logits(plan, logits, targets, data.sample_weight, with_roc_auc)
+        return evaluate_logits(objective, logits, targets, data.sample_weight, with_roc_auc)
 
     def epoch(self, data: Dataset, shuffle: bool) -> Iterator[None]:
         """Train on the rest of the epoch.

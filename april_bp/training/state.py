@@ -11,6 +11,7 @@ from april_bp.backends.plan import Examples, Plan
 from april_bp.core.errors import DataError
 from april_bp.datasets import Dataset
 from april_bp.nn.network import MLP
+from april_bp.nn.objective import Objective
 from april_bp.training.class_weights import CheckedClassWeight, row_weights
 from april_bp.training.history import EpochRecord
 from april_bp.training.optimizers import Optimizer
@@ -61,6 +62,10 @@ class TrainState:
     def __post_init__(self) -> None:
         self.reset_optimizer()
 
+    @property
+    def objective(self) -> Objective:
+        return Objective(self.plan.layers.activations[-1], self.plan.loss)
+
     def reset_optimizer(self) -> None:
         slots, count = RULES[self.plan.rule].slots, self.plan.layers.parameter_count
         self.optimizer_state = MemoryBlock((slots, count), self.options.dtype)
@@ -85,9 +90,8 @@ class TrainState:
         examples, class_weight = self.examples(data), self.class_weight
         if class_weight is None:
             return examples
-        outputs, activation = self.plan.layers.widths[-1], self.plan.layers.activations[-1]
-        key = "class weights", class_weight, outputs, activation, self.options.dtype
-        weights = data._cached(key, lambda: row_weights(class_weight, examples, activation))
+        recipe = class_weight, examples, self.objective, self.options.dtype
+        weights = data._cached(recipe, lambda: row_weights(*recipe))
         return examples._replace(weights=weights)
 
     def close_epoch(self) -> float:

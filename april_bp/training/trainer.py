@@ -5,7 +5,6 @@ from copy import copy
 from functools import cached_property
 
 from april_bp.backends import registry
-from april_bp.backends.formulas import LOSSES
 from april_bp.backends.plan import Layers, Plan
 from april_bp.core import checks
 from april_bp.core.errors import SettingError
@@ -13,6 +12,7 @@ from april_bp.core.files import PathLike
 from april_bp.core.interrupts import HeldSignals
 from april_bp.datasets import Dataset
 from april_bp.nn.network import MLP
+from april_bp.nn.objective import Objective
 from april_bp.training.checkpoints import Checkpointing
 from april_bp.training.class_weights import ClassWeight, checked_class_weight
 from april_bp.training.display import Display
@@ -218,19 +218,18 @@ def checked_plan(
     input_noise: float,
     label_smoothing: float,
 ) -> Plan:
+    objective = Objective.of(layers.activations[-1], loss)
     plan = Plan(
         layers,
-        loss=_checked_loss(loss, layers),
+        loss=objective.loss,
         rule=optimizer._rule,
         bunch_size=checks.whole_number("bunch_size", bunch_size, minimum=1),
         dropout=_checked_dropout(dropout, layers),
         input_noise=checks.real_number("input_noise", input_noise),
         label_smoothing=checks.real_number("label_smoothing", label_smoothing, below=1),
     )
-    if plan.label_smoothing and layers.activations[-1] not in ("softmax", "logistic"):
-        raise SettingError(
-            f"label_smoothing needs a softmax or logistic output, not {layers.activations[-1]}"
-        )
+    if plan.label_smoothing:
+        objective.require_probabilities("label_smoothing")
     return plan
 
 
@@ -238,17 +237,6 @@ def _checked_optimizer(optimizer: object) -> Optimizer:
     if not isinstance(optimizer, Optimizer):
         raise SettingError(f"optimizer must be an SGD or an AdamW, not {optimizer!r}")
     return optimizer
-
-
-def _checked_loss(loss: str | None, layers: Layers) -> str:
-    output = layers.activations[-1]
-    gives_probabilities = output in ("softmax", "logistic")
-    if loss is None:
-        return "cross_entropy" if gives_probabilities else "mse"
-    loss = checks.choice("loss", loss, LOSSES)
-    if loss == "cross_entropy" and not gives_probabilities:
-        raise SettingError(f"cross_entropy needs a softmax or logistic output, not {output}")
-    return loss
 
 
 def _checked_dropout(dropout: float | Sequence[float], layers: Layers) -> tuple[float, ...]:

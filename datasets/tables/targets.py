@@ -32,19 +32,6 @@ class Classes:
         numbers = [Decimal(label.replace(",", ".")) for label in self.labels]
         return np.array([int(n) if self.label_type == "integer" else float(n) for n in numbers])
 
-    def choose(self, outputs: HostArray) -> HostArray:
-        """Map (rows, outputs) to (rows,) class numbers. A lone output stands for class 1."""
-        if outputs.shape[1] == 1:
-            return (outputs[:, 0] > 0.5).astype(np.int64)
-        return np.asarray(outputs.argmax(axis=1))
-
-    def probabilities(self, outputs: HostArray) -> HostArray:
-        """Map (rows, outputs) to (rows, classes) that sum to 1. A softmax's stay as they are."""
-        shares = np.clip(outputs, np.finfo(np.float32).tiny, 1)
-        if shares.shape[1] == 1:
-            return np.hstack([1 - shares, shares])
-        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
-
 
 @dataclass(frozen=True)
 class Flags:
@@ -61,14 +48,6 @@ class Flags:
     def typed_labels(self) -> HostArray:
         """Return (columns, 2) labels."""
         return np.stack([classes.typed_labels() for classes in self.each()])
-
-    def choose(self, outputs: HostArray) -> HostArray:
-        """Map (rows, columns) outputs to 0 for no and 1 for yes."""
-        return (outputs > 0.5).astype(np.int64)
-
-    def probabilities(self, outputs: HostArray) -> HostArray:
-        """Return the (rows, columns) probabilities of yes."""
-        return np.asarray(np.clip(outputs, 0, 1))
 
 
 @dataclass(frozen=True)

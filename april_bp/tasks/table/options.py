@@ -38,7 +38,6 @@ class TableOptions(ReadOptions):
             vars(self)[name] = texts_of(name, getattr(self, name))
         if self.group is not None:
             vars(self)["group"] = str(self.group)
-        self._check_choice("task", TASKS)
         self._check_choice("split", SPLITS)
         for part in ("validation", "test"):
             if (share := getattr(self, f"{part}_share")) is not None:

@@ -15,17 +15,18 @@ from april_bp.datasets.tables.columns import Columns
 from april_bp.datasets.tables.encoding import open_for, read_inputs
 from april_bp.datasets.tables.targets import Classes, Flags, Target
 from april_bp.models.model import Model
+from april_bp.nn.objective import decide, probabilities
 
 WRITTEN_AT_ONCE = 1 << 18  # cells
 
 
 def prediction_csv(
-    model: Model, data: Any, keep: Sequence[str], options: ReadOptions, backend: str
+    model: Model, data: Any, *, keep: Sequence[str] | None, backend: str, **reading: Any
 ) -> tuple[Iterator[bytes], list[str]]:
     """Return the CSV in parts, and notes on the reading. Bad data raises before the first part."""
-    preprocessing = model._preprocessing
+    preprocessing, options = model._preprocessing, ReadOptions(**reading)
     table = open_for(preprocessing, data, options)
-    kept = list(dict.fromkeys(map(table.find, keep)))
+    kept = list(dict.fromkeys(map(table.find, keep or ())))
     inputs = read_inputs(preprocessing, model.net._layers.widths[0], table, options, kept)
     answers = _answer_columns(preprocessing.target, model.net.forward(inputs, backend))
     if clashes := [name for name in kept if name in answers]:
@@ -41,13 +42,14 @@ def _answer_columns(target: Target, outputs: HostArray) -> dict[str, HostArray]:
     if isinstance(target, Classes):
         labels = _as_texts(target.labels)
         names = (f"probability_{label}" for label in target.labels)
-        probabilities = zip(names, target.probabilities(outputs).T, strict=True)
-        return {"prediction": labels[target.choose(outputs)], **dict(probabilities)}
+        shares = zip(names, probabilities(outputs, exclusive=True).T, strict=True)
+        return {"prediction": labels[decide(outputs, exclusive=True)], **dict(shares)}
     if isinstance(target, Flags):
-        chosen, shares, answers = target.choose(outputs), target.probabilities(outputs), {}
+        chosen, answers = decide(outputs, exclusive=False), {}
+        yes = probabilities(outputs, exclusive=False)
         for at, name in enumerate(target.columns):
             answers[f"prediction_{name}"] = _as_texts(target.labels[at])[chosen[:, at]]
-            answers[f"probability_{name}"] = shares[:, at]
+            answers[f"probability_{name}"] = yes[:, at]
         return answers
     values = target.decode(outputs).T
     if len(values) == 1:

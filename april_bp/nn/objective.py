@@ -1,0 +1,113 @@
+"""What a net's outputs mean: the loss that scores them, and the decisions that follow from them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from april_bp.backends import formulas
+from april_bp.backends.memory import HostArray
+from april_bp.core import checks
+from april_bp.core.errors import SettingError
+
+SCORED_AT_ONCE = 1 << 15  # values, which stay in the cache
+NO = {"logistic": 0, "tanh": -1, "bipolar": -1}  # the target for no of a yes-or-no output
+
+
+@dataclass(frozen=True)
+class Objective:
+    activation: str  # of the output layer
+    loss: str
+
+    @classmethod
+    def of(cls, activation: str, loss: str | None = None) -> "Objective":
+        """Check that the loss suits the output, or choose one that does."""
+        usual = cls(activation, "cross_entropy")
+        if loss is None:
+            return usual if usual.gives_probabilities else cls(activation, "mse")
+        if checks.choice("loss", loss, formulas.LOSSES) == usual.loss:
+            usual.require_probabilities(loss)
+        return cls(activation, str(loss))
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return self.activation in ("softmax", "logistic")
+
+    @property
+    def is_exclusive(self) -> bool:
+        """Whether the outputs compete, so that a row has exactly one class."""
+        return self.activation == "softmax"
+
+    def require_probabilities(self, setting: str) -> None:
+        if not self.gives_probabilities:
+            raise SettingError(
+                f"{setting} needs a softmax or logistic output, not {self.activation}"
+            )
+
+    def outputs(self, logits: HostArray) -> HostArray:
+        return formulas.activated(self.activation, logits.astype(np.float64))
+
+    def row_losses(self, logits: HostArray, targets: HostArray) -> HostArray:
+        """Return the (rows,) losses in float64, for labels or a matrix of targets."""
+        losses, at_once = np.empty(len(logits)), max(1, SCORED_AT_ONCE // logits.shape[1])
+        for start in range(0, len(logits), at_once):
+            rows = slice(start, start + at_once)
+            # By columns, because NumPy is slow at sums along short rows.
+            part = logits[rows].astype(np.float64, order="F")
+            losses[rows] = formulas.row_losses(self.loss, self.activation, part, targets[rows])
+        return losses
+
+    def true_classes(self, targets: HostArray) -> HostArray | None:
+        """Return (rows,) labels, (rows, outputs) booleans for yes-or-no outputs, or else None."""
+        if targets.ndim == 1:
+            return targets
+        if self.is_exclusive:
+            return decide(targets, exclusive=True)
+        is_yes = targets == 1
+        if self.activation not in NO or not (is_yes | (targets == NO[self.activation])).all():
+            return None
+        return decide(is_yes, exclusive=True) if _is_one_hot(is_yes) else np.asarray(is_yes)
+
+    def scores(self, logits: HostArray) -> HostArray:
+        """Return each output's log-odds. They rank as it does, but are never rounded to a tie."""
+        if not self.is_exclusive:
+            return logits
+        z = logits.astype(np.float64)
+        before, after = np.full_like(z, -np.inf), np.full_like(z, -np.inf)
+        before[:, 1:] = np.logaddexp.accumulate(z[:, :-1], axis=1)
+        after[:, -2::-1] = np.logaddexp.accumulate(z[:, :0:-1], axis=1)
+        return np.asarray(z - np.logaddexp(before, after))
+
+
+def decide(outputs: HostArray, *, exclusive: bool, boundary: float = 0.5) -> HostArray:
+    """Map (rows, outputs) to (rows,) classes if `exclusive`, and else to a 0 or 1 for each output.
+
+    A lone output stands for class 1. Logits have their boundary at 0.
+    """
+    if exclusive and outputs.shape[1] > 1:
+        return np.asarray(outputs.argmax(axis=1))
+    is_yes = (outputs > boundary).astype(np.int64)
+    return is_yes[:, 0] if exclusive else is_yes
+
+
+def probabilities(outputs: HostArray, *, exclusive: bool) -> HostArray:
+    """Map (rows, outputs) to (rows, classes) that sum to 1, or else to each output's of yes."""
+    if not exclusive:
+        return np.asarray(np.clip(outputs, 0, 1))
+    shares = np.clip(outputs, np.finfo(np.float32).tiny, 1)
+    if shares.shape[1] == 1:
+        return np.hstack([1 - shares, shares])
+    return np.asarray(shares / shares.sum(axis=1, keepdims=True))
+
+
+def output_layer_for(y: HostArray, *others: HostArray) -> str:
+    """Return the layer that suits these targets. `others` may hold further labels."""
+    if y.ndim == 1 and y.dtype.kind in "biu" and y.min() >= 0:
+        return f"{max(2, 1 + max(int(part.max()) for part in (y, *others)))} softmax"
+    y = y.reshape(len(y), -1)
+    if not np.isin(y, (0, 1)).all():
+        return f"{y.shape[1]} linear"
+    return f"{y.shape[1]} {'softmax' if _is_one_hot(y) else 'logistic'}"
+
+
+def _is_one_hot(flags: HostArray) -> bool:
+    return bool(flags.shape[1] > 1 and (flags.sum(axis=1) == 1).all())
