@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from april_bp import backends, datasets, moved, schedules
 from april_bp.core.errors import AprilError, DataWarning, DivergedError, TrainingWarning
 from april_bp.datasets import Dataset
+from april_bp.datasets.windows import Windows
 from april_bp.models.model import Model
 from april_bp.nn.network import MLP
 from april_bp.tasks import load
@@ -33,6 +34,7 @@ __all__ = [
     "Model",
     "Trainer",
     "TrainingWarning",
+    "Windows",
     "backends",
     "datasets",
     "load",

@@ -13,6 +13,9 @@ from types import ModuleType
 from typing import Any
 
 from april_bp.backends.base import Options
+from april_bp.backends.plan import Plan
+from april_bp.nn.network import MLP
+from april_bp.nn.topology import parse_topology
 from april_bp.training.state import TrainState
 from april_bp.training.trainer import Trainer
 
@@ -20,6 +23,8 @@ from april_bp.training.trainer import Trainer
 MOVED = {
     "advice": "core.errors",
     "backends.errors": "core.errors",
+    "backends.plan": "backends.plan",
+    "datasets.dataset": "datasets",
     "datasets.features": "datasets.tables.features",
     "datasets.preprocessing": "datasets.tables.preprocessing",
     "datasets.targets": "datasets.tables.targets",
@@ -38,11 +43,27 @@ MOVED = {
 }
 
 
+class _Layers:
+    """The widths and activations of a dense net."""
+
+    def __setstate__(self, old: dict[str, Any]) -> None:
+        pairs = zip(old["widths"], ("inputs", *old["activations"]), strict=True)
+        self.topology = parse_topology(" ".join(f"{width} {name}" for width, name in pairs))
+
+
+class _Net:
+    def __setstate__(self: Any, old: dict[str, Any]) -> None:
+        self.__class__ = MLP
+        self._topology, self._parameters = old["_layers"].topology, old["_parameters"]
+
+
 class _Learner:
     """Held all of a trainer, and of an estimator's training."""
 
     def __setstate__(self: Any, old: dict[str, Any]) -> None:
         kept = {each.name: old[each.name] for each in fields(TrainState) if each.name in old}
+        plan = dict(vars(old["plan"]))
+        kept["plan"] = Plan(plan.pop("layers").topology, **plan)
         state = TrainState(**kept)
         state.options = Options(**vars(old["options"]))
         state.optimizer_state, state.schedule_state = old["state"], old["pace"]
@@ -55,15 +76,17 @@ class _Trainer:
         self.__class__, self._state = Trainer, old["_learner"]._state
 
 
-STAND_INS = {"Learner": _Learner, "Trainer": _Trainer}
+STAND_INS = {"Layers": _Layers, "MLP": _Net, "Learner": _Learner, "Trainer": _Trainer}
 RENAMED = {"Pace": "ScheduleState"}
 
 
 def _find(module: str, name: str) -> object:
     if name.startswith("__"):
         raise AttributeError(name)
-    today = import_module(f"april_bp.{MOVED[module]}")
-    return STAND_INS.get(name) or getattr(today, RENAMED.get(name, name))
+    today = vars(import_module(f"april_bp.{MOVED[module]}"))
+    if found := STAND_INS.get(name) or today.get(RENAMED.get(name, name)):
+        return found
+    raise AttributeError(f"module 'april_bp.{module}' has no attribute {name!r}")
 
 
 class _Importer:
@@ -82,4 +105,5 @@ class _Importer:
 
 def install() -> None:
     sys.meta_path.append(importer := _Importer())
-    importer.exec_module(import_module("april_bp.schedules"))  # which is still there
+    for module in ("backends.plan", "datasets.dataset", "schedules"):  # these have lost a class
+        importer.exec_module(import_module(f"april_bp.{module}"))

@@ -9,14 +9,15 @@ from typing import Any, ClassVar, Protocol, TypeAlias
 import numpy as np
 
 from .memory import HOST, Array, HostArray, MemoryBlock, Side
-from .plan import Bunches, Examples, Layers, Plan, Stretch
+from .plan import Bunches, Dropout, Examples, Net, Plan, Stretch
+from .rows import Rows
 from .sharing import MOST_THREADS, SHARES_GPU
 
 PRECISIONS = ("float32", "float64", "tf32")
 
 StepFunction: TypeAlias = Callable[[Bunches], None]
-# Maps (rows, inputs) on the backend's side to the (rows, outputs) of the net, on the host.
-Predictor: TypeAlias = Callable[[Array], HostArray]
+# Maps rows on the backend's side to the (rows, outputs) of the net, on the host.
+Predictor: TypeAlias = Callable[[Rows[Array]], HostArray]
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Backend(ABC):
     path = "blas"  # how `take_steps` runs
     threads = 1
 
-    def __init__(self, layers: Layers, bunch_size: int, options: Options) -> None:
+    def __init__(self, net: Net, bunch_size: int, options: Options) -> None:
         """Get ready for this much work: choose the threads, or take a GPU."""
         self.options = options
         self.dtype = options.dtype
@@ -100,7 +101,9 @@ class Backend(ABC):
         """out <- outer(x, y)"""
 
     @abstractmethod
-    def gather(self, inputs: Array, rows: Array, out: Array, noise: float, step: Array) -> None:
+    def gather(
+        self, inputs: Rows[Array], rows: Array, out: Array, noise: float, step: Array
+    ) -> None:
         """out <- inputs[rows] + noise * N(0, 1)"""
 
     @abstractmethod
@@ -109,7 +112,7 @@ class Backend(ABC):
 
     @abstractmethod
     def activate_hidden(
-        self, plan: Plan, layer: int, values: Array, bias: Array, slopes: Array, step: Array
+        self, activation: str, values: Array, bias: Array, slopes: Array, dropout: Dropout
     ) -> None:
         """values, slopes <- dropout * f(values + bias), dropout * f'(values + bias)"""
 
@@ -120,8 +123,16 @@ class Backend(ABC):
         """losses, values <- the weighted loss of the logits values + bias, and its gradient"""
 
     @abstractmethod
-    def multiply(self, values: Array, factors: Array) -> None:
-        """values <- values * factors"""
+    def multiply(self, values: Array, factors: Array, out: Array) -> None:
+        """out <- values * factors, where the factors may be one row for all"""
+
+    @abstractmethod
+    def look_up(self, table: Array, ids: Array, out: Array) -> None:
+        """out <- table[ids], flattened to a row for each row of ids"""
+
+    @abstractmethod
+    def sum_by_id(self, ids: Array, values: Array, out: Array) -> None:
+        """out[i] <- the sum, in a fixed order, of the values that `look_up` took from row i"""
 
     @abstractmethod
     def update(
@@ -155,6 +166,6 @@ class Backend(ABC):
         """Offer to run many steps in one call, or decline."""
         return None
 
-    def fused_forward(self, layers: Layers, parameters: MemoryBlock) -> Predictor | None:
+    def fused_forward(self, net: Net, parameters: MemoryBlock) -> Predictor | None:
         """Offer a forward pass for the parameters as they are now, or decline."""
         return None

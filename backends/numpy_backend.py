@@ -12,7 +12,8 @@ from . import formulas
 from .base import Backend, Options
 from .blas_libraries import BlasLibrary, numpy_library
 from .memory import Array
-from .plan import Bunches, Examples, Layers, Plan
+from .plan import Bunches, Dropout, Examples, Net, Plan
+from .rows import Rows
 
 # A BLAS thread pays for waking it from about this many multiply-adds in a forward pass.
 WORK_PER_BLAS_THREAD = 2_000_000
@@ -24,9 +25,9 @@ class NumpyBackend(Backend):
     name = "numpy"
     precisions: ClassVar[tuple[str, ...]] = ("float32", "float64")
 
-    def __init__(self, layers: Layers, bunch_size: int, options: Options) -> None:
-        super().__init__(layers, bunch_size, options)
-        worthwhile = max(1, layers.weight_count * bunch_size // WORK_PER_BLAS_THREAD)
+    def __init__(self, net: Net, bunch_size: int, options: Options) -> None:
+        super().__init__(net, bunch_size, options)
+        worthwhile = max(1, net.multiply_adds * bunch_size // WORK_PER_BLAS_THREAD)
         self.threads = options.threads or min(worthwhile, usable_cores(), options.most_threads)
 
     @classmethod
@@ -60,8 +61,13 @@ class NumpyBackend(Backend):
     def ger(self, x: Array, y: Array, out: Array) -> None:
         np.multiply(x[:, None], y, out=out)
 
-    def gather(self, inputs: Array, rows: Array, out: Array, noise: float, step: Array) -> None:
-        np.take(inputs, rows, axis=0, out=out, mode="clip")  # "raise" would buffer the output
+    def gather(
+        self, inputs: Rows[Array], rows: Array, out: Array, noise: float, step: Array
+    ) -> None:
+        if inputs.is_matrix:
+            np.take(inputs.base, rows, axis=0, out=out, mode="clip")  # "raise" would buffer it
+        else:
+            out[...] = inputs.take(rows)
         if noise:
             out += noise * formulas.input_noise(step[0], out)
 
@@ -70,14 +76,12 @@ class NumpyBackend(Backend):
         values[...] = formulas.activated(activation, values)
 
     def activate_hidden(
-        self, plan: Plan, layer: int, values: Array, bias: Array, slopes: Array, step: Array
+        self, activation: str, values: Array, bias: Array, slopes: Array, dropout: Dropout
     ) -> None:
         values += bias
-        values[...], slopes[...] = formulas.ACTIVATIONS[plan.layers.activations[layer]].apply(
-            values
-        )
-        if plan.dropout[layer]:
-            factors = formulas.dropout_factors(step[0], layer, plan.dropout[layer], values)
+        values[...], slopes[...] = formulas.ACTIVATIONS[activation].apply(values)
+        if dropout.rate:
+            factors = formulas.dropout_factors(dropout.step[0], dropout.layer, dropout.rate, values)
             values *= factors
             slopes *= factors
 
@@ -85,7 +89,7 @@ class NumpyBackend(Backend):
         self, plan: Plan, values: Array, bias: Array, examples: Examples[Array], bunch: Bunches
     ) -> None:
         (_, targets, weights), (rows, _, losses) = examples, bunch
-        activation = plan.layers.activations[-1]
+        activation = plan.net.output_activation
         values += bias
         wanted = formulas.target_matrix(targets[rows], values)
         if plan.label_smoothing:
@@ -95,14 +99,23 @@ class NumpyBackend(Backend):
             losses *= weights[rows]
             values *= weights[rows, None]
 
-    def multiply(self, values: Array, factors: Array) -> None:
-        values *= factors
+    def multiply(self, values: Array, factors: Array, out: Array) -> None:
+        np.multiply(values, factors, out=out)
+
+    def look_up(self, table: Array, ids: Array, out: Array) -> None:
+        np.take(table, ids.astype(np.intp), axis=0, out=out.reshape(*ids.shape, -1), mode="clip")
+
+    def sum_by_id(self, ids: Array, values: Array, out: Array) -> None:
+        rows, width = ids.astype(np.intp).reshape(-1, 1).clip(0, len(out) - 1), out.shape[1]
+        out.fill(0)
+        # Only on flat arrays is this fast.
+        np.add.at(out.reshape(-1), (rows * width + np.arange(width)).ravel(), values.ravel())
 
     def update(
         self, plan: Plan, parameters: Array, gradient: Array, state: Array, step: Array
     ) -> None:
         rule, record = formulas.RULES[plan.rule].apply, step[0]
-        biases_at = plan.layers.weight_count
+        biases_at = plan.net.weight_count
         edges = [*range(0, biases_at, UPDATE_BLOCK), biases_at, len(parameters)]
         # NumPy cannot flush subnormals, but it tells for free when an operation made one.
         underflows: list[str] = []

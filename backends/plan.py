@@ -3,74 +3,85 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from itertools import pairwise
-from typing import Any, Generic, NamedTuple, TypeVar
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Generic, NamedTuple, Protocol
 
 import numpy as np
 
 from .memory import HOST, Array, HostArray, MemoryBlock, Side
+from .rows import Access, Buffer, Rows
 
 UPDATE_ROWS = 8  # an update costs about as much as this many rows
 
-Buffer = TypeVar("Buffer")
+
+class EmbeddingTable(NamedTuple):
+    """An (ids, width) matrix at the start of the parameters. Each row of data has `lookups` ids."""
+
+    lookups: int = 0
+    ids: int = 0
+    width: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.ids * self.width
 
 
 @dataclass(frozen=True)
-class Layers:
-    """The shape of a net, and the place of each parameter in its one flat buffer.
+class DenseStack:
+    """The nets that our own kernels run: dense layers, perhaps behind an embedding.
 
-    The buffer holds every layer's (inputs, outputs) weights in order, and then every layer's
-    biases, so that whatever decays is one contiguous range.
+    The flat buffer holds any table, each layer's (inputs, outputs) weights, and then the biases.
     """
 
-    widths: tuple[int, ...]  # the inputs, then each layer's outputs
+    widths: tuple[int, ...]  # the first layer's inputs, then each layer's outputs
     activations: tuple[str, ...]  # one for each layer
+    table: EmbeddingTable = EmbeddingTable()  # noqa: RUF009 - a tuple
 
-    @cached_property
-    def shapes(self) -> list[tuple[int, int]]:
-        return list(pairwise(self.widths))
 
-    @cached_property
+class Net(Protocol):
+    """What a backend knows of a net."""
+
+    @property
+    def parameter_count(self) -> int: ...
+    @property
     def weight_count(self) -> int:
-        return sum(inputs * outputs for inputs, outputs in self.shapes)
+        """The parameters that decay, which come first in the flat buffer."""
 
-    @cached_property
-    def parameter_count(self) -> int:
-        return self.weight_count + sum(self.widths[1:])
+    @property
+    def multiply_adds(self) -> int:
+        """Of the forward pass, for one row."""
 
-    def step_work(self, bunch_size: int) -> int:
-        """Measure a step in a forward pass's multiply-adds."""
-        return self.weight_count * (bunch_size + UPDATE_ROWS)
+    @property
+    def output_activation(self) -> str: ...
+    @property
+    def stack(self) -> DenseStack | None:
+        """None where a layer has no kernels of its own."""
 
-    def split(self, flat: Array) -> list[tuple[Array, Array]]:
-        """Return each layer's (W, b) as views of a flat buffer."""
-        pairs = []
-        weights_at, biases_at = 0, self.weight_count
-        for inputs, outputs in self.shapes:
-            weights = flat[weights_at : weights_at + inputs * outputs].reshape(inputs, outputs)
-            pairs.append((weights, flat[biases_at : biases_at + outputs]))
-            weights_at += inputs * outputs
-            biases_at += outputs
-        return pairs
 
-    def up_to_logits(self) -> Layers:
-        """Return the same net without its output activation."""
-        return replace(self, activations=(*self.activations[:-1], "linear"))
+def step_work(net: Net, bunch_size: int) -> int:
+    """Measure a step in a forward pass's multiply-adds."""
+    return net.multiply_adds * bunch_size + net.weight_count * UPDATE_ROWS
 
 
 @dataclass(frozen=True)
 class Plan:
     """All that stays the same from one step of a run to the next."""
 
-    layers: Layers
+    net: Net
     loss: str  # a name in formulas.LOSSES
     rule: str  # a name in formulas.RULES
     bunch_size: int
-    dropout: tuple[float, ...]  # one rate for each hidden layer
+    dropout: tuple[float, ...]  # one rate for each hidden layer that takes dropout
     input_noise: float = 0.0
     label_smoothing: float = 0.0
+    access: Access = Access()  # noqa: RUF009 - a tuple
+
+
+class Dropout(NamedTuple):
+    rate: float
+    layer: int  # its place in the plan's rates, which keys its masks
+    step: Array  # the bunch's record
 
 
 # What a step's update needs; formulas.py shows how each rule uses them.
@@ -100,12 +111,13 @@ def step_dtype(real: np.dtype[Any]) -> np.dtype[np.void]:
 class Examples(NamedTuple, Generic[Buffer]):
     """A data set as the kernels read it: in memory blocks, or in their arrays on one side."""
 
-    inputs: Buffer  # (rows, inputs)
+    inputs: Rows[Buffer]
     targets: Buffer  # (rows, outputs), or (rows,) int32 class labels
     weights: Buffer | None  # (rows,), with mean 1
 
     def read(self: Examples[Any], side: Side = HOST) -> Examples[Array]:
-        return Examples(*(block and block.read(side) for block in self))
+        weights = self.weights and self.weights.read(side)
+        return Examples(self.inputs.read(side), self.targets.read(side), weights)
 
 
 class Bunches(NamedTuple):

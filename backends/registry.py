@@ -7,7 +7,7 @@ from importlib import import_module
 from april_bp.core.errors import BackendError, SettingError
 
 from .base import Backend, Options
-from .plan import Layers
+from .plan import Net
 
 # Each module is imported when its backend is first asked for.
 _CLASSES = {
@@ -57,7 +57,7 @@ def fastest_cpu_backend() -> str:
     return "numpy"
 
 
-def resolve(name: str, layers: Layers, bunch_size: int, options: Options) -> str:
+def resolve(name: str, net: Net, bunch_size: int, options: Options) -> str:
     """Return the backend that `name` stands for. Only "auto" stands for another."""
     if name != "auto":
         return name
@@ -65,14 +65,14 @@ def resolve(name: str, layers: Layers, bunch_size: int, options: Options) -> str
         return "numpy"
     if options.precision == "tf32" or options.device != "auto":
         return "cupy"
-    if layers.weight_count >= GPU_MIN_WEIGHTS and why_unavailable("cupy") is None:
+    if net.weight_count >= GPU_MIN_WEIGHTS and why_unavailable("cupy") is None:
         return "cupy"
     return fastest_cpu_backend()
 
 
-def open_backend(name: str, layers: Layers, bunch_size: int, options: Options) -> Backend:
+def open_backend(name: str, net: Net, bunch_size: int, options: Options) -> Backend:
     """Set a backend up for this work. One that is asked for by name never falls back."""
-    chosen = backend_class(resolve(name, layers, bunch_size, options))
+    chosen = backend_class(resolve(name, net, bunch_size, options))
     if options.precision not in chosen.precisions:
         raise BackendError(
             f"the {chosen.name} backend cannot run precision={options.precision!r}: "
@@ -82,4 +82,4 @@ def open_backend(name: str, layers: Layers, bunch_size: int, options: Options) -
         raise BackendError(
             f"device={options.device} names a GPU, but {chosen.name} runs on the CPU"
         )
-    return chosen(layers, bunch_size, options)
+    return chosen(net, bunch_size, options)

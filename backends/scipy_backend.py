@@ -8,7 +8,7 @@ from .blas_libraries import BlasLibrary, mkl_blas, scipy_blas
 from .column_major import ColumnMajorProducts
 from .memory import Array
 from .numpy_backend import NumpyBackend
-from .plan import Layers
+from .plan import Net
 
 
 class ScipyBackend(ColumnMajorProducts, NumpyBackend):
@@ -16,8 +16,8 @@ class ScipyBackend(ColumnMajorProducts, NumpyBackend):
     precisions: ClassVar[tuple[str, ...]] = ("float32",)
     _find_blas = staticmethod(scipy_blas)
 
-    def __init__(self, layers: Layers, bunch_size: int, options: Options) -> None:
-        super().__init__(layers, bunch_size, options)
+    def __init__(self, net: Net, bunch_size: int, options: Options) -> None:
+        super().__init__(net, bunch_size, options)
         self._blas, self._routines = self._find_blas()
 
     @classmethod

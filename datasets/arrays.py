@@ -1,6 +1,7 @@
 """Turns what users pass as an array into checked numbers, on the host or the GPU where it is."""
 
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -51,8 +52,8 @@ def sample_rows(array: Array) -> HostArray:
     return on_host(array[::stride])
 
 
-def checksum(values: HostArray | None) -> int | None:
-    return None if values is None else zlib.crc32(np.ascontiguousarray(values, "<f4").data)
+def checksum(values: HostArray | None, dtype: str = "<f4") -> int | None:
+    return None if values is None else zlib.crc32(np.ascontiguousarray(values, dtype).data)
 
 
 def finite_block(array: Array, dtype: DTypeLike, name: str) -> MemoryBlock:
@@ -80,16 +81,32 @@ def finite_array(array: HostArray, dtype: DTypeLike, name: str) -> HostArray:
     return converted
 
 
+def are_not_ids(values: Array, count: int) -> Array:
+    wide = values.astype(np.float64)
+    return (wide < 0) | (wide >= count) | (wide != np.floor(wide))
+
+
+def check_ids(values: Array, count: int, name: str) -> None:
+    if place := _first_where(values, lambda part: are_not_ids(part, count)):
+        raise DataError(
+            f"{name}{list(place)} is {values[place]}, but the net takes ids: "
+            f"whole numbers from 0 to {count - 1}"
+        )
+
+
 def _check_finite(converted: Array, original: Array, name: str) -> None:
-    flat = converted.reshape(-1)
+    if place := _first_where(converted, lambda part: ~np.isfinite(part)):
+        value = float(original[place])
+        cause = "NaN" if np.isnan(value) else f"{value:g}"
+        if np.isfinite(value):
+            cause += f", too large for {converted.dtype}"
+        raise DataError(f"{name}{list(place)} is {cause}; every value must be finite")
+
+
+def _first_where(values: Array, is_wrong: Callable[[Array], Array]) -> tuple[int, ...]:
+    """Return the index of the first wrong value, or an empty one."""
+    flat = values.reshape(-1)
     for start in range(0, flat.size, CHECKED_AT_ONCE):
-        finite = np.isfinite(flat[start : start + CHECKED_AT_ONCE])
-        if not finite.all():
-            place = np.unravel_index(start + int(finite.argmin()), converted.shape)
-            value = float(original[place])
-            cause = "NaN" if np.isnan(value) else f"{value:g}"
-            if np.isfinite(value):
-                cause += f", too large for {converted.dtype}"
-            raise DataError(
-                f"{name}[{', '.join(map(str, place))}] is {cause}; every value must be finite"
-            )
+        if (wrong := is_wrong(flat[start : start + CHECKED_AT_ONCE])).any():
+            return tuple(map(int, np.unravel_index(start + int(wrong.argmax()), values.shape)))
+    return ()

@@ -13,8 +13,9 @@ from april_bp.core import checks
 from april_bp.core.errors import FormatError, StorageError
 from april_bp.core.files import PathLike, as_path, inflated, reading
 
-from .dataset import Dataset, Splits
+from .dataset import Dataset
 from .mnist import FASHION_MNIST, MNIST, load_published
+from .source import Splits
 
 DIGITS_FILE = Path(__file__).parent / "embedded" / "digits.csv.gz"
 TILE, SHEET_ROWS, SHEET_TRAINING_ROWS = 16, 100, 80  # APRIL's sheet has ten tiles in each row

@@ -8,8 +8,9 @@ from pathlib import Path
 from april_bp.backends.memory import HostArray
 from april_bp.core.errors import FormatError, StorageError
 
-from .dataset import Dataset, Splits
+from .dataset import Dataset
 from .readers.idx import pixel_fractions, read_idx
+from .source import Splits
 
 FILES = (
     "train-images-idx3-ubyte",

@@ -101,6 +101,23 @@ static bool __any_sync(unsigned mask, bool vote) {
   return vote;
 }
 
+static unsigned __ballot_sync(unsigned mask, bool vote) {
+  const unsigned thread = blockIdx.x * block_size + threadIdx.x;
+  unsigned votes = 0;
+  shuffled[thread] = vote;
+  meet(&shuffled, thread / 32, __builtin_popcount(mask));
+  for (unsigned lane = 0; lane < 32; ++lane)
+    votes |= (shuffled[thread / 32 * 32 + lane] != 0) << lane;
+  meet(&shuffled, thread / 32, __builtin_popcount(mask));
+  return votes;
+}
+
+static void add_one_after_stores(unsigned* count) { ++*count, vain_polls = 0; }
+static unsigned load_before_loads(const unsigned* from) { return *from; }
+static void atomicAdd(float* to, float value) { *to += value; }
+#define __popc __builtin_popcount
+#define __ldcg(from) (*(from))
+
 // The tally of pushes. Mail arrives at once, which is the worst case for what it overwrites.
 struct Tally {
   int floats_due;

@@ -26,15 +26,20 @@ static std::vector<float> random_values(size_t count, float size, unsigned one_i
   return values;
 }
 
-static void run_case(const Layers& layers, int bunch_size, int threads, int number) {
+static void run_case(const DenseStack& layers, int bunch_size, int threads, int number) {
   const int rows = 2 * bunch_size + 3, inputs = layers.widths[0], outputs = layers.widths.back();
   const int rule = number % 3, slots = rule == 2 ? 2 : 1;
   const bool has_labels = layers.activations.back() == 0;
-  size_t count = 0;
+  size_t count = layers.table.size();
   for (int l = 0; l < layers.count(); ++l) count += (layers.widths[l] + 1) * layers.widths[l + 1];
 
   std::vector<float> parameters = random_values(count, 0.1f), state(slots * count), losses(rows);
-  const std::vector<float> x = random_values(rows * inputs, 1.f, number % 2 ? 1 : 8);
+  // Every third case takes windows that overlap. Some of the ids are out of range.
+  const int width = layers.table.lookups ? layers.table.lookups : inputs;
+  const int stride = number / 5 % 3 ? width : 1;
+  const std::vector<float> x =
+      random_values((rows - 1) * stride + width, 1.f + layers.table.ids, number % 2 ? 1 : 8);
+  const Rows source = {x.data(), rows, width, stride};
   const std::vector<float> targets = random_values(rows * outputs, 1.f), weights(rows, 0.5f);
   std::vector<int32_t> labels(rows), order(rows);
   std::vector<Step> steps;
@@ -46,25 +51,26 @@ static void run_case(const Layers& layers, int bunch_size, int threads, int numb
                                               std::vector<float>(layers.count() - 1, 0.1f),
                                               number % 4 == 3 ? 0.1f : 0.f, 0.f, threads});
   for (const bool changed : {true, false})
-    epoch->run({parameters.data(), state.data(), changed, x.data(),
+    epoch->run({parameters.data(), state.data(), changed, source,
                 has_labels ? labels.data() : nullptr, has_labels ? nullptr : targets.data(),
                 weights.data(), order.data(), rows, steps.data(), losses.data(),
                 changed ? threads : (threads + 1) / 2});
 
   std::vector<float> results(rows * outputs);
-  ISA::kernels.make_forward(layers, parameters.data())
-      ->run(x.data(), rows, results.data(), threads);
+  ISA::kernels.make_forward(layers, parameters.data())->run(source, results.data(), threads);
   std::printf("%.7g %.7g\n", std::accumulate(losses.begin(), losses.end(), 0.), results.back());
 }
 
 int main() {
-  const Layers nets[] = {{{1, 1}, {1}},
-                         {{131, 257, 129, 10}, {3, 8, 0}},
-                         {{70, 128, 192, 96, 130}, {7, 2, 4, 1}},
-                         {{65, 200, 3}, {3, 0}},
-                         {{33, 17, 300, 5}, {8, 3, 2}}};
+  const DenseStack nets[] = {{{1, 1}, {1}},
+                             {{131, 257, 129, 10}, {3, 8, 0}},
+                             {{70, 128, 192, 96, 130}, {7, 2, 4, 1}},
+                             {{65, 200, 3}, {3, 0}},
+                             {{33, 17, 300, 5}, {8, 3, 2}},
+                             {{128, 130, 5}, {3, 0}, {2, 50, 64}},
+                             {{77, 3}, {0}, {7, 9, 11}}};
   int number = 0;
-  for (const Layers& layers : nets)
+  for (const DenseStack& layers : nets)
     for (const int bunch_size : {1, 13, 70})
       for (const int threads : {1, 2, 3, 4, 5}) run_case(layers, bunch_size, threads, number++);
 }

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import april_bp as ab
 from april_bp.backends import registry
 from april_bp.core.errors import BackendError, DataError, SettingError, TooLargeError
-from april_bp.nn.topology import format_topology, parse_topology
+from april_bp.nn.topology import parse_topology
 from tests.trajectories import arrays_of, assert_same_bits
 from tests.trajectory_cases import PLAIN
 
@@ -58,7 +58,7 @@ def test_any_text_is_a_topology_or_a_clear_error(words):
         layers = parse_topology("2 inputs " + " ".join(words))
     except SettingError:
         return
-    assert parse_topology(format_topology(layers)) == layers
+    assert parse_topology(str(layers)) == layers
 
 
 def test_a_net_too_large_for_memory():

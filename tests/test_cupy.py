@@ -49,7 +49,7 @@ def test_data_on_the_gpu_never_visits_the_host(to_gpu, fused):
         trainer.train_epoch(data)
     trainer.evaluate(data)
 
-    inputs = trainer._state.examples(data).inputs
+    inputs = trainer._state.training_examples(data).inputs.base
     assert (inputs.uploads, inputs.downloads) == (0, 0)
     assert_same_bits(arrays_of(trainer.net), train(PLAIN, "cupy", fused=fused).weights)
     assert_close(trainer.net.forward(to_gpu(x)), trainer.net.forward(x, backend="numpy"), 1e-5)

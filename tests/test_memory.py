@@ -130,8 +130,8 @@ def test_data_and_weights_stay_where_they_are_trained(backend, fused):
         trainer.train_epoch(data)
         trainer.evaluate(data)
     once = int(backend == "cupy")
-    examples, parameters = trainer._state.examples(data), trainer.net._parameters.block
-    for block in (examples.inputs, examples.targets, parameters):
+    examples, parameters = trainer._state.training_examples(data), trainer.net._parameters.block
+    for block in (examples.inputs.base, examples.targets, parameters):
         assert (block.uploads, block.downloads) == (once, 0)
     assert (trainer._state.optimizer_state.uploads, trainer._state.optimizer_state.downloads) == (
         0,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import april_bp as ab
-from april_bp.datasets.dataset import Splits
+from april_bp.datasets import Splits
 from experiments import recipes
 
 

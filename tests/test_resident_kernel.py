@@ -18,7 +18,14 @@ from april_bp.backends.memory import HOST
 from april_bp.backends.numpy_backend import NumpyBackend
 from april_bp.backends.plan import Bunches
 from tests.trajectories import OPTIMIZERS, Case, assert_follows_reference
-from tests.trajectory_cases import CASES, EVERYTHING, STANDARD
+from tests.trajectory_cases import (
+    CASES,
+    EMBEDDED,
+    EMBEDDING_CASES,
+    EVERYTHING,
+    STANDARD,
+    WINDOW_CASES,
+)
 
 H100 = planner.Limits(132, 232_448, clusters=(66, 30, 15, 7), bulk_copies=True)
 RTX_3060 = planner.Limits(28, 101_376)
@@ -46,6 +53,13 @@ LAYOUTS = [
     (replace(SHALLOW, rows=9), Shape(16, "Cluster", 1, 4)),  # four own nothing
     (replace(SHALLOW, rows=9, epochs=2), Shape(32, "Global", 1, 4)),  # nine blocks own nothing
     (Case("7 inputs 2 logistic", None, OPTIMIZERS["nesterov"], 3, 8, 1), Shape(1, "Alone", 4, 4)),
+    (replace(WINDOW_CASES[0], rows=21, epochs=1), Shape(2, "Cluster", 8, 4, input_buffers=2)),
+    (replace(EMBEDDED, rows=21, epochs=1), Shape(4, "Cluster", 8, 4, front_teams=1)),
+    (
+        replace(EMBEDDING_CASES[2], bunch_size=11, epochs=1),
+        Shape(8, "Global", 2, 16, 2, front_teams=1),
+    ),
+    (replace(EMBEDDING_CASES[3], epochs=1), Shape(1, "Alone", 32, 4, replicas=2, front_teams=5)),
 ]
 IDS = [f"{case}-{shape.team}{shape.link}x{shape.replicas}" for case, shape in LAYOUTS]
 
@@ -64,13 +78,13 @@ class EmulatedEpoch:
     path, library = "fused", "emulator"
 
     def __init__(self, layout, folder):
-        shape = layout.shape
+        blocks = layout.shape.team * layout.shape.replicas + layout.front_blocks
         source = sources.resident_source(layout).removeprefix(sources.hardware_source())
         (folder / "kernel.cpp").write_text(
             f'#include "{Path(__file__).with_name("cuda_on_cpu.h")}"\n{source}\n'
             'extern "C" int run(const Arguments* arguments) {\n'
             "  kernel = [=] { train(*arguments); };\n"
-            f"  return launch({shape.team * shape.replicas}, {THREADS}, kTeam, kSharedSize);\n}}\n"
+            f"  return launch({blocks}, {THREADS}, kTeam, kSharedSize);\n}}\n"
         )
         command = ["g++", "-std=c++17", "-w", "-shared", "-fPIC", "-fno-gnu-unique", "kernel.cpp"]
         subprocess.run([*command, "-o", "kernel.so"], cwd=folder, check=True)
@@ -148,9 +162,10 @@ def test_a_net_that_shares_the_gpu_leaves_room():
 @pytest.mark.parametrize(("architecture", "limits"), [(75, RTX_3060), (86, RTX_3060), (90, H100)])
 def test_the_cuda_source_compiles(architecture, limits):
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
-    layout = planner.plan_layout(plan_of(replace(EVERYTHING, bunch_size=100)), limits, False)
+    plans = (plan_of(replace(case, bunch_size=100)) for case in (EVERYTHING, EMBEDDED))
+    resident = [sources.resident_source(planner.plan_layout(plan, limits, False)) for plan in plans]
     options = [option.encode() for option in (*sources.OPTIONS, f"-arch=sm_{architecture}")]
-    for source in (sources.elementwise_source(), sources.resident_source(layout)):
+    for source in (sources.elementwise_source(), *resident):
         _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])  # NVRTC writes into it

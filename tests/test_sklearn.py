@@ -188,7 +188,7 @@ def test_a_validation_set_of_ones_own_picks_the_weights(task):
 
 @pytest.mark.parametrize("dense_values", [10**6, 200])
 def test_sparse_rows_train_as_dense_ones_do(monkeypatch, dense_values):
-    monkeypatch.setattr(solver, "DENSE_VALUES", dense_values)
+    monkeypatch.setattr("april_bp.datasets.sparse.SHARD_VALUES", dense_values)
     x, weights = X * (X > 0), WEIGHTS * (np.arange(90) >= 32)  # two batches weigh nothing
     for shuffle in (True, False):
         dense = MLPClassifier(backend="numpy", shuffle=shuffle, **SMALL).fit(x, LABELS, weights)

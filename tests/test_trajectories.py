@@ -21,7 +21,16 @@ from tests.trajectories import (
     reference,
     train,
 )
-from tests.trajectory_cases import CASES, ENDINGS, EVERYTHING, FORMULA_CASES, PLAIN, SHAPE_CASES
+from tests.trajectory_cases import (
+    CASES,
+    EMBEDDING_CASES,
+    ENDINGS,
+    EVERYTHING,
+    FORMULA_CASES,
+    PLAIN,
+    SHAPE_CASES,
+    WINDOW_CASES,
+)
 
 FUSING_BACKENDS = ["native", pytest.param("cupy", marks=pytest.mark.gpu)]
 RESIDENT_BUNCH_SIZE = 32  # up to here a GPU must run its fused path
@@ -102,7 +111,9 @@ def test_random_cases_on_cupy(case):
     assert_follows_reference(case, "cupy", path=fused_path(case, "cupy"))
 
 
-@pytest.mark.parametrize("case", [PLAIN, EVERYTHING, SHAPE_CASES[-1]], ids=str)
+@pytest.mark.parametrize(
+    "case", [PLAIN, EVERYTHING, SHAPE_CASES[-1], *EMBEDDING_CASES[:3]], ids=str
+)
 @pytest.mark.parametrize("fused", [True, False])
 def test_the_bits_do_not_depend_on_the_length_of_stretches(backend, fused, case, monkeypatch):
     runs = []
@@ -137,7 +148,9 @@ def test_a_net_moves_between_backends_in_mid_training(backend, other):
     assert_weights_follow(moved, expected, arrays_of(PLAIN.net()))
 
 
-@pytest.mark.parametrize("case", [*FORMULA_CASES[::3], *SHAPE_CASES[:3]], ids=str)
+@pytest.mark.parametrize(
+    "case", [*FORMULA_CASES[::3], *SHAPE_CASES[:3], *WINDOW_CASES, *EMBEDDING_CASES], ids=str
+)
 def test_evaluation_agrees_with_the_reference(backend, case):
     data = case.data()
     expected = case.trainer("numpy", precision="float64").evaluate(data)
@@ -153,7 +166,7 @@ def test_the_cases_cover_every_formula_with_every_feature():
     }
     for cases in (FORMULA_CASES, [case for case in CASES if case.dropout]):
         hidden = {word for case in cases for word in case.topology.split()[3:-1:2]}
-        assert hidden == set(ACTIVATIONS)
+        assert hidden - {"embedding"} == set(ACTIVATIONS)
     for optimizer in OPTIMIZERS.values():
         cases = [case for case in CASES if case.optimizer == optimizer]
         assert {case.bunch_size == 1 for case in cases} == {True, False}

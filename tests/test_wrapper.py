@@ -10,7 +10,7 @@ import april_bp as ab
 from april_bp.backends import formulas, registry
 from april_bp.backends.base import Options
 from april_bp.backends.memory import MemoryBlock
-from april_bp.backends.plan import Layers
+from april_bp.nn.topology import parse_topology
 from tests.trajectories import assert_close
 from tests.trajectory_cases import PLAIN
 
@@ -19,7 +19,7 @@ SIZES = [(1, 1, 1), (1, 5, 3), (4, 1, 6), (3, 7, 1), (17, 65, 33)]
 
 @pytest.fixture
 def wrapper(backend):
-    return registry.open_backend(backend, Layers((2, 2), ("linear",)), 8, Options())
+    return registry.open_backend(backend, parse_topology("2 inputs 2 linear"), 8, Options())
 
 
 def randoms(*shapes):

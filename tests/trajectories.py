@@ -9,9 +9,11 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 import april_bp as ab
 from april_bp.backends import formulas
+from april_bp.nn.topology import parse_topology
 
 # One for each rule, with every setting large enough for a mistake in it to show. Adam's epsilon
 # is large too: with 1e-8 the rounding of a gradient near zero would decide a whole step.
@@ -41,23 +43,26 @@ class Case:
     input_noise: float = 0.0
     label_smoothing: float = 0.0
     seed: int = 0
-
-    @property
-    def widths(self):
-        return [int(word) for word in self.topology.split()[::2]]
+    sliding: int = 0  # the rows are windows on a series with so many channels
 
     def __str__(self):
         words = self.topology.replace(" inputs", "").split()
-        return "-".join([*words, self.loss or "default", f"bunch{self.bunch_size}"])
+        sliding = [f"windows{self.sliding}"] * bool(self.sliding)
+        return "-".join([*words, self.loss or "default", f"bunch{self.bunch_size}", *sliding])
 
     def arrays(self):
         """Return float32 (x, y, sample_weight), so that both precisions see the same numbers."""
         random = np.random.default_rng([self.seed, 0])
-        inputs, outputs = self.widths[0], self.widths[-1]
+        topology = parse_topology(self.topology)
+        inputs, outputs = topology.inputs, topology.outputs
         x = random.standard_normal((self.rows, inputs), np.float32)
         x[random.random(x.shape) >= self.density] = 0
         if self.density < 1 and self.rows > 2 and inputs > 2:
             x[1], x[2], x[:, 1] = 0, 0.5, 0  # an empty row, a nearly full one, an unused input
+        if self.sliding:
+            x = sliding_window_view(x.reshape(-1), inputs)[:: self.sliding][: self.rows]
+        if topology.id_count:  # a few are common, and many rare or unused
+            x = np.floor(topology.id_count * np.abs(np.tanh(x) * 0.999) ** 3)
         if self.labels and outputs > 1:
             y = random.integers(outputs, size=self.rows)
         elif self.topology.endswith("softmax"):
@@ -71,7 +76,11 @@ class Case:
         return x, y, weights if self.weighted else None
 
     def data(self):
-        return ab.Dataset(*self.arrays())
+        x, y, weights = self.arrays()
+        if not self.sliding:
+            return ab.Dataset(x, y, weights)
+        series = np.concatenate([x[0], x[1:, -self.sliding :].ravel()]).reshape(-1, self.sliding)
+        return ab.Windows(series, y, x.shape[1] // self.sliding, weights)
 
     def net(self):
         """Return a new net whose biases are not zero, so that they matter from the first step."""
@@ -172,7 +181,7 @@ def assert_same_bits(actual, expected):
 def assert_weights_follow(actual, expected, start, tolerance=TOLERANCE):
     """Compare lists of W1, b1, W2, ..., each relative to how far it moved from `start`."""
     for index, (got, wanted, initial) in enumerate(zip(actual, expected, start, strict=True)):
-        bound = tolerance * np.abs(wanted - initial).max() + ROUNDING
+        bound = tolerance * np.abs(wanted - initial).max(initial=0) + ROUNDING
         assert_close(got, wanted, bound, f"{'Wb'[index % 2]}{index // 2 + 1}")
 
 

@@ -96,4 +96,25 @@ LARGE_BUNCH_CASES = [
     Case("530 inputs 300 silu 3 linear", None, OPTIMIZERS["nesterov"], 520, rows=1100, epochs=2),
 ]
 
-CASES = [*FORMULA_CASES, *SHAPE_CASES, *LARGE_BUNCH_CASES]
+WINDOW_CASES = [
+    Case("24 inputs 33 tanh 3 softmax", labels=True, sliding=1),
+    Case("24 inputs 70 silu 2 linear", bunch_size=32, weighted=True, input_noise=0.1, sliding=4),
+    Case("21 inputs 1 logistic", None, OPTIMIZERS["adamw"], 1, sliding=3),
+]
+
+EMBEDDED = Case("3 inputs 40x16 embedding 70 tanh 5 softmax", labels=True, dropout=0.2)
+EMBEDDING_CASES = [
+    EMBEDDED,
+    Case("4 inputs 500x64 embedding 256 silu 10 softmax", bunch_size=32, rows=75, labels=True),
+    Case("5 inputs 300x13 embedding 130 gelu 97 tanh 3 linear", None, OPTIMIZERS["adamw"], 1, 23),
+    Case(
+        "2 inputs 3x70 embedding 4 logistic", None, OPTIMIZERS["nesterov"], 130, 300, weighted=True
+    ),
+    Case("1 inputs 1x1 embedding 2 softmax", None, OPTIMIZERS["adamw"], labels=True),
+    Case(
+        "7 inputs 900x4 embedding 20 tanh 3 softmax", None, OPTIMIZERS["adamw"], 200, 450, sliding=1
+    ),
+    Case("1 inputs 9x300 embedding 8 tanh 2 linear", bunch_size=40, epochs=2),
+]
+
+CASES = [*FORMULA_CASES, *SHAPE_CASES, *LARGE_BUNCH_CASES, *WINDOW_CASES, *EMBEDDING_CASES]

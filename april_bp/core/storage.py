@@ -17,6 +17,8 @@ from april_bp.core.machine import require_memory
 
 # All metadata goes under one key, because safetensors writes several in an order that varies.
 METADATA_KEY = "april_bp"
+# A file gets the lowest version that can hold it. 1: dense nets. 2: other layers.
+NEWEST_VERSION = 2
 
 
 def save_tensors(

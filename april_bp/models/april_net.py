@@ -3,7 +3,6 @@
 import math
 import os
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ from april_bp.core.errors import DataError, FormatError, SettingError
 from april_bp.core.files import reading
 from april_bp.core.machine import require_memory
 from april_bp.nn.network import MLP
-from april_bp.nn.topology import format_topology, parse_topology
+from april_bp.nn.topology import parse_topology
 
 ALPHABET = bytes(code for code in range(33, 124) if chr(code) not in '"#-[\\]')  # base 85
 _GAP = r"(?:\s|--[^\n]*+)*+"  # white space and Lua's comments
@@ -39,19 +38,20 @@ def read_april_net(path: Path) -> MLP:
             "topology, one or two `matrix.fromString[[ ... ]]`, and `}`"
         )
     try:
-        layers = parse_topology(found[1])
         # What APRIL calls tanh is tanh(x / 2).
-        names = tuple("bipolar" if name == "tanh" else name for name in layers.activations)
+        topology = parse_topology(str(parse_topology(found[1])).replace("tanh", "bipolar"))
+        if topology.format_version > 1:
+            raise DataError("APRIL has only dense layers")
         values = _matrix_values(found[2])  # a second matrix is the previous step's weights
-        if len(values) != layers.parameter_count:
+        if len(values) != topology.parameter_count:
             raise DataError(
-                f"its net has {layers.parameter_count:,} weights, but its matrix {len(values):,}"
+                f"its net has {topology.parameter_count:,} weights, but its matrix {len(values):,}"
             )
         # Layer by layer and neuron by neuron, the bias first.
-        ends = np.cumsum([(inputs + 1) * outputs for inputs, outputs in layers.shapes])
-        parts = zip(np.split(values, ends[:-1]), layers.widths[1:], strict=True)
-        neurons = [part.reshape(outputs, -1) for part, outputs in parts]
-        net = MLP(format_topology(replace(layers, activations=names)))
+        ends = np.cumsum([(layer.inputs + 1) * layer.outputs for layer in topology.layers])
+        parts = zip(np.split(values, ends[:-1]), topology.layers, strict=True)
+        neurons = [part.reshape(layer.outputs, -1) for part, layer in parts]
+        net = MLP(str(topology))
         net.set_weights((rows[:, 1:].T, rows[:, 0]) for rows in neurons)
     except (DataError, SettingError) as error:
         raise FormatError(f"{path} is a damaged APRIL .net file: {error}") from error

@@ -14,9 +14,10 @@ from april_bp.core.errors import DataError, DataWarning, SettingError
 from april_bp.core.files import PathLike, write_atomically
 from april_bp.core.storage import save_tensors
 from april_bp.core.terminal import warn
-from april_bp.datasets import Dataset, builtin
+from april_bp.datasets import builtin
 from april_bp.datasets.builtin import is_builtin
 from april_bp.datasets.readers.options import ReadOptions
+from april_bp.datasets.source import Source
 from april_bp.datasets.tables.preprocessing import Preprocessing
 from april_bp.datasets.tables.targets import Classes, Flags, Values
 from april_bp.nn.network import MLP
@@ -25,8 +26,6 @@ from april_bp.nn.topology import parse_topology
 
 if TYPE_CHECKING:
     from april_bp.models.report import Report
-
-FORMAT_VERSION = 1
 
 
 class Model:
@@ -87,14 +86,15 @@ class Model:
 
     def transform(self, data: Any, **reading: Any) -> HostArray:
         """Return the (rows, inputs) float32 matrix that the net gets for these records."""
-        return np.asarray(self._inputs(data, reading), np.float32)
+        inputs = self._inputs(data, reading)
+        return inputs.x if isinstance(inputs, Source) else np.asarray(inputs, np.float32)
 
     def evaluate(
         self, data: Any, *, data_dir: PathLike | None = None, backend: str = "auto", **reading: Any
     ) -> Report:
         """Measure the model on records with their targets.
 
-        `data` may also be a Dataset of the net's own inputs and targets, or a built-in set's name,
+        `data` may also be a data set of the net's own inputs and targets, or a built-in set's name,
         which stands for its test part, or its validation part if it has none.
         """
         from april_bp.models.report import make_report
@@ -105,11 +105,11 @@ class Model:
                 raise DataError(f"this model was trained on a table's columns, which {data} lacks")
             splits = builtin.load(data, data_dir)
             data = splits.test or splits.validation
-        elif not isinstance(data, Dataset):
+        elif not isinstance(data, Source):
             from april_bp.datasets.tables.encoding import open_for, read_dataset
 
             table = open_for(self._preprocessing, data, options)
-            data = read_dataset(self._preprocessing, self.net._layers.widths[0], table, options)
+            data = read_dataset(self._preprocessing, self.net._topology.inputs, table, options)
             notes = table.notes
         target = self._given.target if self._given else None
         return make_report(self.net, target, data, backend, notes)
@@ -117,7 +117,9 @@ class Model:
     def save(self, path: PathLike) -> None:
         """Write a safetensors file, atomically."""
         settings = {"topology": self.net.topology, **self._stored()}
-        save_tensors(path, "model", FORMAT_VERSION, net_tensors(self.net), settings)
+        save_tensors(
+            path, "model", self.net._topology.format_version, net_tensors(self.net), settings
+        )
 
     def export(self, path: PathLike) -> None:
         """Write an ONNX file that holds the preprocessing, the net and the labels."""
@@ -132,15 +134,15 @@ class Model:
     def _inputs(self, data: Any, reading: Mapping[str, Any]) -> Any:
         options = _read_options(reading) if reading else None
         is_table = isinstance(data, str | os.PathLike | Mapping) or hasattr(data, "columns")
-        if isinstance(data, Dataset):
-            return data.x
+        if isinstance(data, Source):
+            return data
         if self._preprocessing.features is None and not is_table:
             return data
         from april_bp.datasets.tables.encoding import open_for, read_inputs
 
         options = options or ReadOptions()
         table = open_for(self._preprocessing, data, options)
-        inputs = read_inputs(self._preprocessing, self.net._layers.widths[0], table, options)
+        inputs = read_inputs(self._preprocessing, self.net._topology.inputs, table, options)
         for surprise in table.surprises:
             warn(surprise, DataWarning)
         return inputs
@@ -165,8 +167,8 @@ def net_tensors(net: MLP) -> dict[str, HostArray]:
 
 def net_from_tensors(topology: str, tensors: Mapping[str, HostArray]) -> MLP:
     shapes = parse_topology(topology).shapes
-    pairs = [(tensors[f"W{layer}"], tensors[f"b{layer}"]) for layer in range(1, len(shapes) + 1)]
-    if [weights.shape for weights, _ in pairs] != shapes:  # before the net is allocated
+    pairs = [(tensors[f"W{n}"], tensors[f"b{n}"]) for n in range(1, len(shapes) // 2 + 1)]
+    if [array.shape for pair in pairs for array in pair] != shapes:  # before the net is allocated
         raise ValueError("its weights do not fit its topology")
     net = MLP(topology)
     net.set_weights(pairs)
@@ -178,12 +180,12 @@ def net_from_tensors(topology: str, tensors: Mapping[str, HostArray]) -> MLP:
 
 def _check_fits(net: MLP, preprocessing: Preprocessing) -> None:
     """Refuse a net whose ends do not suit the data's inputs and target."""
-    layers, target = net._layers, preprocessing.target
-    if preprocessing.width not in (None, layers.widths[0]):
+    topology, target = net._topology, preprocessing.target
+    if preprocessing.width not in (None, topology.inputs):
         raise DataError(
-            f"the net has {layers.widths[0]} inputs, but the table makes {preprocessing.width}"
+            f"the net has {topology.inputs} inputs, but the table makes {preprocessing.width}"
         )
-    outputs = layers.widths[-1]
+    outputs = topology.outputs
     count = len(target.scales if isinstance(target, Values) else target.labels)
     if not isinstance(target, Classes) and outputs != count:
         raise DataError(f"the net has {outputs} outputs, but the data has {count} targets")
@@ -194,7 +196,7 @@ def _check_fits(net: MLP, preprocessing: Preprocessing) -> None:
 
 
 def _bare_preprocessing(net: MLP) -> Preprocessing:
-    outputs = net._layers.widths[-1]
+    outputs = net._topology.outputs
     if net._objective.is_exclusive:
         return Preprocessing(Classes.numbered(outputs))
     return Preprocessing(Values((), [0.0] * outputs, [1.0] * outputs))

@@ -1,20 +1,19 @@
 """Writes a model as an ONNX graph: from raw columns, through the net, to labels or values.
 
 Inputs: `numbers`, (rows, number columns) float64 with NaN for missing, and `categories`,
-(rows, category columns) strings with "" for missing. A model without preprocessing takes
+(rows, category columns) strings with "" for missing. A model of ids, or a bare one, takes
 `inputs`, float32. Outputs: `prediction`, and for a classifier `probabilities`.
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from april_bp.backends import formulas
 from april_bp.core.errors import BackendError, TooLargeError
 from april_bp.datasets.readers.missing import MISSING_TEXTS, numeric_marks
-from april_bp.datasets.tables.features import LINEAR_LIMIT, Category, Feature, Number
+from april_bp.datasets.tables.features import LINEAR_LIMIT, Category, Feature, Id, Number
 from april_bp.datasets.tables.preprocessing import Preprocessing
 from april_bp.datasets.tables.targets import Classes, Flags, Values
 from april_bp.nn.network import MLP
@@ -55,40 +54,19 @@ class _Graph:
         self.outputs.append(helper.make_tensor_value_info(name, kind, ["rows", *widths]))
 
 
-def _gelu(graph: _Graph, z: str) -> str:
-    erf = graph.add("Erf", graph.add("Mul", z, graph.constant(0.5**0.5)))
-    gate = graph.add("Mul", graph.add("Add", erf, graph.constant(1)), graph.constant(0.5))
-    return graph.add("Mul", z, gate)
-
-
-ACTIVATIONS: dict[str, Callable[[_Graph, str], str]] = {
-    "softmax": lambda graph, z: graph.add("Softmax", z),
-    "linear": lambda graph, z: z,
-    "logistic": lambda graph, z: graph.add("Sigmoid", z),
-    "tanh": lambda graph, z: graph.add("Tanh", z),
-    "bipolar": lambda graph, z: graph.add("Tanh", graph.add("Mul", z, graph.constant(0.5))),
-    "relu": lambda graph, z: graph.add("Relu", z),
-    "leaky_relu": lambda graph, z: graph.add("LeakyRelu", z, alpha=formulas.LEAK),
-    "silu": lambda graph, z: graph.add("Mul", z, graph.add("Sigmoid", z)),
-    "gelu": _gelu,
-}
-
-
 def onnx_bytes(net: MLP, preprocessing: Preprocessing) -> bytes:
-    layers, graph, features = net._layers, _Graph(), preprocessing.features
-    if layers.parameter_count > MAX_PARAMETERS:
+    topology, graph, features = net._topology, _Graph(), preprocessing.features
+    if topology.parameter_count > MAX_PARAMETERS:
         raise TooLargeError(f"an ONNX file holds at most {MAX_PARAMETERS:,} parameters")
-    if features is None:
-        values = graph.input("inputs", TensorProto.FLOAT, layers.widths[0])
+    if features is None or topology.id_count:
+        values = graph.input("inputs", TensorProto.FLOAT, topology.inputs)
     else:
         values = _encode(graph, features, preprocessing.missing)
-    for (weights, bias), activation in zip(net.get_weights(), layers.activations, strict=True):
-        if activation not in ACTIVATIONS:
-            raise BackendError(f"the activation {activation} has no ONNX form")
-        z = graph.add("Gemm", values, graph.constant(weights), graph.constant(bias))
-        values = ACTIVATIONS[activation](graph, z)
+    with net._parameters.held() as block:
+        for layer, weights in zip(topology.layers, topology.split(block.read()), strict=True):
+            values = layer.to_onnx(graph, weights, values)
     if isinstance(preprocessing.target, Classes):
-        _answer_classes(graph, values, preprocessing.target, layers.widths[-1])
+        _answer_classes(graph, values, preprocessing.target, topology.outputs)
     elif isinstance(preprocessing.target, Flags):
         _answer_flags(graph, values, preprocessing.target)
     else:
@@ -102,6 +80,7 @@ def onnx_bytes(net: MLP, preprocessing: Preprocessing) -> bytes:
     about = {
         "numbers": [each.name for each in features or () if isinstance(each, Number)],
         "categories": [each.name for each in features or () if isinstance(each, Category)],
+        "ids": [each.name for each in features or () if isinstance(each, Id)],
         "labels": getattr(preprocessing.target, "labels", []),
         "targets": preprocessing.target.columns,
     }

@@ -9,7 +9,7 @@ import numpy as np
 
 from april_bp.backends import formulas
 from april_bp.backends.memory import HostArray
-from april_bp.datasets import Dataset
+from april_bp.datasets.source import FLOAT32, Source
 from april_bp.datasets.tables.targets import Classes, Flags, Target, Values
 from april_bp.nn.network import MLP
 from april_bp.nn.objective import Objective, decide
@@ -88,13 +88,13 @@ class Report:
 
 
 def make_report(
-    net: MLP, target: Target | None, data: Dataset, backend: str, notes: list[str]
+    net: MLP, target: Target | None, data: Source, backend: str, notes: list[str]
 ) -> Report:
     """Measure `net`. Without a `target`, its output layer and the data tell the task."""
-    objective, weights, count = net._objective, data.sample_weight, net._layers.widths[-1]
-    wanted = data._examples(net._layers, np.float32).targets.read()
+    objective, weights, count = net._objective, data.sample_weight, net._topology.outputs
+    wanted = net._examples(data, FLOAT32).targets.read()
     # Losses and ranks come from the logits, where nothing has been rounded to 0 or 1.
-    logits = net._run(data.x, backend, up_to_logits=True)
+    logits = net._run(data, backend, up_to_logits=True)
     measured = metrics.evaluate_logits(objective, logits, wanted, weights, with_roc_auc=True)
     common: dict[str, Any] = {"rows": len(data), "loss": measured.loss, "notes": notes}
 

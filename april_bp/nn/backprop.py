@@ -1,24 +1,18 @@
-"""Backprop for one bunch, written once against the linear-algebra wrapper."""
+"""The passes through any net's layers, on any backend, with a call for each operation."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from april_bp.backends.base import Backend, Predictor
 from april_bp.backends.memory import HOST, Array, HostArray, MemoryBlock
-from april_bp.backends.plan import Bunches, Examples, Layers, Plan, Stretch
+from april_bp.backends.plan import Bunches, Dropout, Examples, Plan, Stretch
+from april_bp.backends.rows import Rows
+from april_bp.nn.layers.base import Tape
+from april_bp.nn.topology import Topology
 
 FORWARD_VALUES = 1 << 21  # a forward pass takes as many rows at a time as have this many units
-
-
-def _times(
-    backend: Backend, rows: Array, matrix: Array, out: Array, transpose: bool = False
-) -> None:
-    """out <- rows @ op(matrix)"""
-    if len(rows) == 1:
-        backend.gemv(matrix, rows[0], out[0], transpose=not transpose)
-    else:
-        backend.gemm(rows, matrix, out, transpose="b" * transpose)
 
 
 def _buffer(backend: Backend, *shape: int) -> Array:
@@ -28,20 +22,23 @@ def _buffer(backend: Backend, *shape: int) -> Array:
 class Backprop:
     """The runner that supports every plan on every backend, over buffers made beforehand."""
 
-    def __init__(self, backend: Backend, plan: Plan) -> None:
-        self._backend = backend
-        self._plan = plan
+    def __init__(self, backend: Backend, topology: Topology, plan: Plan) -> None:
+        self._backend, self._topology, self._plan = backend, topology, plan
         self.path = backend.path
-        widths, rows = plan.layers.widths, plan.bunch_size
+        layers, rows = topology.layers, plan.bunch_size
         # values[0] is the bunch's inputs, and values[l + 1] layer l's outputs. Going backward,
-        # a layer's outputs are replaced by its deltas once nothing else needs them.
+        # each is replaced by its gradient once nothing else needs it.
+        widths = [topology.inputs, *(layer.outputs for layer in layers)]
         self._values = [_buffer(backend, rows, width) for width in widths]
-        self._slopes = [_buffer(backend, rows, width) for width in widths[1:-1]]
-        self._gradient = _buffer(backend, plan.layers.parameter_count)
-        self._gradients = plan.layers.split(self._gradient)
-        ones = MemoryBlock((rows,), backend.dtype)
-        ones.write().fill(1)
-        self._ones = ones.read(backend.side)
+        self._gradient = _buffer(backend, topology.parameter_count)
+        ones = MemoryBlock.of(np.ones(rows, backend.dtype)).read(backend.side)
+        self._tapes: list[Tape] = []
+        rates = enumerate(plan.dropout)
+        for layer, gradients in zip(layers, topology.split(self._gradient), strict=True):
+            is_hidden = len(self._tapes) < len(layers) - 1
+            saved = [_buffer(backend, rows, width) for width in layer.saved_widths if is_hidden]
+            number, rate = next(rates) if is_hidden and layer.takes_dropout else (0, 0.0)
+            self._tapes.append(Tape(gradients, saved, ones, Dropout(rate, number, None)))
 
     @property
     def library(self) -> str:
@@ -50,12 +47,12 @@ class Backprop:
     def run(self, stretch: Stretch) -> HostArray:
         backend, side = self._backend, self._backend.side
         parameters, state = stretch.parameters.modify(side), stretch.state.modify(side)
-        examples, layers = stretch.examples.read(side), self._plan.layers.split(parameters)
+        examples, weights = stretch.examples.read(side), self._topology.split(parameters)
         order, steps = (MemoryBlock.of(each).read(side) for each in (stretch.order, stretch.steps))
         losses = MemoryBlock(stretch.order.shape, backend.dtype)
 
         def step(bunch: Bunches) -> None:
-            self._find_gradient(layers, examples, bunch)
+            self._find_gradient(weights, examples, bunch)
             backend.update(self._plan, parameters, self._gradient, state, bunch.steps)
 
         buffers = (self, stretch.parameters, stretch.state, stretch.examples)
@@ -67,63 +64,53 @@ class Backprop:
         return np.asarray(losses.read())
 
     def _find_gradient(
-        self, layers: list[tuple[Array, Array]], examples: Examples[Array], bunch: Bunches
+        self, weights: Sequence[Sequence[Array]], examples: Examples[Array], bunch: Bunches
     ) -> None:
-        backend, plan, (rows, step, _), count = self._backend, self._plan, bunch, len(bunch.order)
-        values = [buffer[:count] for buffer in self._values]
-        slopes = [buffer[:count] for buffer in self._slopes]
+        backend, plan, layers = self._backend, self._plan, self._topology.layers
+        values, tapes, rows = self._values, self._tapes, len(bunch.order)
+        if rows < plan.bunch_size:
+            values = [buffer[:rows] for buffer in values]
+            tapes = [
+                Tape(gradients, [buffer[:rows] for buffer in saved], ones[:rows], dropout)
+                for gradients, saved, ones, dropout in tapes
+            ]
+        if any(plan.dropout):
+            tapes = [Tape(*tape[:3], Dropout(*tape.dropout[:2], bunch.steps)) for tape in tapes]
+        passes = list(zip(layers, weights, values, values[1:], tapes, strict=False))
 
-        backend.gather(examples.inputs, rows, values[0], plan.input_noise, step)
-        for layer, (weights, bias) in enumerate(layers):
-            # a = f(x @ W + b)
-            outputs = values[layer + 1]
-            _times(backend, values[layer], weights, outputs)
-            if layer < len(slopes):
-                backend.activate_hidden(plan, layer, outputs, bias, slopes[layer], step)
-            else:
-                backend.output_delta(plan, outputs, bias, examples, bunch)
-
-        for layer in reversed(range(len(layers))):
-            inputs, delta = values[layer], values[layer + 1]
-            weight_gradient, bias_gradient = self._gradients[layer]
-            # dW = x' @ delta, and db = delta' @ 1
-            if count == 1:
-                backend.ger(inputs[0], delta[0], weight_gradient)
-            else:
-                backend.gemm(inputs, delta, weight_gradient, transpose="a")
-            backend.gemv(delta, self._ones[:count], bias_gradient, transpose=True)
-            if layer > 0:
-                # the delta of the layer below = (delta @ W') * f'
-                _times(backend, delta, layers[layer][0], inputs, transpose=True)
-                backend.multiply(inputs, slopes[layer - 1])
+        backend.gather(examples.inputs, bunch.order, values[0], plan.input_noise, bunch.steps)
+        for layer, own, x, y, tape in passes:
+            layer.forward(backend, own, x, y, tape)
+        backend.output_delta(plan, values[-1], weights[-1][1], examples, bunch)
+        for layer, own, x, dy, tape in reversed(passes):
+            layer.backward(backend, own, x, dy, tape)
+            if x is not values[0]:
+                layer.input_gradient(backend, own, x, dy, tape)
 
 
-def make_predictor(backend: Backend, layers: Layers, parameters: MemoryBlock) -> Predictor:
+def make_predictor(backend: Backend, topology: Topology, parameters: MemoryBlock) -> Predictor:
     """Return the forward pass on a backend. It is good until the parameters change."""
-    fused = backend.fused_forward(layers, parameters) if backend.options.fused else None
-    return fused or partial(_forward, backend, layers, layers.split(parameters.read(backend.side)))
+    fused = backend.fused_forward(topology, parameters) if backend.options.fused else None
+    return fused or partial(_forward, backend, topology, parameters.read(backend.side))
 
 
-def _forward(
-    backend: Backend, layers: Layers, pairs: list[tuple[Array, Array]], inputs: Array
-) -> HostArray:
+def _forward(backend: Backend, topology: Topology, flat: Array, inputs: Rows[Array]) -> HostArray:
     # Buffers are made anew in each call, so that any number of threads can be in here.
-    at_once = max(1, min(len(inputs), FORWARD_VALUES // sum(layers.widths[1:])))
-    hidden = [_buffer(backend, at_once, width) for width in layers.widths[1:-1]]
-    result = MemoryBlock((len(inputs), layers.widths[-1]), backend.dtype)
+    layers, weights, gathers = topology.layers, topology.split(flat), not inputs.is_matrix
+    widths = [inputs.width * gathers, *(layer.outputs for layer in layers)]
+    at_once = max(1, min(inputs.length, FORWARD_VALUES // sum(widths)))
+    buffers = [_buffer(backend, at_once, width) for width in widths[:-1]]
+    order = MemoryBlock.of(np.arange(inputs.length, dtype=np.int32)) if gathers else None
+    result = MemoryBlock((inputs.length, topology.outputs), backend.dtype)
     outputs = result.write(backend.side)
     with backend.active():
-        for start in range(0, len(inputs), at_once):
-            values = inputs[start : start + at_once]
-            buffers = [
-                *(buffer[: len(values)] for buffer in hidden),
-                outputs[start : start + at_once],
-            ]
-            for (weights, bias), activation, out in zip(
-                pairs, layers.activations, buffers, strict=True
-            ):
-                _times(backend, values, weights, out)
-                backend.activate(activation, out, bias)
-                values = out
-    answer: HostArray = result.modify()
-    return answer
+        for start in range(0, inputs.length, at_once):
+            rows = slice(start, min(start + at_once, inputs.length))
+            values = [*(buffer[: rows.stop - start] for buffer in buffers), outputs[rows]]
+            if order:
+                backend.gather(inputs, order.read(backend.side)[rows], values[0], 0.0, None)
+            else:
+                values[0] = inputs.base[rows]
+            for layer, own, x, y in zip(layers, weights, values, values[1:], strict=False):
+                layer.forward(backend, own, x, y, None)
+    return np.asarray(result.modify())

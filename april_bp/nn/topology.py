@@ -1,15 +1,103 @@
-"""APRIL's notation for a net's shape: "784 inputs 256 tanh 10 softmax"."""
+"""A net's layers, in APRIL's notation ("784 inputs 256 tanh 10 softmax") and in one flat buffer."""
 
-from april_bp.backends.formulas import OUTPUT_ACTIVATIONS
-from april_bp.backends.plan import Layers
-from april_bp.core import checks
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+
+from april_bp.backends.memory import Array, HostArray
+from april_bp.backends.plan import DenseStack
+from april_bp.core import checks, randomness
 from april_bp.core.errors import SettingError
+from april_bp.nn.layers import LAYERS
+from april_bp.nn.layers.base import Layer, parse_width
+from april_bp.nn.layers.dense import Dense
 
 EXAMPLE = "784 inputs 256 tanh 10 softmax"
-MAX_WIDTH = 2**30
 
 
-def parse_topology(text: str) -> Layers:
+@dataclass(frozen=True)
+class Topology:
+    """The buffer holds the parameters that decay, layer by layer, and then the others."""
+
+    layers: tuple[Layer, ...]  # the last is dense
+
+    def __str__(self) -> str:
+        return " ".join([f"{self.inputs} inputs", *map(str, self.layers)])
+
+    @property
+    def inputs(self) -> int:
+        return self.layers[0].inputs
+
+    @property
+    def outputs(self) -> int:
+        return self.layers[-1].outputs
+
+    @property
+    def output_activation(self) -> str:
+        return cast(Dense, self.layers[-1]).activation
+
+    @property
+    def id_count(self) -> int:
+        return self.layers[0].id_count
+
+    @property
+    def format_version(self) -> int:
+        return max(layer.format_version for layer in self.layers)
+
+    @cached_property
+    def shapes(self) -> list[tuple[int, ...]]:
+        """Of each parameter, in the layers' order."""
+        return [parameter.shape for layer in self.layers for parameter in layer.parameters]
+
+    @cached_property
+    def parameter_count(self) -> int:
+        return sum(map(math.prod, self.shapes))
+
+    @cached_property
+    def weight_count(self) -> int:
+        parameters = (parameter for layer in self.layers for parameter in layer.parameters)
+        return sum(math.prod(shape) for shape, decays in parameters if decays)
+
+    @cached_property
+    def multiply_adds(self) -> int:
+        return sum(layer.multiply_adds for layer in self.layers)
+
+    @cached_property
+    def stack(self) -> DenseStack | None:
+        stack: DenseStack | None = DenseStack((self.outputs,), ())
+        for layer in reversed(self.layers):
+            stack = stack and layer.fused(stack)
+        return stack
+
+    def split(self, flat: Array) -> list[list[Array]]:
+        """Return each layer's parameters as views of a flat buffer."""
+        places, views = {True: 0, False: self.weight_count}, []
+        for layer in self.layers:
+            own = []
+            for shape, decays in layer.parameters:
+                start, places[decays] = places[decays], places[decays] + math.prod(shape)
+                own.append(flat[start : places[decays]].reshape(shape))
+            views.append(own)
+        return views
+
+    def initial_parameters(self, seed: int) -> HostArray:
+        flat = np.zeros(self.parameter_count, np.float32)
+        for index, (layer, weights) in enumerate(zip(self.layers, self.split(flat), strict=True)):
+            layer.initialize(weights, randomness.weight_stream(seed, index))
+        return flat
+
+    def up_to_logits(self) -> Topology:
+        """Return the same net without its output activation."""
+        head = replace(cast(Dense, self.layers[-1]), activation="linear")
+        return Topology((*self.layers[:-1], head))
+
+
+def parse_topology(text: str) -> Topology:
     """Read a topology, or say which word of it is wrong."""
     if not isinstance(text, str):
         raise SettingError(f"a topology is a string such as {EXAMPLE!r}, not {text!r}")
@@ -19,30 +107,26 @@ def parse_topology(text: str) -> Layers:
         raise SettingError(f"in the topology {text!r}: {error}") from None
 
 
-def format_topology(layers: Layers) -> str:
-    pairs = zip(layers.widths, ("inputs", *layers.activations), strict=True)
-    return " ".join(f"{width} {name}" for width, name in pairs)
-
-
-def _parse(words: list[str]) -> Layers:
+def _parse(words: list[str]) -> Topology:
     if len(words) < 2 or words[1] != "inputs":
         raise SettingError(f"it must start with a number and the word 'inputs', as in {EXAMPLE!r}")
-    widths = tuple(_width(word) for word in words[::2])
+    width, layers = parse_width(words[0]), []
+    for size, name in zip(words[2::2], words[3::2], strict=False):
+        if name not in LAYERS and not size[0].isdigit():
+            parse_width(size)  # a width is missing, so the words have changed places
+        layers.append(LAYERS[checks.choice("activation", name, LAYERS)].parse(width, size, name))
+        width = layers[-1].outputs
     if len(words) % 2:
-        raise SettingError(f"the last layer, of {words[-1]} units, has no activation")
-    if len(words) == 2:
+        raise SettingError(f"the last layer, of {parse_width(words[-1])} units, has no activation")
+    if not layers:
         raise SettingError(f"no layer follows the inputs, as two do in {EXAMPLE!r}")
-    activations = tuple(checks.choice("activation", w, OUTPUT_ACTIVATIONS) for w in words[3::2])
-    if "softmax" in activations[:-1]:
+    if "softmax" in words[:-1]:
         raise SettingError("softmax can only be the last layer's activation")
-    if activations[-1] == "softmax" and widths[-1] == 1:
+    if words[-1] == "softmax" and width == 1:
         raise SettingError("softmax over one output is always 1; use '1 logistic' or '2 softmax'")
-    return Layers(widths, activations)
-
-
-def _width(word: str) -> int:
-    if not (word.isascii() and word.isdigit() and len(word) < 20):
-        raise SettingError(f"expected a layer's width, a whole number, but found {word!r}")
-    if int(word) > MAX_WIDTH:
-        raise SettingError(f"a layer of {int(word):,} units is too large for memory")
-    return checks.whole_number("a layer's width", int(word), minimum=1)
+    if not isinstance(layers[-1], Dense):
+        raise SettingError(f"a net ends in a dense layer, such as '10 softmax', not in {words[-1]}")
+    for layer in layers[1:]:
+        if layer.id_count:
+            raise SettingError(f"{str(layer)!r} reads ids, so it must follow the inputs directly")
+    return Topology(tuple(layers))

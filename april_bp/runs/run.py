@@ -42,7 +42,7 @@ class Run:
         goal, loop = Goal(**settings.fit_arguments(values)), self.trainer._loop
         self._fit = Fit(loop, self.splits.train, self.splits.validation, goal, listeners)
         if self.splits.test is not None:
-            loop.state.examples(self.splits.test)
+            self.trainer.net._examples(self.splits.test, loop.backend.dtype)
 
     def train(self, checkpointing: Checkpointing | None = None) -> None:
         self.history = self._fit.run(checkpointing)

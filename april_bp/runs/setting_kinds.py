@@ -13,7 +13,8 @@ from typing import Any
 
 from april_bp.core import checks
 from april_bp.core.errors import SettingError
-from april_bp.nn.topology import MAX_WIDTH, format_topology, parse_topology
+from april_bp.nn.layers.base import MAX_WIDTH
+from april_bp.nn.topology import parse_topology
 
 TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -109,7 +110,7 @@ def optional(kind: Kind) -> Kind:
 
 
 FLAG = Kind("", lambda text: TRUTHS.get(text.lower(), text), checks.flag)
-TOPOLOGY = Kind("TEXT", str, lambda name, value: format_topology(parse_topology(value)))
+TOPOLOGY = Kind("TEXT", str, lambda name, value: str(parse_topology(value)))
 WIDTHS = Kind("NxN", str, _widths)
 RATES = Kind("X", _read_numbers, _numbers)
 CLASS_WEIGHT = Kind("WEIGHTS", lambda text: _read_numbers(text.lower()), _class_weight)

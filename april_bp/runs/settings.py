@@ -11,14 +11,15 @@ from typing import Any, TypeAlias
 from april_bp.backends import registry
 from april_bp.backends.base import PRECISIONS
 from april_bp.backends.formulas import ACTIVATIONS, LOSSES
-from april_bp.backends.plan import Layers
 from april_bp.backends.sharing import MAX_THREADS
 from april_bp.core import checks
 from april_bp.core.errors import SettingError
 from april_bp.datasets import Splits
+from april_bp.datasets.source import FLOAT32
+from april_bp.nn.layers.dense import Dense
 from april_bp.nn.network import MLP
 from april_bp.nn.objective import Objective, output_layer_for
-from april_bp.nn.topology import EXAMPLE, format_topology, parse_topology
+from april_bp.nn.topology import EXAMPLE, parse_topology
 from april_bp.runs import setting_kinds as kinds
 from april_bp.runs.setting_kinds import one_of, optional, real, whole
 from april_bp.training.metrics import METRICS
@@ -156,7 +157,10 @@ def complete(
     # The data's defaults give way where they cannot apply.
     if splits.validation is None:
         defaults = {**defaults, "patience": None, "metric": "loss"}
-    if not Objective.of(parse_topology(values["topology"]).activations[-1]).gives_probabilities:
+    topology = parse_topology(values["topology"])
+    if topology.id_count:
+        defaults = {**defaults, "input_noise": 0.0}
+    if not Objective.of(topology.output_activation).gives_probabilities:
         defaults = {**defaults, "label_smoothing": 0.0}
     for name in _names(TRAINING, STOPPING, MACHINE):
         values[name] = given.get(name, defaults.get(name, SETTINGS[name].default))
@@ -254,19 +258,18 @@ def _topology(given: Values, defaults: Values, splits: Splits) -> str:
             raise SettingError("topology names every layer, so leave out hidden and activation")
         return str(given["topology"])
     usual = parse_topology(defaults.get("topology") or _topology_for(splits))
-    shape = defaults | given
-    hidden = shape.get("hidden", usual.widths[1:-1])
-    activation = shape.get("activation", (*usual.activations[:-1], DEFAULT_ACTIVATION)[0])
-    return format_topology(
-        Layers(
-            (usual.widths[0], *hidden, usual.widths[-1]),
-            (*[activation] * len(hidden), usual.activations[-1]),
-        )
-    )
+    shape, (*inner, output) = defaults | given, usual.layers
+    if not shape.keys() & {"hidden", "activation"}:
+        return str(usual)
+    dense = [layer for layer in inner if isinstance(layer, Dense)]
+    front = [str(layer) for layer in inner if not isinstance(layer, Dense)]
+    activation = shape.get("activation", dense[0].activation if dense else DEFAULT_ACTIVATION)
+    hidden = [f"{width} {activation}" for width in shape.get("hidden", [d.units for d in dense])]
+    return " ".join([f"{usual.inputs} inputs", *front, *hidden, str(output)])
 
 
 def _topology_for(splits: Splits) -> str:
     """Suit the inputs and the output layer to data that has no default net."""
     output = output_layer_for(*(part.y for part in vars(splits).values() if part))
     hidden = " ".join(f"{width} {DEFAULT_ACTIVATION}" for width in DEFAULT_HIDDEN)
-    return f"{splits.train._x.shape[1]} inputs {hidden} {output}"
+    return f"{splits.train._inputs(FLOAT32).width} inputs {hidden} {output}"

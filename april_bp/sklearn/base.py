@@ -61,6 +61,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_learner" in state:  # as release 0.1.0 named it
             state["_trainer"] = state.pop("_learner")
+            state.pop("_opened_for", None)
         super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Any:

@@ -1,23 +1,21 @@
-"""scikit-learn's SGD and Adam as step coefficients, and their epochs over dense or sparse rows."""
+"""scikit-learn's SGD and Adam as step coefficients, and an epoch as scikit-learn scores it."""
 
+import math
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from april_bp.backends import registry
-from april_bp.backends.memory import HostArray, MemoryBlock
-from april_bp.backends.plan import Examples
+from april_bp.backends.memory import HostArray
 from april_bp.backends.sharing import MAX_THREADS, sharing
-from april_bp.datasets import Dataset
+from april_bp.datasets import Dataset, sparse
+from april_bp.datasets.source import Source
 from april_bp.nn.network import MLP
 from april_bp.training.optimizers import Optimizer
 from april_bp.training.state import Cursor
 from april_bp.training.trainer import Trainer
-
-DENSE_VALUES = 1 << 26  # a larger sparse matrix is made dense a few batches at a time
 
 
 @dataclass(frozen=True)
@@ -36,10 +34,13 @@ class Rows:
             self.x[rows], self.y[rows], None if self.weights is None else self.weights[rows]
         )
 
-    def as_dataset(self) -> Dataset:
-        x = self.x if isinstance(self.x, np.ndarray) else self.x.toarray()
-        has_weights = self.weights is not None and self.weights.any()
-        return Dataset(x, self.y, self.weights if has_weights else None)
+    def as_source(self) -> Source:
+        weights = self.weights if self.weights is not None and self.weights.any() else None
+        if isinstance(self.x, np.ndarray):
+            return Dataset(self.x, self.y, weights)
+        if math.prod(self.x.shape) <= sparse.SHARD_VALUES:
+            return Dataset(self.x.toarray(), self.y, weights)
+        return sparse.SparseRows(self.x, self.y, weights)
 
 
 class Solver(Optimizer):
@@ -98,8 +99,9 @@ class Epochs:
         self._state = state = trainer._state
         state.optimizer, solver.batch_size = solver, state.plan.bunch_size
         state.cursor = Cursor(state.cursor.epoch, state.cursor.steps)
-        fits = isinstance(rows.x, np.ndarray) or len(rows) * rows.x.shape[1] <= DENSE_VALUES
-        self._whole = state.examples(rows.as_dataset()) if fits else None
+        self._data = rows.as_source()
+        self._examples = state.training_examples(self._data)
+        solver.mean_weight = 1.0 if rows.weights is None else float(rows.weights.mean())
         self._starts = np.arange(0, len(rows), solver.batch_size)
         self._sizes = np.diff(self._starts, append=len(rows))
         self._weights_norm = self._squared_norm()
@@ -112,38 +114,17 @@ class Epochs:
         else:
             totals = np.add.reduceat(weights[order], self._starts)
             shares, total_weight = 1 / np.where(totals > 0, totals, np.inf), totals.sum()
-        loss = 0.0
-        for first_batch, rows, examples, part_order in self._parts(order):
-            solver.batch_shares = shares[first_batch:]
-            solver.mean_weight = 1.0 if rows.weights is None else float(rows.weights.mean())
-            for _ in self._loop.visit(examples, part_order):
-                pass
-            loss += state.close_epoch() * solver.mean_weight * len(rows) / total_weight
+        solver.batch_shares = shares
+        for _ in self._loop.visit(self._data, self._examples, order):
+            pass
+        loss = state.close_epoch() * solver.mean_weight * len(order) / total_weight
         # The weights are seen between epochs alone, so their norm is interpolated in between.
         before, self._weights_norm = self._weights_norm, self._squared_norm()
         norms = before + (self._weights_norm - before) / len(order) * self._starts
         return float(loss), 0.5 * solver.alpha * float((norms * shares) @ self._sizes) / len(order)
 
-    def _parts(
-        self, order: HostArray
-    ) -> Iterator[tuple[int, Rows, Examples[MemoryBlock], HostArray]]:
-        """Yield each part's first batch, its rows in two forms, and the order to visit them in."""
-        if self._whole is not None:
-            yield 0, self._rows, self._whole, order
-            return
-        size = self._solver.batch_size
-        batches = max(1, DENSE_VALUES // (size * self._rows.x.shape[1]))
-        for first in range(0, len(self._starts), batches):
-            rows = self._rows.take(order[first * size : (first + batches) * size])
-            yield (
-                first,
-                rows,
-                self._state.examples(rows.as_dataset()),
-                np.arange(len(rows), dtype=np.int32),
-            )
-
     def _squared_norm(self) -> float:
         with self._state.net._parameters.held() as block:
-            weights = block.read()[: self._state.plan.layers.weight_count]
+            weights = block.read()[: self._state.plan.net.weight_count]
             # Not by the BLAS, whose threads would go on spinning beside ours.
             return float(np.einsum("i,i", weights, weights))

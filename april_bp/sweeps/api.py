@@ -11,6 +11,7 @@ from april_bp.core.terminal import tell
 from april_bp.models.model import net_from_tensors
 from april_bp.runs.folder import MODEL
 from april_bp.runs.run import split_options
+from april_bp.runs.settings import Values
 from april_bp.sweeps import grids, report, results
 from april_bp.sweeps.folder import REPORT, RESULTS, Folder
 from april_bp.sweeps.jobs import Job, make_jobs
@@ -54,7 +55,7 @@ def sweep(
     folder = Folder(as_path(out))
     folder.check()
 
-    prepared = prepare(data, about_data, fixed, data_dir)
+    prepared = prepare(data, about_data, fixed | _first_topology(points), data_dir)
     if is_shown and prepared.notes:
         tell("\n".join(prepared.notes))
     jobs = make_jobs(points, fixed, prepared)
@@ -89,6 +90,11 @@ def sweep(
         title = f"Sweep: {folder.path.absolute().name}"
         write_atomically(folder.path / REPORT, report.page(title, trials, ranking, varied, curves))
     return SweepResults(trials, ranking.ranked, ranking.measure, model)
+
+
+def _first_topology(points: Sequence[Values]) -> Values:
+    """All trials share one reading of the data, which a net that reads ids changes."""
+    return {name: value for name, value in points[0].items() if name == "topology"}
 
 
 def _stored_trial(folder: Folder, job: Job) -> Trial:

@@ -15,7 +15,8 @@ from pathlib import Path
 
 from april_bp.core.errors import FormatError, StorageError
 from april_bp.core.files import reading, remove_leftovers, write_atomically
-from april_bp.core.storage import load_tensors, save_tensors
+from april_bp.core.storage import NEWEST_VERSION, load_tensors, save_tensors
+from april_bp.nn.topology import parse_topology
 from april_bp.runs.folder import MODEL, claimed, refuse_existing
 from april_bp.sweeps.jobs import Job
 from april_bp.sweeps.trials import FAILED, FINDINGS, STATUSES, Outcome, Trial
@@ -74,9 +75,10 @@ class Folder:
 
     def store(self, outcome: Outcome) -> None:
         trial = outcome.trial
+        version = parse_topology(trial.settings["topology"]).format_version
         findings = {name: getattr(trial, name) for name in FINDINGS}
         contents = {"id": trial.id, "settings": trial.settings, "findings": findings}
-        save_tensors(self._file(trial.id), "trial", VERSION, outcome.arrays, contents)
+        save_tensors(self._file(trial.id), "trial", version, outcome.arrays, contents)
         if not outcome.may_pass_later:
             shutil.rmtree(self.checkpoints / trial.id, ignore_errors=True)
 
@@ -85,7 +87,7 @@ class Folder:
         if not self._file(job.id).exists():
             return None
         try:
-            arrays, contents = load_tensors(self._file(job.id), "trial", VERSION)
+            arrays, contents = load_tensors(self._file(job.id), "trial", NEWEST_VERSION)
             trial = Trial(contents["id"], job.values | job.point, **contents["findings"])
         except (FormatError, KeyError, TypeError):
             return None

@@ -9,9 +9,9 @@ from typing import Any
 
 from april_bp.backends import registry
 from april_bp.backends.base import Options
-from april_bp.backends.plan import UPDATE_ROWS, Layers
+from april_bp.backends.plan import step_work
 from april_bp.core.errors import AprilError, SettingError
-from april_bp.nn.topology import parse_topology
+from april_bp.nn.topology import Topology, parse_topology
 from april_bp.runs import settings
 from april_bp.runs.run import Run
 from april_bp.runs.setting_kinds import as_text
@@ -33,8 +33,8 @@ class Job:
         """Return the backend that this machine would use, or say why it cannot."""
         values = self.values
         with _naming(self.point):
-            layers, options = parse_topology(values["topology"]), _options(values)
-            work = (layers, values["bunch_size"], options)
+            topology, options = parse_topology(values["topology"]), _options(values)
+            work = (topology, values["bunch_size"], options)
             chosen = registry.resolve(values["backend"], *work)
             if chosen == "cupy" and options.precision in registry.backend_class(chosen).precisions:
                 return chosen  # opening it would take a GPU from the workers
@@ -59,13 +59,13 @@ def make_jobs(points: Sequence[Values], fixed: Values, prepared: Prepared) -> li
             given = {name: value for name, value in given.items() if name not in skipped}
             applied |= given.keys()
             values = settings.complete(given, splits, usual)
-            layers = parse_topology(values["topology"])
-            values["loss"] = _checked_loss(values, layers)
+            topology = parse_topology(values["topology"])
+            values["loss"] = _checked_loss(values, topology)
             if (fit := repr([values[name] for name in _FITTED])) not in fitted:
                 Run(prepared, values | _ANYWHERE)  # which checks that the data suits the net
                 fitted.add(fit)
-        steps = -(-len(splits.train) // values["bunch_size"])
-        cost = values["epochs"] * layers.weight_count * (len(splits.train) + UPDATE_ROWS * steps)
+        size = min(values["bunch_size"], len(splits.train))
+        cost = values["epochs"] * len(splits.train) / size * step_work(topology, size)
         kept = {name: value for name, value in point.items() if name in given}
         job = Job(_identity(values, data), values, kept, cost)
         jobs.setdefault(job.id, job)
@@ -105,8 +105,8 @@ def _options(values: Values) -> Options:
     return checked_options(**{name: values[name] for name in names})
 
 
-def _checked_loss(values: Values, layers: Layers) -> str:
+def _checked_loss(values: Values, topology: Topology) -> str:
     """Check what a Trainer would, without a net or a backend, and return the loss it would use."""
     optimizer = settings.trainer_arguments(values)["optimizer"]
     names = ("loss", "bunch_size", "dropout", "input_noise", "label_smoothing")
-    return checked_plan(layers, optimizer, **{name: values[name] for name in names}).loss
+    return checked_plan(topology, optimizer, **{name: values[name] for name in names}).loss

@@ -6,15 +6,13 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-import numpy as np
-
 from april_bp.backends.cuda.choice import free_gpus, gpu_states
 from april_bp.backends.sharing import NETS_ON_A_GPU
 from april_bp.core import checks
 from april_bp.core.errors import BackendError, SettingError
 from april_bp.core.interrupts import HeldSignals
 from april_bp.core.machine import usable_cores
-from april_bp.datasets import Dataset, Splits
+from april_bp.datasets import Splits
 from april_bp.sweeps.folder import Folder
 from april_bp.sweeps.jobs import Job
 from april_bp.sweeps.processes import PoolSize, ProcessPool
@@ -118,7 +116,7 @@ class Scheduler:
         """Convert the inputs to float32 here, or each worker would make a copy of its own."""
         if any(job.values["precision"] == "float64" for job in jobs):
             return self._splits
-        return Splits(**{name: _float32(part) for name, part in vars(self._splits).items() if part})
+        return Splits(*(part and part._in_float32() for part in vars(self._splits).values()))
 
     def _feed(
         self, pool: Pool, jobs: list[Job], progress: Progress, signals: HeldSignals, is_last: bool
@@ -152,9 +150,3 @@ def _for_gpus(jobs: list[Job]) -> list[Job]:
         # A GPU that this process holds is free to us, but a worker would wait for it for ever.
         return [replace(job, values=job.values | {"wait_for_gpu": False}) for job in jobs]
     return jobs
-
-
-def _float32(part: Dataset) -> Dataset:
-    if part._x.dtype == np.float32 and part._x.flags.c_contiguous:
-        return part
-    return Dataset(part.x, part.y, part._sample_weight)

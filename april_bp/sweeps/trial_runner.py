@@ -10,7 +10,8 @@ import numpy as np
 
 from april_bp.backends.sharing import sharing
 from april_bp.core.errors import AprilError, DivergedError, StorageError, TooLargeError
-from april_bp.datasets import Dataset, Splits
+from april_bp.datasets import Splits
+from april_bp.datasets.source import Source
 from april_bp.models.model import net_tensors
 from april_bp.runs.folder import CHECKPOINT
 from april_bp.runs.run import Run
@@ -108,7 +109,7 @@ class TrialRunner:
         return Outcome(Trial(job.id, job.values, FINISHED, **measures, warning=warning), arrays)
 
 
-def _rmse(trainer: Trainer, data: Dataset) -> float:
+def _rmse(trainer: Trainer, data: Source) -> float:
     # A row's mse is half the sum of its squared errors.
     loss = trainer._loop.evaluate(data, loss="mse").loss
-    return math.sqrt(2 * loss / trainer.net._layers.widths[-1])
+    return math.sqrt(2 * loss / trainer.net._topology.outputs)

@@ -8,12 +8,13 @@ from typing import Any
 from april_bp.core import checks
 from april_bp.core.errors import FormatError, SettingError
 from april_bp.core.files import PathLike, as_path
-from april_bp.core.storage import load_tensors, naming_damage
-from april_bp.datasets import Dataset, Splits, builtin
+from april_bp.core.storage import NEWEST_VERSION, load_tensors, naming_damage
+from april_bp.datasets import Splits, builtin
+from april_bp.datasets.source import Source
 from april_bp.datasets.tables.preprocessing import Preprocessing
 from april_bp.datasets.tables.targets import Classes
 from april_bp.models.april_net import is_april_net, read_april_net
-from april_bp.models.model import FORMAT_VERSION, Model, net_from_tensors
+from april_bp.models.model import Model, net_from_tensors
 from april_bp.nn.topology import parse_topology
 from april_bp.tasks.base import Prepared, Task
 from april_bp.tasks.table import TableTask
@@ -36,7 +37,7 @@ def prepare(
     for name in given:
         checks.choice("option", name, [option.name for option in fields(task.options)])
     checked = task.options(**given)
-    if not (builtin.is_builtin(data) or isinstance(data, Splits | Dataset)):
+    if not (builtin.is_builtin(data) or isinstance(data, Splits | Source)):
         return task.prepare(data, checked, settings or {})
     for name in given:
         if getattr(checked, name) != ():
@@ -44,7 +45,7 @@ def prepare(
     if not isinstance(data, str):
         return Prepared(data if isinstance(data, Splits) else Splits(data))
     defaults = builtin.defaults(data)
-    classes = Classes.numbered(max(2, parse_topology(defaults["topology"]).widths[-1]))
+    classes = Classes.numbered(max(2, parse_topology(defaults["topology"]).outputs))
     return Prepared(builtin.load(data, root), defaults, Preprocessing(classes))
 
 
@@ -55,7 +56,7 @@ def load(path: PathLike) -> Model:
         raise FormatError(f"{source} is a run's folder; its model is {inside}")
     if is_april_net(source):
         return Model(read_april_net(source))
-    tensors, stored = load_tensors(source, "model", FORMAT_VERSION)
+    tensors, stored = load_tensors(source, "model", NEWEST_VERSION)
     with naming_damage(source):
         task = TASKS[checks.choice("task", stored.get("task", Model._task), TASKS)]
         return task.restore(net_from_tensors(stored["topology"], tensors), stored)

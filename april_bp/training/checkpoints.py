@@ -17,15 +17,15 @@ from april_bp.backends.sharing import MAX_THREADS
 from april_bp.core import checks
 from april_bp.core.errors import DataError, FormatError, SettingError, StorageError
 from april_bp.core.files import PathLike, as_path, locked, remove_leftovers
-from april_bp.core.storage import load_tensors, naming_damage, save_tensors
-from april_bp.datasets import Dataset
+from april_bp.core.storage import NEWEST_VERSION, load_tensors, naming_damage, save_tensors
+from april_bp.datasets.source import Source
 from april_bp.training.history import HISTORY_COLUMNS, EpochRecord
 from april_bp.training.loop import Loop
 from april_bp.training.placement import Placement
 from april_bp.training.schedules import ScheduleState
 from april_bp.training.state import CHECKED_DATA, Cursor, FitState, TrainState
 
-KIND, VERSION = "checkpoint", 1
+KIND = "checkpoint"
 
 SHORTEST_INTERVAL = 5.0  # seconds
 WAIT_FOR_EACH_SECOND_SPENT = 100  # so saving costs 1% of a run
@@ -66,7 +66,7 @@ def stored_fields(settings: Any, prefix: str = "") -> dict[str, Any]:
     return {
         prefix + each.name: getattr(settings, each.name)
         for each in fields(settings)
-        if each.compare and each.name not in ("layers", "rule")  # which other settings imply
+        if each.compare and each.name not in ("net", "rule")  # which other settings imply
         if each.name in FIRST_NAMES or getattr(settings, each.name) != each.default
     }
 
@@ -88,7 +88,7 @@ def run_settings(state: TrainState) -> dict[str, Any]:
 
 def earlier_settings(path: Path) -> dict[str, Any]:
     """Return the settings of a checkpoint's run, and its `epochs` if it has not reached them."""
-    tensors, contents = load_tensors(path, KIND, VERSION)
+    tensors, contents = load_tensors(path, KIND, NEWEST_VERSION)
     with naming_damage(path):
         epochs = contents["schedule"]["first_fit_epochs"]
         unfinished = {"epochs": epochs} if len(tensors["history"]) < epochs else {}
@@ -103,7 +103,7 @@ class Checkpoint:
         options: Checkpointing,
         loop: Loop,
         settings: Mapping[str, Any],
-        data: Mapping[str, Dataset | None],
+        data: Mapping[str, Source | None],
     ) -> None:
         self.path, self.options, self._loop = as_path(options.path), options, loop
         self._settings = json.loads(json.dumps(settings))  # as they will be read back
@@ -156,7 +156,7 @@ class Checkpoint:
                 name: getattr(found, name) for name in ("best_epoch", "best_score", "epoch_seconds")
             },
         }
-        save_tensors(self.path, KIND, VERSION, tensors, contents)
+        save_tensors(self.path, KIND, state.net._topology.format_version, tensors, contents)
         self._saved_at = time.monotonic()
         self._seconds_to_save = self._saved_at - started
 
@@ -165,7 +165,7 @@ class Checkpoint:
         if not self.path.exists():
             return FitState()
         state = self._loop.state
-        tensors, contents = load_tensors(self.path, KIND, VERSION)
+        tensors, contents = load_tensors(self.path, KIND, NEWEST_VERSION)
         with naming_damage(self.path):
             settings, data = dict(contents["settings"]), contents["data"]
             data = {part: data[part] and dict(data[part]) for part in self._data}

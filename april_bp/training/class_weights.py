@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from april_bp.backends.memory import HostArray, MemoryBlock
-from april_bp.backends.plan import Examples, Layers
+from april_bp.backends.plan import Examples
 from april_bp.core import checks
 from april_bp.core.errors import DataError, SettingError
 from april_bp.nn.objective import Objective
@@ -16,9 +16,9 @@ ClassWeight: TypeAlias = str | Mapping[int, float] | Sequence[float] | None
 CheckedClassWeight: TypeAlias = str | tuple[float, ...] | None
 
 
-def checked_class_weight(given: ClassWeight, layers: Layers) -> CheckedClassWeight:
+def checked_class_weight(given: ClassWeight, outputs: int) -> CheckedClassWeight:
     """Return None, "balanced", or one weight for each class."""
-    classes = max(2, layers.widths[-1])
+    classes = max(2, outputs)
     if given is None:
         return None
     if isinstance(given, str):

@@ -12,7 +12,7 @@ from april_bp.backends.memory import HostArray
 from april_bp.core import checks
 from april_bp.core.errors import DivergedError, SettingError, StorageError
 from april_bp.core.interrupts import HeldSignals
-from april_bp.datasets import Dataset
+from april_bp.datasets.source import Source
 from april_bp.training import advice, metrics
 from april_bp.training.checkpoints import Checkpoint, Checkpointing, run_settings, stored_fields
 from april_bp.training.events import Advanced, Event, Listener, Note, Started, Stopped
@@ -49,8 +49,8 @@ class Fit:
     def __init__(
         self,
         loop: Loop,
-        train: Dataset,
-        validation: Dataset | None,
+        train: Source,
+        validation: Source | None,
         goal: Goal,
         listeners: Sequence[Listener],
         callbacks: Iterable[Callback] = (),
@@ -59,7 +59,7 @@ class Fit:
         self._loop, self._state, self._goal = loop, loop.state, goal
         self._train, self._validation = train, validation
         self._listeners, self._callbacks = listeners, _checked_callbacks(callbacks)
-        self._state.training_examples(train)
+        self._inputs = self._state.training_examples(train).inputs
         self._check_metric()
         self._found = FitState()
         self._checkpoint: Checkpoint | None = None
@@ -124,7 +124,7 @@ class Fit:
     def _train_epoch(self) -> str | None:
         """Train one epoch, or the rest of one. Return any reason to stop that came up."""
         found = self._found
-        self._loop.prepare(len(self._train))  # compiling a kernel is no part of an epoch's time
+        self._loop.prepare(self._inputs)  # compiling a kernel is no part of an epoch's time
         started = time.perf_counter()
         for _ in self._loop.epoch(self._train, self._goal.shuffle):
             found.epoch_seconds += time.perf_counter() - started
@@ -217,8 +217,8 @@ class Fit:
             with self._state.weights() as weights:
                 self._loop.backend.copy_block(self._found.best_weights, weights)
 
-    def _classes(self, data: Dataset) -> HostArray | None:
-        targets = self._state.examples(data).targets.read()
+    def _classes(self, data: Source) -> HostArray | None:
+        targets = self._state.net._examples(data, self._state.options.dtype).targets.read()
         return self._state.objective.true_classes(targets)
 
     def _check_metric(self) -> None:

@@ -4,17 +4,19 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
 from april_bp.backends import registry
 from april_bp.backends.base import Runner
 from april_bp.backends.memory import HostArray, MemoryBlock
-from april_bp.backends.plan import Examples, Stretch, step_dtype
+from april_bp.backends.plan import Examples, Stretch, step_dtype, step_work
+from april_bp.backends.rows import Rows
 from april_bp.core import randomness
 from april_bp.core.errors import DivergedError
 from april_bp.core.machine import require_memory
-from april_bp.datasets import Dataset
+from april_bp.datasets.source import Source
 from april_bp.nn.backprop import Backprop, make_predictor
 from april_bp.training import advice
 from april_bp.training.metrics import Evaluation, evaluate_logits
@@ -45,26 +47,29 @@ class Loop:
         """Open the backend: that of an earlier run, as far as the caller and the machine allow."""
         plan = self.state.plan
         name, options = placed_as_before(self.state.backend, self.state.options, earlier)
-        self.backend = registry.open_backend(name, plan.layers, plan.bunch_size, options)
+        self.backend = registry.open_backend(name, plan.net, plan.bunch_size, options)
         self._runner: Runner | None = None
-        self._runner_rows = 0
-        work = plan.layers.step_work(plan.bunch_size)
+        self._prepared_for: object = None
+        work = step_work(plan.net, plan.bunch_size)
         self._stretch_steps = min(FIRST_STRETCH_WORK // work, FIRST_STRETCH_STEPS)
         self._require_memory(rows=1)
 
-    def prepare(self, rows: int) -> Runner:
-        """Get ready for a data set of this many rows; a larger bunch shrinks to fit it."""
-        rows = min(rows, self.state.plan.bunch_size)
-        if self._runner is None or rows != self._runner_rows:
-            self._require_memory(rows)
-            plan = replace(self.state.plan, bunch_size=rows)
+    def prepare(self, inputs: Rows[Any]) -> Runner:
+        """Get ready for such rows. A larger bunch shrinks to fit them."""
+        plan = self.state.plan
+        wanted = min(inputs.length, plan.bunch_size), inputs.access
+        if self._runner is None or wanted != self._prepared_for:
+            self._require_memory(wanted[0])
+            plan = replace(plan, bunch_size=wanted[0], access=inputs.access)
             fused = self.backend.fused_epoch(plan) if self.backend.options.fused else None
-            self._runner, self._runner_rows = fused or Backprop(self.backend, plan), rows
+            self._runner = fused or Backprop(self.backend, self.state.net._topology, plan)
+            self._prepared_for = wanted
         return self._runner
 
     @property
     def execution(self) -> Execution:
-        runner = self._runner or self.prepare(rows=4096)
+        width = self.state.net._topology.inputs
+        runner = self._runner or self.prepare(Rows(None, 4096, width, width))
         return Execution(self.backend.name, runner.path, runner.library, self.backend.threads)
 
     @property
@@ -77,16 +82,16 @@ class Loop:
         """How many steps the next stretch should have."""
         return max(1, min(self._stretch_steps, STRETCH_ROWS // self.state.plan.bunch_size))
 
-    def evaluate(self, data: Dataset, with_roc_auc: bool = False, loss: str = "") -> Evaluation:
-        examples = self.state.examples(data)
-        objective = replace(self.state.objective, loss=loss or self.state.plan.loss)
-        with self.state.weights() as weights:
-            predict = make_predictor(self.backend, self.state.plan.layers.up_to_logits(), weights)
-            logits = predict(examples.inputs.read(self.backend.side))
-        targets = examples.targets.read()
+    def evaluate(self, data: Source, with_roc_auc: bool = False, loss: str = "") -> Evaluation:
+        state, backend = self.state, self.backend
+        targets = state.net._examples(data, backend.dtype).targets.read()
+        objective = replace(state.objective, loss=loss or state.plan.loss)
+        with state.weights() as weights:
+            predict = make_predictor(backend, state.net._topology.up_to_logits(), weights)
+            logits = data._map_shards(lambda rows: predict(rows.read(backend.side)), backend.dtype)
         return evaluate_logits(objective, logits, targets, data.sample_weight, with_roc_auc)
 
-    def epoch(self, data: Dataset, shuffle: bool) -> Iterator[None]:
+    def epoch(self, data: Source, shuffle: bool) -> Iterator[None]:
         """Train on the rest of the epoch.
 
         Between two stretches it yields, and the caller may stop there. After the last, the caller
@@ -104,22 +109,24 @@ class Loop:
             if state.cursor.data_seen not in (seen, CHECKED_DATA):
                 state.cursor = Cursor(state.cursor.epoch, state.cursor.steps)
             state.cursor.data_seen = seen
-        for _ in self.visit(examples, order, partial(self._prefetch, rows, shuffle)):
+        for _ in self.visit(data, examples, order, partial(self._prefetch, data, shuffle)):
             state.cursor.data_seen = state.cursor.data_seen or data._sampled_fingerprint(order)
             yield
 
     def visit(
         self,
+        data: Source,
         examples: Examples[MemoryBlock],
         order: HostArray,
         meanwhile: Callable[[], object] = Stretch.meanwhile,
     ) -> Iterator[None]:
-        """The same for checked examples, in a (rows,) int32 order of the caller's."""
-        state, runner = self.state, self.prepare(len(order))
+        """The same for the data's checked examples, in a (rows,) int32 order of the caller's."""
+        state, runner = self.state, self.prepare(examples.inputs)
         cursor, start = state.cursor, replace(state.cursor)
         while cursor.position < len(order):
-            steps, factor = self._steps_from(cursor, len(order))
+            steps, factor = self._steps_from(cursor, data)
             rows = order[cursor.position :][: len(steps) * state.plan.bunch_size]
+            examples = examples._replace(inputs=data._inputs(self.backend.dtype, rows))
             with state.weights() as weights, self.backend.queueing():
                 if cursor.position == start.position:
                     self.backend.copy_block(weights, self._fallback)
@@ -151,18 +158,19 @@ class Loop:
             self._stretch_steps = fitting  # an epoch's short last stretch says little
         return losses, are_finite()
 
-    def _steps_from(self, cursor: Cursor, epoch_rows: int) -> tuple[HostArray, float]:
+    def _steps_from(self, cursor: Cursor, data: Source) -> tuple[HostArray, float]:
         state, size = self.state, self.state.plan.bunch_size
-        end = min(cursor.position + self.stretch_steps * size, epoch_rows)
-        place = cursor.epoch, cursor.steps, range(cursor.position, end, size), epoch_rows
+        steps = min(self.stretch_steps, max(1, data._shard_rows // size))
+        positions = range(cursor.position, min(cursor.position + steps * size, len(data)), size)
+        place = cursor.epoch, cursor.steps, positions, len(data)
         return self._written(state, *place, state.optimizer, *vars(state.schedule_state).values())
 
-    def _prefetch(self, rows: int, shuffle: bool) -> None:
+    def _prefetch(self, data: Source, shuffle: bool) -> None:
         """Prepare the next epoch's start, while a GPU is busy with this one."""
-        cursor = self.state.cursor
+        cursor, rows = self.state.cursor, len(data)
         steps_left = -(-(rows - cursor.position) // self.state.plan.bunch_size)
         if steps_left <= self.stretch_steps:
-            self._steps_from(Cursor(cursor.epoch + 1, cursor.steps + steps_left), rows)
+            self._steps_from(Cursor(cursor.epoch + 1, cursor.steps + steps_left), data)
         if shuffle:
             self._row_order(self.state.seed, cursor.epoch + 1, rows)
 
@@ -187,10 +195,11 @@ class Loop:
 
     def _require_memory(self, rows: int) -> None:
         if self.backend.side is None:
-            layers, (slots, count) = self.state.plan.layers, self.state.optimizer_state.shape
+            topology, (slots, count) = self.state.net._topology, self.state.optimizer_state.shape
+            units = topology.inputs + sum(layer.outputs for layer in topology.layers)
             # Parameters and state, a working copy or a gradient of each, the weights to fall back
             # on and the best ones, and a bunch's buffers.
-            values = (2 * (1 + slots) + 2) * count + 3 * rows * sum(layers.widths)
+            values = (2 * (1 + slots) + 2) * count + 3 * rows * units
             require_memory(
                 values * self.backend.dtype.itemsize,
                 f"training {count:,} parameters in bunches of {rows:,}",

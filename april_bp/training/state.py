@@ -8,8 +8,7 @@ from april_bp.backends.base import Options
 from april_bp.backends.formulas import RULES
 from april_bp.backends.memory import MemoryBlock
 from april_bp.backends.plan import Examples, Plan
-from april_bp.core.errors import DataError
-from april_bp.datasets import Dataset
+from april_bp.datasets.source import Source
 from april_bp.nn.network import MLP
 from april_bp.nn.objective import Objective
 from april_bp.training.class_weights import CheckedClassWeight, row_weights
@@ -64,10 +63,10 @@ class TrainState:
 
     @property
     def objective(self) -> Objective:
-        return Objective(self.plan.layers.activations[-1], self.plan.loss)
+        return Objective(self.plan.net.output_activation, self.plan.loss)
 
     def reset_optimizer(self) -> None:
-        slots, count = RULES[self.plan.rule].slots, self.plan.layers.parameter_count
+        slots, count = RULES[self.plan.rule].slots, self.plan.net.parameter_count
         self.optimizer_state = MemoryBlock((slots, count), self.options.dtype)
 
     def new_weights_block(self) -> MemoryBlock:
@@ -79,15 +78,9 @@ class TrainState:
         with self.net._parameters.held():
             yield self.net._parameters.convert(self.options.dtype)
 
-    def examples(self, data: Dataset) -> Examples[MemoryBlock]:
-        """Return the data's blocks, or say why it does not fit the net."""
-        if not isinstance(data, Dataset):
-            raise DataError(f"expected a Dataset(x, y), not a {type(data).__name__}")
-        return data._examples(self.plan.layers, self.options.dtype)
-
-    def training_examples(self, data: Dataset) -> Examples[MemoryBlock]:
-        """The same, with any class weights."""
-        examples, class_weight = self.examples(data), self.class_weight
+    def training_examples(self, data: Source) -> Examples[MemoryBlock]:
+        """Return the data's blocks with any class weights, or say why it does not fit the net."""
+        examples, class_weight = self.net._examples(data, self.options.dtype), self.class_weight
         if class_weight is None:
             return examples
         recipe = class_weight, examples, self.objective, self.options.dtype

@@ -5,14 +5,15 @@ from copy import copy
 from functools import cached_property
 
 from april_bp.backends import registry
-from april_bp.backends.plan import Layers, Plan
+from april_bp.backends.plan import Plan
 from april_bp.core import checks
 from april_bp.core.errors import SettingError
 from april_bp.core.files import PathLike
 from april_bp.core.interrupts import HeldSignals
-from april_bp.datasets import Dataset
+from april_bp.datasets.source import Source
 from april_bp.nn.network import MLP
 from april_bp.nn.objective import Objective
+from april_bp.nn.topology import Topology
 from april_bp.training.checkpoints import Checkpointing
 from april_bp.training.class_weights import ClassWeight, checked_class_weight
 from april_bp.training.display import Display
@@ -35,7 +36,7 @@ class Trainer:
       otherwise), "mae" or "huber".
     - `bunch_size`: the rows of one update; 1 is on-line mode.
     - `schedule`: one of `april_bp.schedules`, or its name.
-    - `dropout`: one rate for all hidden layers, or one for each.
+    - `dropout`: one rate for all dense hidden layers, or one for each.
     - `input_noise`: the standard deviation of Gaussian noise added to the inputs.
     - `label_smoothing`: the share of each target that is spread over all classes.
     - `class_weight`: "balanced", a mapping from class to weight, or a weight for each class.
@@ -77,7 +78,7 @@ class Trainer:
             raise SettingError(f"net must be an MLP, not {net!r}")
         optimizer = SGD() if optimizer is None else _checked_optimizer(optimizer)
         plan = checked_plan(
-            net._layers,
+            net._topology,
             optimizer,
             loss=loss,
             bunch_size=bunch_size,
@@ -97,7 +98,7 @@ class Trainer:
             plan,
             optimizer,
             as_schedule(schedule),
-            checked_class_weight(class_weight, plan.layers),
+            checked_class_weight(class_weight, net._topology.outputs),
             checks.seed_number(seed),
             checks.choice("backend", backend, registry.NAMES),
             options,
@@ -141,7 +142,7 @@ class Trainer:
         """The backend, path, library and threads that are really used."""
         return self._loop.execution
 
-    def train_epoch(self, data: Dataset, *, shuffle: bool = True) -> float:
+    def train_epoch(self, data: Source, *, shuffle: bool = True) -> float:
         """Visit every row once, and return the mean training loss, taken before each update.
 
         Ctrl-C stops it between two bunches; the next call on the same data finishes that epoch.
@@ -157,15 +158,15 @@ class Trainer:
         state.raise_if_interrupted()
         return loss
 
-    def evaluate(self, data: Dataset, *, roc_auc: bool = False) -> Evaluation:
+    def evaluate(self, data: Source, *, roc_auc: bool = False) -> Evaluation:
         """Measure the net as it is, without dropout, noise, label smoothing or class weights."""
         return self._loop.evaluate(data, checks.flag("roc_auc", roc_auc))
 
     def fit(
         self,
-        train: Dataset,
+        train: Source,
         *,
-        validation: Dataset | None = None,
+        validation: Source | None = None,
         epochs: int,
         patience: int | None = None,
         metric: str = "loss",
@@ -209,7 +210,7 @@ class Trainer:
 
 
 def checked_plan(
-    layers: Layers,
+    topology: Topology,
     optimizer: Optimizer,
     *,
     loss: str | None,
@@ -218,18 +219,20 @@ def checked_plan(
     input_noise: float,
     label_smoothing: float,
 ) -> Plan:
-    objective = Objective.of(layers.activations[-1], loss)
+    objective = Objective.of(topology.output_activation, loss)
     plan = Plan(
-        layers,
+        topology,
         loss=objective.loss,
         rule=optimizer._rule,
         bunch_size=checks.whole_number("bunch_size", bunch_size, minimum=1),
-        dropout=_checked_dropout(dropout, layers),
+        dropout=_checked_dropout(dropout, topology),
         input_noise=checks.real_number("input_noise", input_noise),
         label_smoothing=checks.real_number("label_smoothing", label_smoothing, below=1),
     )
     if plan.label_smoothing:
         objective.require_probabilities("label_smoothing")
+    if plan.input_noise and topology.id_count:
+        raise SettingError("input_noise would turn the net's ids into other numbers; use dropout")
     return plan
 
 
@@ -239,8 +242,8 @@ def _checked_optimizer(optimizer: object) -> Optimizer:
     return optimizer
 
 
-def _checked_dropout(dropout: float | Sequence[float], layers: Layers) -> tuple[float, ...]:
-    hidden = len(layers.activations) - 1
+def _checked_dropout(dropout: float | Sequence[float], topology: Topology) -> tuple[float, ...]:
+    hidden = sum(layer.takes_dropout for layer in topology.layers[:-1])
     if not checks.is_list(dropout):
         return (checks.real_number("dropout", dropout, below=1),) * hidden
     if len(dropout) != hidden:

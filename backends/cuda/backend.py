@@ -11,7 +11,8 @@ from ..base import Options, Runner, StepFunction
 from ..column_major import ColumnMajorProducts
 from ..formulas import ACTIVATION_NUMBERS, LOSS_NUMBERS, RULE_NUMBERS
 from ..memory import Array
-from ..plan import Bunches, Examples, Layers, Plan
+from ..plan import Bunches, Dropout, Examples, Net, Plan
+from ..rows import Rows
 from . import cublas
 from .device import pinned, take_gpu, visible_gpus
 from .planner import plan_layout
@@ -20,6 +21,7 @@ from .resident import ResidentEpoch
 from .tiling import THREADS, pieces
 
 MAX_BLOCKS = 4096  # kernels loop over what a grid of this many blocks does not cover
+ID_OWNERS = 128  # blocks at most; each reads all of a bunch's ids
 
 
 def _flat_grid(threads: int) -> tuple[int, int]:
@@ -36,8 +38,8 @@ class CupyBackend(ColumnMajorProducts):
     precisions: ClassVar[tuple[str, ...]] = ("float32", "tf32")
     path = "graph"
 
-    def __init__(self, layers: Layers, bunch_size: int, options: Options) -> None:
-        super().__init__(layers, bunch_size, options)
+    def __init__(self, net: Net, bunch_size: int, options: Options) -> None:
+        super().__init__(net, bunch_size, options)
         self.side = self._gpu = take_gpu(options.device, options.wait_for_gpu)
         self._replay: Replay | None = None
 
@@ -71,8 +73,12 @@ class CupyBackend(ColumnMajorProducts):
     def ger(self, x: Array, y: Array, out: Array) -> None:
         self.gemm(x[:, None], y[None, :], out)  # one kernel, where cuBLAS's ger needs zeros first
 
-    def gather(self, inputs: Array, rows: Array, out: Array, noise: float, step: Array) -> None:
-        self._launch("gather", _matrix_grid(out), inputs, rows, out, float(noise), step, *out.shape)
+    def gather(
+        self, inputs: Rows[Array], rows: Array, out: Array, noise: float, step: Array
+    ) -> None:
+        places = inputs.offsets, np.int64(inputs.stride), np.int64(inputs.run_stride), inputs.runs
+        wanted = rows, out, float(noise), step, *out.shape
+        self._launch("gather", _matrix_grid(out), inputs.base, *places, *wanted)
 
     def activate(self, activation: str, values: Array, bias: Array) -> None:
         if activation == "softmax":
@@ -81,10 +87,9 @@ class CupyBackend(ColumnMajorProducts):
             self._activate_units(activation, values, bias, None, 0.0, 0, None)
 
     def activate_hidden(
-        self, plan: Plan, layer: int, values: Array, bias: Array, slopes: Array, step: Array
+        self, activation: str, values: Array, bias: Array, slopes: Array, dropout: Dropout
     ) -> None:
-        activation, dropout = plan.layers.activations[layer], float(plan.dropout[layer])
-        self._activate_units(activation, values, bias, slopes, dropout, layer, step)
+        self._activate_units(activation, values, bias, slopes, *dropout)
 
     def _activate_units(self, activation: str, values: Array, *rest: Array | float | None) -> None:
         number = ACTIVATION_NUMBERS[activation]
@@ -94,7 +99,7 @@ class CupyBackend(ColumnMajorProducts):
         self, plan: Plan, values: Array, bias: Array, examples: Examples[Array], bunch: Bunches
     ) -> None:
         (_, targets, weights), (rows, _, losses) = examples, bunch
-        formula = ACTIVATION_NUMBERS[plan.layers.activations[-1]], LOSS_NUMBERS[plan.loss]
+        formula = ACTIVATION_NUMBERS[plan.net.output_activation], LOSS_NUMBERS[plan.loss]
         labels_or_matrix = (targets, None) if targets.ndim == 1 else (None, targets)
         self._launch(
             "output_delta",
@@ -103,13 +108,24 @@ class CupyBackend(ColumnMajorProducts):
             *(*labels_or_matrix, weights, rows, losses, *values.shape),
         )
 
-    def multiply(self, values: Array, factors: Array) -> None:
-        self._launch("multiply", _flat_grid(values.size), values, factors, np.int64(values.size))
+    def multiply(self, values: Array, factors: Array, out: Array) -> None:
+        is_matrix = int(factors.ndim == 2)
+        self._launch("multiply", _matrix_grid(out), values, factors, is_matrix, out, *out.shape)
+
+    def look_up(self, table: Array, ids: Array, out: Array) -> None:
+        self._launch(
+            "look_up", _flat_grid(out.size), table, *table.shape, ids, out, np.int64(out.size)
+        )
+
+    def sum_by_id(self, ids: Array, values: Array, out: Array) -> None:
+        self._gpu.lane.clear(out)
+        grid = min(len(out), pieces(ids.size, 8), ID_OWNERS), 1
+        self._launch("sum_by_id", grid, ids, np.int64(ids.size), values, out, *out.shape)
 
     def update(
         self, plan: Plan, parameters: Array, gradient: Array, state: Array, step: Array
     ) -> None:
-        sizes = np.int64(plan.layers.weight_count), np.int64(parameters.size)
+        sizes = np.int64(plan.net.weight_count), np.int64(parameters.size)
         arrays = parameters, gradient, state, step
         self._launch(
             "update_all", _flat_grid(parameters.size), RULE_NUMBERS[plan.rule], *arrays, *sizes

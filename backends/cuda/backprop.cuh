@@ -98,7 +98,8 @@ struct Backprop {
     __syncthreads();
   }
 
-  // From layer L's deltas to those of the layer below.
+  // From layer L's deltas to those of the layer below, or to the gradient of a front layer's
+  // outputs.
   template <int L>
   FORMULA void backward() const {
     if constexpr (L > 0) {
@@ -114,6 +115,14 @@ struct Backprop {
       if constexpr (kIsShared) team.gather_deltas<L - 1>();
       else __syncthreads();
       backward<L - 1>();
+    } else if constexpr (kFrontBlocks > 0) {
+      const Arguments& arguments = team.arguments;
+      float* own =
+          arguments.input_gradients + (team.rank * kBunchRows + place.first_row(team)) * kInputs;
+      multiply_locally<0, true>(parity, [&](int row, int k, float pull) {
+        if (kInputs % 4 == 0 || k < kInputs) own[row * kInputs + k] = pull;
+      });
+      if (place.next(arguments).chunk == 0) announce(arguments.gradients_ready);
     }
   }
 };

@@ -5,9 +5,8 @@ layouts well, but run about a tenth high.
 """
 
 from ..formulas import RULES
-from ..plan import Plan
 from .layout import Layout
-from .tiling import SCHEDULERS, pieces
+from .tiling import SCHEDULERS, THREADS, pieces
 
 CHUNK_CYCLES = 1120  # the loss, and the latency of the phases that do little
 PRODUCT_STALLS = 1.2  # for each cycle that tiling.py counts
@@ -21,8 +20,13 @@ WARP_UPDATE_CYCLES = 1.26  # for each weight of each warp, which share the share
 EXCHANGE_CYCLES = (2400, 6100)  # of gradients among replicas, in one stage or two
 GRADIENT_FLOAT_CYCLES = 0.1  # for each that a block sends or receives
 
+TABLE_FLOATS_A_ROUND = 12 * THREADS  # that a front block updates with one trip to L2
+TABLE_CYCLES, TABLE_ROUND_CYCLES = 8000, 1400
+PART_CYCLES = 0.15  # for each float of the teams' input gradients that a front block reads
+
 GRAPH_LAYER_CYCLES = 6 * 7000  # six kernels
 GRAPH_MULTIPLY_ADDS = 77  # in a multiprocessor's cycle: 60% of the peak
+GRAPH_TABLE_FLOATS = 0.4  # that it updates in a cycle
 
 
 def step_cycles(layout: Layout) -> float:
@@ -31,7 +35,17 @@ def step_cycles(layout: Layout) -> float:
     gradient = turns * layout.shape.rows * (patch + patch / 16 + 5)
     slots = RULES[layout.plan.rule].slots
     update = patch * (turns * UPDATE_CYCLES[slots] + warps * WARP_UPDATE_CYCLES)
-    return layout.chunks * (_backprop_cycles(layout) + gradient) + _exchange_cycles(layout) + update
+    chunks = layout.chunks * (_backprop_cycles(layout) + gradient)
+    if not layout.front_blocks:
+        return chunks + _exchange_cycles(layout) + update
+    # The table is updated while the teams find their last gradients and update their weights.
+    return chunks + max(_exchange_cycles(layout) + update, _table_cycles(layout) - gradient)
+
+
+def _table_cycles(layout: Layout) -> float:
+    rounds = pieces(layout.stack.table.size, layout.front_blocks * TABLE_FLOATS_A_ROUND)
+    parts = layout.shape.team * layout.plan.bunch_size * layout.stack.widths[0]
+    return TABLE_CYCLES + TABLE_ROUND_CYCLES * rounds + PART_CYCLES * parts / layout.front_blocks
 
 
 def _backprop_cycles(layout: Layout) -> float:
@@ -57,8 +71,10 @@ def _exchange_cycles(layout: Layout) -> float:
     return EXCHANGE_CYCLES[layout.shares_adding] + GRADIENT_FLOAT_CYCLES * floats
 
 
-def graph_cycles(plan: Plan, multiprocessors: int) -> float:
-    """Estimate the wrapper's step, replayed as a graph."""
-    multiply_adds = 3 * plan.layers.weight_count * plan.bunch_size
-    launching = GRAPH_LAYER_CYCLES * len(plan.layers.activations)
-    return launching + multiply_adds / (multiprocessors * GRAPH_MULTIPLY_ADDS)
+def graph_cycles(layout: Layout, multiprocessors: int) -> float:
+    """Estimate the wrapper's step for the same plan, replayed as a graph."""
+    plan, table = layout.plan, layout.stack.table.size
+    multiply_adds = 3 * plan.net.multiply_adds * plan.bunch_size
+    launching = GRAPH_LAYER_CYCLES * (len(layout.stack.activations) + bool(table))
+    work = multiply_adds / GRAPH_MULTIPLY_ADDS + table / GRAPH_TABLE_FLOATS
+    return launching + work / multiprocessors

@@ -11,10 +11,14 @@ typedef long long Index;
 #define FOR_EACH_CELL(row, column, rows, width) \
   for (Index row = blockIdx.y; row < (rows); row += gridDim.y) FOR_EACH(column, width)
 
-extern "C" __global__ void gather(const float* inputs, const int* order, float* out, float noise,
-                                  const Step* step, int rows, int width) {
+// The first five arguments are rows.Rows.
+extern "C" __global__ void gather(const float* base, const Index* offsets, Index stride,
+                                  Index run_stride, int runs, const int* order, float* out,
+                                  float noise, const Step* step, int rows, int width) {
+  const unsigned run = width / runs;
   FOR_EACH_CELL(row, k, rows, width) {
-    float value = inputs[Index(order[row]) * width + k];
+    const float* start = base + (offsets ? offsets[order[row]] : order[row] * stride);
+    float value = start[runs == 1 ? k : unsigned(k) / run * run_stride + unsigned(k) % run];
     if (noise != 0.f) value += noise * input_noise(row_key(*step, 0, int(row)), unsigned(k));
     out[row * width + k] = value;
   }
@@ -59,8 +63,30 @@ extern "C" __global__ void output_delta(int activation, int loss, float smoothin
   }
 }
 
-extern "C" __global__ void multiply(float* values, const float* factors, Index count) {
-  FOR_EACH(i, count) values[i] *= factors[i];
+extern "C" __global__ void multiply(const float* values, const float* factors, int is_matrix,
+                                    float* out, int rows, int width) {
+  FOR_EACH_CELL(row, j, rows, width)
+  out[row * width + j] = values[row * width + j] * factors[is_matrix * row * width + j];
+}
+
+extern "C" __global__ void look_up(const float* table, int id_count, int width, const float* ids,
+                                   float* out, Index count) {
+  FOR_EACH(i, count) out[i] = table[Index(id_of(ids[i / width], id_count)) * width + i % width];
+}
+
+// Adds to `sums`.
+extern "C" __global__ void sum_by_id(const float* ids, Index count, const float* values,
+                                     float* sums, int id_count, int width) {
+  constexpr int kBlockThreads = 256, kListed = 1024;
+  __shared__ OwnLookups<kBlockThreads, kListed> lookups;
+  __shared__ float stage[kStagedFloats];
+  for (Index first = 0; first < count; first += kListed) {
+    lookups.list(int(min(Index(kListed), count - first)), blockIdx.x, gridDim.x,
+                 [&](int lookup) { return id_of(ids[first + lookup], id_count); });
+    lookups.add<4>(sums, width, stage, [&](int lookup, int column) {
+      return values[(first + lookup) * width + column];
+    });
+  }
 }
 
 extern "C" __global__ void update_all(int rule, float* parameters, const float* gradient,

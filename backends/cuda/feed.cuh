@@ -49,8 +49,16 @@ class Feed {
     return reinterpret_cast<Chunk*>(shared_memory + kChunks)[parity];
   }
 
-  // Waits for the inputs of the chunk with this parity.
-  FORMULA void wait(int parity) const {
+  // Waits for the inputs of the chunk with this parity. A front layer's cannot be asked for ahead.
+  FORMULA void wait(Place place, int parity) const {
+    if constexpr (kFrontBlocks > 0) {
+      const Arguments& arguments = team_.arguments;
+      if (place.chunk == 0)
+        await_announcements(arguments.inputs_ready, (place.step + 1) * kFrontBlocks);
+      copy_rows<0, kRows, 0, kWarps>(parity, [&](int row, int k) {
+        return arguments.front_outputs + (place.first_row(team_) + row) * kInputs + k;
+      });
+    }
     if (kCopiesInBulk) await_bulk_copies(tally(), parity);
     else finish_copies();
     __syncthreads();
@@ -75,22 +83,11 @@ class Feed {
   // is taken by one of the warps [FirstWarp, LastWarp).
   template <int First, int Last, int FirstWarp = 0, int LastWarp = kWarps>
   FORMULA void start_rows(int parity) const {
-    constexpr Matrix inputs = kLayer[0].inputs;
-    constexpr int kFloats = kInputs % 4 == 0 ? 4 : 1;
-    const int warp = threadIdx.x / 32, first = threadIdx.x % 32 * kFloats;
-    if (warp < FirstWarp || warp >= LastWarp) return;
-#pragma unroll 2
-    for (int row = First + warp - FirstWarp; row < Last; row += LastWarp - FirstWarp) {
-      const float* from = row_of(chunk(parity).examples[row]);
-      float* to = shared_memory + inputs.at + inputs_shift(parity) + row * inputs.stride;
-      if constexpr (kCopiesInBulk) {
-        if (first == 0) start_bulk_copy(to, from, kInputs, tally());
-      } else {
-#pragma unroll 8
-        for (int k = 0; k < kInputs; k += 32 * kFloats)
-          if (first + k < kInputs) start_copy<kFloats>(to + first + k, from + first + k);
-      }
-    }
+    if constexpr (kFrontBlocks == 0)
+      copy_rows<First, Last, FirstWarp, LastWarp>(parity, [&](int row, int k) {
+        return row_start(team_.arguments, chunk(parity).examples[row]) +
+               place_in_row<kInputs>(team_.arguments, k);
+      });
   }
 
  private:
@@ -98,8 +95,27 @@ class Feed {
 
   static FORMULA float* tally() { return shared_memory + kTally; }
 
-  FORMULA const float* row_of(int example) const {
-    return team_.arguments.inputs + (long long)example * kInputs;
+  // from(row, k) is the address of an input.
+  template <int First, int Last, int FirstWarp, int LastWarp, class From>
+  static FORMULA void copy_rows(int parity, From from) {
+    constexpr Matrix inputs = kLayer[0].inputs;
+    constexpr int kFloats = kCopiesQuads ? 4 : 1;
+    const int warp = threadIdx.x / 32, first = threadIdx.x % 32 * kFloats;
+    if (warp < FirstWarp || warp >= LastWarp) return;
+#pragma unroll 2
+    for (int row = First + warp - FirstWarp; row < Last; row += LastWarp - FirstWarp) {
+      const float* start = from(row, 0);
+      float* to = shared_memory + inputs.at + inputs_shift(parity) + row * inputs.stride;
+      if constexpr (kCopiesInBulk) {
+        if (first == 0) start_bulk_copy(to, start, kInputs, tally());
+      } else {
+#pragma unroll 8
+        for (int k = 0; k < kInputs; k += 32 * kFloats)
+          if (first + k < kInputs)
+            start_copy<kFloats>(to + first + k,
+                                kRuns == 1 ? start + first + k : from(row, first + k));
+      }
+    }
   }
 
   FORMULA void request_row(Place place) {
@@ -118,12 +134,14 @@ class Feed {
     else prefetch_to_l2(arguments.targets + (long long)example_ * kOutputs);
     weight_ = arguments.weights ? arguments.weights[example_] : 1.f;
 
+    if (kFrontBlocks) return;
     // The team shares the prefetching out, since L2 serves them all.
     constexpr int kLines = pieces(kInputs, 32) + 1, kLanesPerExample = 32 / kRows;
 #pragma unroll 1
     for (int line = team_.rank * kLanesPerExample + lane_ / kRows; line < kLines;
          line += kTeam * kLanesPerExample)
-      prefetch_to_l2(row_of(example_) + min(line * 32, kInputs - 1));
+      prefetch_to_l2(row_start(arguments, example_) +
+                     place_in_row<kInputs>(arguments, min(line * 32, kInputs - 1)));
   }
 
   const Team& team_;

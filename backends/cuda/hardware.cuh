@@ -62,6 +62,17 @@ __device__ __forceinline__ uint4 load_from_peer(const unsigned* from) {
   return quad;
 }
 
+// A release and an acquire, for the whole GPU.
+__device__ __forceinline__ void add_one_after_stores(unsigned* count) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" : : "l"(count) : "memory");
+}
+
+__device__ __forceinline__ unsigned load_before_loads(const unsigned* from) {
+  unsigned word;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
+  return word;
+}
+
 // On a CPU, the others must get a turn here.
 __device__ __forceinline__ void before_polling_again() {}
 

@@ -11,6 +11,7 @@ import numpy as np
 from ..formulas import ACTIVATION_NUMBERS, LOSS_NUMBERS, RULE_NUMBERS, RULES
 from ..memory import HostArray
 from ..plan import Plan, step_dtype
+from ..rows import Access
 from .tiling import THREADS, Tiling, best_tiling, pieces, round_up
 
 REGISTERS = 255  # of a thread
@@ -18,6 +19,7 @@ WORKING_REGISTERS = 45  # addresses, counters and operands
 SCRATCH_FLOATS = 4096  # at most, for the partial sums of several warps
 QUADS_IN_FLIGHT = 16  # that a thread asks of L2 at once
 PATCH_FIELDS = 11
+STAGED_FLOATS = 4096  # lookups.cuh
 
 
 class Matrix(NamedTuple):
@@ -59,6 +61,7 @@ class Shape:
     replicas: int = 1
     bulk_copies: bool = True  # the GPU has them
     input_buffers: int = 1  # 2 lets the next chunk's inputs arrive while this one's are in use
+    front_teams: int = 0  # further teams' worth of blocks, which run an embedding
 
 
 class _Space:
@@ -78,13 +81,16 @@ class _Space:
 
 class Layout:
     def __init__(self, plan: Plan, shape: Shape) -> None:
-        self.plan, self.shape = plan, shape
+        assert plan.net.stack is not None
+        self.plan, self.shape, self.stack = plan, shape, plan.net.stack
         self.chunks = pieces(plan.bunch_size, shape.rows * shape.replicas)  # a replica's, each step
-        inputs, *hidden, outputs = plan.layers.widths
+        self.bunch_rows = self.chunks * shape.rows * shape.replicas  # with the padding
+        self.front_blocks = shape.front_teams * shape.team
+        inputs, *hidden, outputs = self.stack.widths
         self._slices = [round_up(pieces(width, shape.team), 4) for width in hidden]
         self._slices.append(round_up(outputs, 4))
         self._depths = [round_up(inputs, 4), *self._slices[:-1]]
-        self._widths = [self._slices[0], *(round_up(w, 4) for w in plan.layers.widths[2:])]
+        self._widths = [self._slices[0], *(round_up(w, 4) for w in self.stack.widths[2:])]
         self.patch_count = sum(
             depth // 4 * pieces(width, shape.patch_width) + pieces(own, shape.patch_width)
             for depth, width, own in zip(self._depths, self._widths, self._slices, strict=True)
@@ -114,9 +120,12 @@ class Layout:
         self.box_size = round_up(self._boxes.size, 32)
         self._boxes_at = shared.take(self.box_size if shape.link == "Cluster" else 0)
         self.shared_size = shared.size
+        if self.front_blocks:  # embedding.cuh's stage, and two lists of lookups
+            listed = 1 + 2 * self.bunch_rows * self.stack.table.lookups
+            self.shared_size = max(shared.size, STAGED_FLOATS + 2 * listed)
 
     def _place_layer(self, index: int, shared: _Space) -> LayerLayout:
-        shape, widths, rows = self.shape, self.plan.layers.widths, self.shape.rows
+        shape, widths, rows = self.shape, self.stack.widths, self.shape.rows
         own, depth, width = self._slices[index], self._depths[index], self._widths[index]
         is_last, is_spread = index == len(self._slices) - 1, index > 0 and shape.team > 1
         inputs = shared.matrix(rows * (1 if index else shape.input_buffers), depth)
@@ -128,7 +137,7 @@ class Layout:
         inbox_size = rows * own * (2 * shape.team if is_last else senders)
         return LayerLayout(
             outputs=widths[index + 1],
-            activation=ACTIVATION_NUMBERS[self.plan.layers.activations[index]],
+            activation=ACTIVATION_NUMBERS[self.stack.activations[index]],
             slice=own,
             depth=depth,
             width=width,
@@ -143,7 +152,9 @@ class Layout:
             deltas_box=self._boxes.take(rows * own * is_spread * (not is_last)),
             inbox=shared.take(inbox_size if is_spread and shape.link == "Cluster" else 0),
             forward=self._tile(width, depth, backward=False, is_local=not is_spread),
-            backward=self._tile(depth, width, backward=True, is_local=True) if index else Tiling(),
+            backward=self._tile(depth, width, backward=True, is_local=True)
+            if index or self.front_blocks
+            else Tiling(),
         )
 
     def _tile(self, columns: int, depth: int, *, backward: bool, is_local: bool) -> Tiling:
@@ -160,7 +171,10 @@ class Layout:
     def constants(self) -> str:
         """Write the layout as C++. It holds no setting that a sweep would vary continuously."""
         plan, shape = self.plan, self.shape
-        inputs, outputs = plan.layers.widths[0], plan.layers.widths[-1]
+        inputs, outputs = self.stack.widths[0], self.stack.widths[-1]
+        table, access = self.stack.table, Access() if self.front_blocks else plan.access
+        copies_quads = access.keeps_quads and inputs // access.runs % 4 == 0
+        copies_in_bulk = shape.bulk_copies and access.runs == 1 and not self.front_blocks
         numbers = {
             "Threads": THREADS,
             "Team": shape.team,
@@ -177,14 +191,22 @@ class Layout:
             "Layers": len(self.layers),
             "Inputs": inputs,
             "Outputs": outputs,
-            "Parameters": plan.layers.parameter_count,
+            "Parameters": plan.net.parameter_count,
             "LanesPerRow": min(32, THREADS // 2 // shape.rows, 1 << (outputs - 1).bit_length()),
             "Loss": LOSS_NUMBERS[plan.loss],
             "Rule": RULE_NUMBERS[plan.rule],
             "HasDropout": int(any(plan.dropout)),
             "HasNoise": int(plan.input_noise > 0),
             "ConstantOne": self._constant_one,
-            "CopiesInBulk": int(shape.bulk_copies and inputs % 4 == 0),
+            "Runs": plan.access.runs,
+            "HasOffsets": int(plan.access.has_offsets),
+            "CopiesQuads": int(copies_quads),
+            "CopiesInBulk": int(copies_quads and copies_in_bulk),
+            "FrontBlocks": self.front_blocks,
+            "BunchRows": self.bunch_rows * bool(self.front_blocks),
+            "Lookups": table.lookups,
+            "Ids": table.ids,
+            "TableWidth": table.width,
             "Tally": self._tally,
             "MailTallies": self._mail_tallies,
             "Chunks": self._chunk_facts,
@@ -207,10 +229,10 @@ class Layout:
 
     def _patches(self, ranks: HostArray) -> Iterator[tuple[int | HostArray, ...]]:
         """Yield each patch's fields, as one number or one for each rank."""
-        layers, step = self.plan.layers, self.shape.patch_width
-        weights_at, bias_at = 0, layers.weight_count
+        step = self.shape.patch_width
+        weights_at, bias_at = self.stack.table.size, self.plan.net.weight_count
         for index, layer in enumerate(self.layers):
-            inputs, outputs = layers.shapes[index]
+            inputs, outputs = self.stack.widths[index : index + 2]
             is_last = index == len(self.layers) - 1
             first_neuron = ranks * layer.slice * (not is_last)
             first_input = ranks * layer.depth * (index > 0)

@@ -9,8 +9,9 @@ from functools import lru_cache
 from itertools import product
 
 from ..plan import Plan
+from ..rows import Access
 from ..sharing import NETS_ON_A_GPU
-from .cycles import graph_cycles, step_cycles
+from .cycles import TABLE_FLOATS_A_ROUND, graph_cycles, step_cycles
 from .layout import REGISTERS, Layout, Shape
 from .tiling import POWERS_OF_TWO, pieces
 
@@ -19,6 +20,8 @@ TEAMS = (*CLUSTER_SIZES, 32, 64, 128)
 MAX_SHARED_FLOATS = 1 << 16  # the kernel packs places into 16 bits
 MAX_PATCHES = 4  # for each thread; more take long to compile
 MAX_STEP_CYCLES = 10**8  # keeps a launch short enough for Ctrl-C
+MAX_PARAMETERS = 1 << 29  # the kernel numbers them, and their state, with 32 bits
+SHARING_FRONT_BLOCKS = 8  # at most, for a net that shares the GPU
 
 
 @dataclass(frozen=True)
@@ -44,31 +47,40 @@ def choose_shape(plan: Plan, limits: Limits, shares_gpu: bool) -> Shape | None:
     def cost(layout: Layout) -> float:
         # A team that few can run beside is slower by the wait for its turn.
         at_once = limits.teams_at_once(layout.shape.team, layout.shape.link)
-        return step_cycles(layout) * max(1, nets / at_once)
+        return step_cycles(layout) * max(
+            1, nets / (at_once // (1 + layout.shape.front_teams * shares_gpu))
+        )
 
     best = min(fitting_layouts(plan, limits, replicated=not shares_gpu), key=cost, default=None)
     if best is None or step_cycles(best) > MAX_STEP_CYCLES:
         return None
-    return best.shape if cost(best) < nets * graph_cycles(plan, limits.multiprocessors) else None
+    return best.shape if cost(best) < nets * graph_cycles(best, limits.multiprocessors) else None
 
 
 def fitting_layouts(plan: Plan, limits: Limits, replicated: bool) -> Iterator[Layout]:
-    teams = [(1, "Alone")]
-    if len(plan.layers.activations) > 1:  # a team shares out hidden neurons
-        widest = max(plan.layers.widths[1:-1])
+    stack, teams = plan.net.stack, [(1, "Alone")]
+    if stack is None or plan.net.parameter_count > MAX_PARAMETERS:
+        return
+    front_blocks = pieces(stack.table.size, TABLE_FLOATS_A_ROUND)
+    if not replicated:
+        front_blocks = min(front_blocks, SHARING_FRONT_BLOCKS)
+    if len(stack.activations) > 1:  # a team shares out hidden neurons
+        widest = max(stack.widths[1:-1])
         teams += product([team for team in TEAMS if team < widest / 2], ("Cluster", "Global"))
     most_rows = min(32, 1 << (plan.bunch_size - 1).bit_length())
     chunk_rows = [rows for rows in POWERS_OF_TWO if most_rows // 4 <= rows <= most_rows]
     for (team, link), rows, patch_width in product(teams, chunk_rows, (4, 8, 16)):
         at_once, chunks = limits.teams_at_once(team, link), pieces(plan.bunch_size, rows)
-        most = min(at_once, chunks if replicated else 1)
+        most = min(at_once - bool(front_blocks), chunks if replicated else 1)
         # For each number of chunks that a replica takes, the fewest replicas that manage.
         counts = {
             pieces(chunks, pieces(chunks, n)) for n in (*POWERS_OF_TWO, most) if 0 < n <= most
         }
         for replicas in sorted(counts):
-            shape = Shape(team, link, rows, patch_width, replicas, limits.bulk_copies)
-            roomy = _fitted(plan, replace(shape, input_buffers=2), limits)
+            front = min(pieces(front_blocks, team), at_once - replicas)
+            shape = Shape(team, link, rows, patch_width, replicas, limits.bulk_copies, 1, front)
+            # A front layer's outputs cannot be fetched ahead, so a second buffer would lie idle.
+            roomy = None if front else _fitted(plan, replace(shape, input_buffers=2), limits)
             if layout := roomy or _fitted(plan, shape, limits):
                 yield layout
 
@@ -83,7 +95,8 @@ def _fitted(plan: Plan, shape: Shape, limits: Limits) -> Layout | None:
 
 
 def plan_layout(plan: Plan, limits: Limits, shares_gpu: bool) -> Layout | None:
-    plain = replace(plan, dropout=(), input_noise=0.0, label_smoothing=0.0)  # they change no shape
+    # These change no shape, so windows get the bits that the same rows get as a matrix.
+    plain = replace(plan, dropout=(), input_noise=0.0, label_smoothing=0.0, access=Access())
     shape = choose_shape(plain, limits, shares_gpu)
     if shape is None:
         return None

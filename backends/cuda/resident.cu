@@ -4,6 +4,9 @@
 // registers. A bunch passes through it in chunks of kRows rows. For a large bunch several teams,
 // the replicas, take different chunks, add their gradients and all make the same update. Several
 // nets train at once as launches on different streams. Every sum has a fixed order.
+//
+// A layer in front of the dense stack has blocks of its own, after the teams'. Its file names their
+// class as FRONT_BLOCK.
 
 // Adds the chunk to the gradients, and updates after a bunch's last.
 FORMULA void learn(OwnedPatch (&patches)[kPatches], const Team& team, const Feed& feed, Place place,
@@ -42,6 +45,9 @@ FORMULA void learn(OwnedPatch (&patches)[kPatches], const Team& team, const Feed
 
 extern "C" __global__ void __launch_bounds__(kThreads, 1) train(const Arguments arguments) {
   __builtin_assume(threadIdx.x < kThreads);
+#ifdef FRONT_BLOCK
+  if (blockIdx.x >= kReplicas * kTeam) return FRONT_BLOCK(arguments).run();
+#endif
   Team team = {{arguments}};
   each_item<kSharedSize>([](int at) { shared_memory[at] = at == kConstantOne ? 1.f : 0.f; });
   __syncthreads();
@@ -56,13 +62,13 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) train(const Arguments 
   const int steps = pieces(arguments.rows, arguments.bunch_size);
   for (Place place = {0, 0}; place.step < steps; place = place.next(arguments)) {
     const int parity = team.chunks_done % 2;
-    feed.wait(parity);
+    feed.wait(place, parity);
     Backprop{team, feed, place, parity}.run();
     learn(patches, team, feed, place, parity);
     ++team.chunks_done;
   }
 
-  feed.wait(team.chunks_done % 2);
+  if (!kFrontBlocks) feed.wait({steps, 0}, team.chunks_done % 2);
   team.leave();
   if (team.replica == 0) UNROLLED
     for (int p = 0; p < kPatches; ++p) patches[p].store(arguments, layouts[p * kThreads]);

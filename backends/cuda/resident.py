@@ -19,13 +19,14 @@ class ResidentEpoch:
         shape = layout.shape
         self.library = f"april_bp resident kernel on {gpu.name}"
         self._gpu = gpu
-        self._share = shape.replicas / gpu.limits.teams_at_once(shape.team, shape.link)
+        teams = shape.replicas + shape.front_teams
+        self._share = teams / gpu.limits.teams_at_once(shape.team, shape.link)
         self._arguments = Arguments(layout, gpu, lambda array: int(array.data.ptr))
         with gpu.active():
             self._kernel = gpu.module(resident_source(layout)).get_function("train")
             self._launch = Launch(
                 self._kernel.kernel.ptr,
-                blocks=shape.team * shape.replicas,
+                blocks=shape.team * teams,
                 threads=THREADS,
                 shared_bytes=4 * layout.shared_size,
                 cluster=shape.team if shape.link == "Cluster" else 1,

@@ -15,7 +15,7 @@ RESIDENT_FILES = (
     "feed.cuh",
     "backprop.cuh",
     "patch.cuh",
-    "resident.cu",
+    "lookups.cuh",
 )
 
 
@@ -29,7 +29,9 @@ def hardware_source() -> str:
 
 
 def elementwise_source() -> str:
-    return hardware_source() + _read("cuda/primitives.cuh", "formulas.h", "cuda/elementwise.cu")
+    return hardware_source() + _read(
+        "cuda/primitives.cuh", "formulas.h", "cuda/lookups.cuh", "cuda/elementwise.cu"
+    )
 
 
 def resident_source(layout: Layout) -> str:
@@ -38,4 +40,5 @@ def resident_source(layout: Layout) -> str:
         + _read("cuda/primitives.cuh", "formulas.h", "cuda/layout.cuh")
         + layout.constants()
         + _read(*(f"cuda/{name}" for name in RESIDENT_FILES))
+        + _read(*["cuda/embedding.cuh"] * bool(layout.shape.front_teams), "cuda/resident.cu")
     )

@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 
 from ..memory import HostArray
+from ..rows import Rows
 
 def instruction_sets() -> list[str]: ...
 
@@ -8,8 +9,7 @@ class Epoch:
     def __init__(
         self,
         instruction_set: str,
-        widths: Sequence[int],
-        activations: Sequence[int],
+        stack: Sequence[Sequence[int]],
         loss: int,
         rule: int,
         bunch_size: int,
@@ -24,7 +24,7 @@ class Epoch:
         parameters: HostArray,
         state: HostArray,
         changed: bool,
-        inputs: HostArray,
+        inputs: Rows[HostArray],
         targets: HostArray,
         weights: HostArray | None,
         order: HostArray,
@@ -38,9 +38,8 @@ class Forward:
     def __init__(
         self,
         instruction_set: str,
-        widths: Sequence[int],
-        activations: Sequence[int],
+        stack: Sequence[Sequence[int]],
         parameters: HostArray,
         /,
     ) -> None: ...
-    def run(self, inputs: HostArray, outputs: HostArray, threads: int, /) -> None: ...
+    def run(self, inputs: Rows[HostArray], outputs: HostArray, threads: int, /) -> None: ...

@@ -1,6 +1,7 @@
 """The `native` backend: offers the C++ kernels, and is NumPy's when they are turned off."""
 
 import os
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -12,7 +13,8 @@ from ..base import Options, Predictor, Runner
 from ..formulas import ACTIVATION_NUMBERS, LOSS_NUMBERS, RULE_NUMBERS
 from ..memory import HostArray, MemoryBlock
 from ..numpy_backend import NumpyBackend
-from ..plan import Layers, Plan, Stretch
+from ..plan import DenseStack, Net, Plan, Stretch, step_work
+from ..rows import Rows
 from .crowding import Crowding
 
 try:
@@ -27,6 +29,7 @@ except ImportError as error:
 # between caches; in a prediction, starting it.
 STEP_WORK_PER_THREAD = 400_000
 FORWARD_WORK_PER_THREAD = 8_000_000
+TABLE_PER_THREAD = 200_000  # values of an embedding, each of which a step moves
 
 
 def instruction_sets() -> list[str]:
@@ -45,40 +48,46 @@ def instruction_set() -> str:
     return chosen
 
 
-def _step_threads(layers: Layers, bunch_size: int) -> int:
-    if max(layers.widths[1:]) <= 64 and bunch_size < 48:
+def _step_threads(net: Net, stack: DenseStack, bunch_size: int) -> int:
+    if max(stack.widths[1:]) <= 64 and bunch_size < 48 and stack.table.size < TABLE_PER_THREAD:
         return 1  # two would spend what they save on fetching each other's updates
-    worthwhile = layers.step_work(bunch_size) // STEP_WORK_PER_THREAD
-    # A thread needs 64 neurons of the first layer, or 16 rows, to itself.
-    shares = max(layers.widths[1] // 64, bunch_size // 16)
+    worthwhile = step_work(net, bunch_size) // STEP_WORK_PER_THREAD
+    # A thread needs 64 neurons of the first layer, 16 rows, or a part of the table to itself.
+    shares = max(stack.widths[1] // 64, bunch_size // 16, stack.table.size // TABLE_PER_THREAD)
     return max(1, min(worthwhile, shares))
+
+
+def _described(stack: DenseStack) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
+    return stack.widths, [ACTIVATION_NUMBERS[name] for name in stack.activations], stack.table
 
 
 class NativeBackend(NumpyBackend):
     name = "native"
     precisions: ClassVar[tuple[str, ...]] = ("float32",)
 
-    def __init__(self, layers: Layers, bunch_size: int, options: Options) -> None:
-        super().__init__(layers, bunch_size, options)
+    def __init__(self, net: Net, bunch_size: int, options: Options) -> None:
+        super().__init__(net, bunch_size, options)
         self._instruction_set = instruction_set()
         self._cores = min(usable_cores(), options.threads or options.most_threads)
-        if options.fused:
-            self.threads = options.threads or min(_step_threads(layers, bunch_size), self._cores)
+        if options.fused and net.stack:
+            usual = min(_step_threads(net, net.stack, bunch_size), self._cores)
+            self.threads = options.threads or usual
 
-    def fused_epoch(self, plan: Plan) -> Runner:
-        return NativeEpoch(plan, self._instruction_set, self.threads)
+    def fused_epoch(self, plan: Plan) -> Runner | None:
+        if (stack := plan.net.stack) is None:
+            return None
+        return NativeEpoch(plan, stack, self._instruction_set, self.threads)
 
-    def fused_forward(self, layers: Layers, parameters: MemoryBlock) -> Predictor:
-        activations = [ACTIVATION_NUMBERS[name] for name in layers.activations]
-        kernel = _kernels.Forward(
-            self._instruction_set, layers.widths, activations, parameters.read()
-        )
+    def fused_forward(self, net: Net, parameters: MemoryBlock) -> Predictor | None:
+        if (stack := net.stack) is None:
+            return None
+        kernel = _kernels.Forward(self._instruction_set, _described(stack), parameters.read())
 
-        def predict(inputs: HostArray) -> HostArray:
-            outputs = np.empty((len(inputs), layers.widths[-1]), np.float32)
-            threads = len(inputs) * layers.weight_count // FORWARD_WORK_PER_THREAD
+        def predict(inputs: Rows[HostArray]) -> HostArray:
+            outputs = np.empty((inputs.length, stack.widths[-1]), np.float32)
+            threads = inputs.length * net.multiply_adds // FORWARD_WORK_PER_THREAD
             if threads > 1:
-                threads = min(threads, -(-len(inputs) // 64), self.options.threads or self._cores)
+                threads = min(threads, -(-inputs.length // 64), self.options.threads or self._cores)
             kernel.run(inputs, outputs, max(1, threads))
             return outputs
 
@@ -90,15 +99,14 @@ class NativeEpoch:
 
     path = "fused"
 
-    def __init__(self, plan: Plan, instruction_set: str, threads: int) -> None:
+    def __init__(self, plan: Plan, stack: DenseStack, instruction_set: str, threads: int) -> None:
         self.library = f"april_bp {instruction_set}"
         self._loaded: object = None
         self._crowding = Crowding(min(threads, usable_cores()))
         try:
             self._kernel = _kernels.Epoch(
                 instruction_set,
-                plan.layers.widths,
-                [ACTIVATION_NUMBERS[name] for name in plan.layers.activations],
+                _described(stack),
                 LOSS_NUMBERS[plan.loss],
                 RULE_NUMBERS[plan.rule],
                 plan.bunch_size,
@@ -109,7 +117,7 @@ class NativeEpoch:
             )
         except MemoryError:
             raise TooLargeError(
-                f"there is not enough memory to train {plan.layers.parameter_count:,} parameters "
+                f"there is not enough memory to train {plan.net.parameter_count:,} parameters "
                 f"in bunches of {plan.bunch_size:,} on {threads} threads"
             ) from None
 

@@ -4,6 +4,8 @@
 // rows through them and updates them, so those weights never leave its cache. Going backward it
 // contributes a partial sum to the layer below. The remaining layers, too narrow for that, are
 // divided by rows and need no barrier until their update. No sum's order depends on timing.
+//
+// Behind an embedding the first layer hands back its inputs' gradient, and embedding.h takes over.
 
 // A worker's columns are whole pairs of cache lines, which processors fetch together, and whole
 // panels: a core that streams down half a panel also prefetches its neighbour's half, and the two
@@ -14,9 +16,9 @@ class Epoch final : public FusedEpoch {
  public:
   explicit Epoch(const Plan& plan)
       : plan_(plan),
-        arena_(wants_huge_pages(plan.layers)),
-        layers_(make_layers(arena_, plan.layers, slots_of(plan.rule))),
-        last_(plan.layers.count() - 1),
+        arena_(wants_huge_pages(plan.stack)),
+        layers_(make_layers(arena_, plan.stack, slots_of(plan.rule))),
+        last_(plan.stack.count() - 1),
         split_(layers_split_by_neurons()),
         // A worker must have its columns of the first layer to itself.
         defers_(plan.rule != kAdamW && plan.bunch_size <= kMostDeferringRows &&
@@ -28,7 +30,7 @@ class Epoch final : public FusedEpoch {
       outputs_.push_back(Panels(arena_, rows, outputs));
       deltas_.push_back(l < last_ ? Panels(arena_, rows, outputs) : outputs_[l]);
       if (l < last_) widest_hidden = std::max(widest_hidden, outputs);
-      if (l > 0) widest = std::max(widest, outputs);
+      if (l > 0 || has_table()) widest = std::max(widest, outputs);
     }
     for (int index = 0; index < plan.threads; ++index) {
       // Whoever needs every row gathers its own copy, which is faster than reading another core's.
@@ -37,7 +39,11 @@ class Epoch final : public FusedEpoch {
           {index, has_own_inputs ? Panels(arena_, rows, layers_[0].inputs) : workers_[0].inputs,
            Panels(arena_, rows, widest_hidden),
            arena_.floats(size_t(round_up(widest, kLanes)) * kPanel),
-           DeferredSteps(defers_ ? layers_[0].inputs : 0)});
+           DeferredSteps(defers_ ? layers_[0].inputs : 0),
+           arena_.floats(size_t(layers_[0].inputs) + kLanes)});
+      if (!has_table()) continue;
+      table_owners_.emplace_back(arena_, plan, index, parameter_count());
+      if (has_own_inputs) input_gradients_.push_back(Panels(arena_, rows, layers_[0].inputs));
     }
   }
 
@@ -49,11 +55,19 @@ class Epoch final : public FusedEpoch {
         phase(shift, [&](const Worker& worker) { exchange(worker, stretch, /*inward=*/true); });
       shift.meet();
       const Step* step = static_cast<const Step*>(stretch.steps);
-      phase(shift, [&](const Worker& worker) { worker.deferred.begin(step); });
+      phase(shift, [&](const Worker& worker) {
+        worker.deferred.begin(step);
+        if (has_table()) table_owners_[worker.index].begin();
+      });
       for (int64_t first = 0; first < stretch.rows; first += plan_.bunch_size)
         take_step(shift, {stretch, *step++, first});
       phase(shift, [&](const Worker& worker) {
         catch_up(worker, step);
+        if (has_table())
+          with_rule([&](auto rule) {
+            const int steps = int(step - static_cast<const Step*>(stretch.steps));
+            table_owners_[worker.index].catch_up<rule>(stretch, steps);
+          });
         exchange(worker, stretch, /*inward=*/false);
       });
     });
@@ -66,6 +80,7 @@ class Epoch final : public FusedEpoch {
     Panels partial;  // (bunch, widest hidden layer): its share of delta @ W'
     float* scratch;  // for dense_backward
     mutable DeferredSteps deferred;
+    float* gathered;  // for the Gatherer
   };
 
   // One thread's part. With fewer threads than workers, each stands in for several, with the same
@@ -93,6 +108,9 @@ class Epoch final : public FusedEpoch {
     const Step& step;
     int64_t first;  // its place in the stretch's order and losses
   };
+
+  bool has_table() const { return plan_.stack.table.lookups > 0; }
+  size_t parameter_count() const { return layers_[last_].bias_at + layers_[last_].outputs; }
 
   // The part of a layer's weights that one worker updates.
   struct Part {
@@ -152,13 +170,15 @@ class Epoch final : public FusedEpoch {
         propagate(worker, l, rows, {0, layers_[l].outputs});
         finish_deltas(l - 1, rows, {0, layers_[l].inputs}, {worker.index, worker.index + 1});
       }
+      if (split_ == 0 && has_table()) propagate(worker, 0, rows, {0, layers_[0].outputs});
     });
     shift.meet();
 
     for (int l = last_; l >= 0; --l) {
       const bool propagates = l > 0 && l < split_;
       phase(shift, [&](const Worker& worker) {
-        if (propagates) propagate(worker, l, all_rows, own_columns(worker, l));
+        if (l < split_ && (l > 0 || has_table()))
+          propagate(worker, l, all_rows, own_columns(worker, l));
         update_layer(worker, bunch.step, l, l == 0 && sparse);
       });
       if (!propagates) continue;
@@ -169,22 +189,36 @@ class Epoch final : public FusedEpoch {
       if (l > 1) shift.meet();  // before the partial sums are overwritten
     }
     // Otherwise the meetings above and in the next step already keep the workers apart.
-    if (split_ < 2) shift.meet();
+    if (split_ < 2 || has_table()) shift.meet();
+    if (!has_table()) return;
+    phase(shift, [&](const Worker& worker) { update_table(worker, bunch); });
+    shift.meet();
+  }
+
+  // Takes the step for the bunch's ids, and makes those of the next bunch ready.
+  void update_table(const Worker& worker, const Bunch& bunch) const {
+    const Stretch& stretch = bunch.stretch;
+    const int now = int(bunch.first / plan_.bunch_size);
+    const int64_t next = bunch.first + bunch.step.rows;
+    const int count = int(std::min<int64_t>(plan_.bunch_size, stretch.rows - next));
+    with_rule([&](auto rule) {
+      TableOwner& owner = table_owners_[worker.index];
+      owner.update<rule>(stretch, bunch.first, bunch.step, now, input_gradients_);
+      owner.prepare<rule>(stretch, next, count, now + 1);
+    });
   }
 
   // Gathers the rows and runs them through the first layer. Tells whether they were sparse.
   bool forward_inputs(const Worker& worker, const Bunch& bunch, Range rows, Range columns) const {
     const Stretch& stretch = bunch.stretch;
-    const int width = layers_[0].inputs;
     const int32_t* order = stretch.order + bunch.first;
-    Gatherer gatherer(width);
+    Gatherer gatherer(stretch.inputs, plan_.stack.table, stretch.parameters, worker.gathered);
     for (int first = rows.begin; first < rows.end; first += kBlock) {
       const Range block = {first, std::min(first + kBlock, rows.end)};
       for (int row = block.begin; row < block.end; ++row) {
-        const float* values = stretch.inputs + size_t(order[row]) * width;
-        if (plan_.input_noise == 0.f) gatherer.copy(values, worker.inputs, row);
+        if (plan_.input_noise == 0.f) gatherer.copy(order[row], worker.inputs, row);
         else
-          gatherer.copy_with_noise(values, worker.inputs, row, plan_.input_noise,
+          gatherer.copy_with_noise(order[row], worker.inputs, row, plan_.input_noise,
                                    row_key(bunch.step, 0, row));
       }
       // This worker's next block, in this bunch or the one after.
@@ -199,7 +233,7 @@ class Epoch final : public FusedEpoch {
         });
       else catch_up(worker, &bunch.step);
       layers_[0].forward(worker.inputs, block, columns, outputs_[0], gatherer.is_sparse(),
-                         Lookahead(stretch.inputs, width, stretch.order + next, count));
+                         Lookahead(stretch.inputs, stretch.order + next, count));
     }
     return gatherer.is_sparse();
   }
@@ -228,8 +262,9 @@ class Epoch final : public FusedEpoch {
   }
 
   void propagate(const Worker& worker, int l, Range rows, Range columns) const {
-    dense_backward(deltas_[l], rows, layers_[l].weights.values, layers_[l].inputs, columns,
-                   worker.partial, worker.scratch);
+    const Panels& out = l > 0 ? worker.partial : input_gradients_[split_ ? worker.index : 0];
+    dense_backward(deltas_[l], rows, layers_[l].weights.values, layers_[l].inputs, columns, out,
+                   worker.scratch);
   }
 
   // delta = f'(z) * the sum of some workers' partial sums
@@ -270,7 +305,6 @@ class Epoch final : public FusedEpoch {
 
   // Copies a worker's parameters and state from the flat buffers into the panels, or back.
   void exchange(const Worker& worker, const Stretch& stretch, bool inward) const {
-    const size_t parameter_count = layers_[last_].bias_at + layers_[last_].outputs;
     for (int l = 0; l <= last_; ++l) {
       const Layer& layer = layers_[l];
       const Part part = own_part(worker, l);
@@ -278,7 +312,7 @@ class Epoch final : public FusedEpoch {
         for (int slot = -1; slot < slots_of(plan_.rule); ++slot) {
           const Panels& panels = slot < 0 ? matrix.values : matrix.state[slot];
           float* flat =
-              (slot < 0 ? stretch.parameters : stretch.state + slot * parameter_count) + at;
+              (slot < 0 ? stretch.parameters : stretch.state + slot * parameter_count()) + at;
           if (inward) pack(flat, layer.outputs, rows, part.columns, panels);
           else unpack(panels, rows, part.columns, flat, layer.outputs);
         }
@@ -295,4 +329,6 @@ class Epoch final : public FusedEpoch {
   const bool defers_;                     // see deferred.h
   std::vector<Panels> outputs_, deltas_;  // (bunch, a layer's outputs); the same for the last
   std::vector<Worker> workers_;
+  std::vector<Panels> input_gradients_;  // (bunch, inputs): parts to add up, if split by neurons
+  mutable std::vector<TableOwner> table_owners_;
 };

@@ -2,8 +2,12 @@
 
 class Forward final : public FusedForward {
  public:
-  Forward(const Layers& shape, const float* parameters)
-      : arena_(wants_huge_pages(shape)), layers_(make_layers(arena_, shape, 0)) {
+  // An embedding is read from `parameters`, which must last.
+  Forward(const DenseStack& stack, const float* parameters)
+      : arena_(wants_huge_pages(stack)),
+        layers_(make_layers(arena_, stack, 0)),
+        table_(stack.table),
+        parameters_(parameters) {
     for (const Layer& layer : layers_) {
       const Range columns = {0, layer.outputs};
       pack(parameters + layer.weights_at, layer.outputs, {0, layer.inputs}, columns,
@@ -12,7 +16,8 @@ class Forward final : public FusedForward {
     }
   }
 
-  void run(const float* inputs, int64_t rows, float* outputs, int threads) const override {
+  void run(const Rows& inputs, float* outputs, int threads) const override {
+    const int64_t rows = inputs.length;
     // Each thread takes the next block of rows through the whole net, in buffers of its own.
     const int block_rows = int(std::min<int64_t>(rows, kBlock));
     Arena arena(/*huge_pages=*/false);
@@ -21,20 +26,22 @@ class Forward final : public FusedForward {
       values.push_back(Panels(arena, block_rows, layers_[0].inputs));
       for (const Layer& layer : layers_) values.push_back(Panels(arena, block_rows, layer.outputs));
     }
+    const size_t scratch_size = size_t(layers_[0].inputs) + 2 * kLanes;
+    float* const scratch = arena.floats(threads * scratch_size);
     std::atomic<int64_t> next{0};
     run_crew(threads, [&](int thread) {
       for (int64_t first; (first = next.fetch_add(kBlock)) < rows;)
-        run_block(inputs + first * layers_[0].inputs, int(std::min<int64_t>(kBlock, rows - first)),
+        run_block(Gatherer(inputs, table_, parameters_, scratch + thread * scratch_size), first,
+                  int(std::min<int64_t>(kBlock, rows - first)),
                   outputs + first * layers_.back().outputs, buffers[thread].data());
     });
   }
 
  private:
-  void run_block(const float* inputs, int count, float* outputs, const Panels* values) const {
+  void run_block(Gatherer gatherer, int64_t first, int count, float* outputs,
+                 const Panels* values) const {
     const Range rows = {0, count};
-    Gatherer gatherer(layers_[0].inputs);
-    for (int row = 0; row < count; ++row)
-      gatherer.copy(inputs + size_t(row) * layers_[0].inputs, *values, row);
+    for (int row = 0; row < count; ++row) gatherer.copy(first + row, *values, row);
     bool sparse = gatherer.is_sparse();
     for (const Layer& layer : layers_) {
       const Panels &x = *values++, z = *values;
@@ -51,4 +58,6 @@ class Forward final : public FusedForward {
 
   Arena arena_;
   const std::vector<Layer> layers_;
+  const EmbeddingTable table_;
+  const float* const parameters_;
 };

@@ -1,21 +1,48 @@
 // What the Python module sees of the kernels, which are compiled once for each instruction set.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <vector>
 
 namespace april {
 
-// plan.Layers, with activations by number.
-struct Layers {
+// plan.EmbeddingTable. A net without one has no lookups.
+struct EmbeddingTable {
+  int lookups = 0, ids = 0, width = 0;
+  size_t size() const { return size_t(ids) * width; }
+  // Ids were checked, but their array is the user's: one that has changed since must do no harm.
+  int id_of(float value) const { return value > 0.f ? value < ids ? int(value) : ids - 1 : 0; }
+};
+
+// plan.DenseStack, with activations by number.
+struct DenseStack {
   std::vector<int> widths, activations;
+  EmbeddingTable table = {};
   int count() const { return int(activations.size()); }
+};
+
+// rows.Rows. `offsets` may be null.
+struct Rows {
+  const float* base;
+  int64_t length;
+  int width;
+  int64_t stride;
+  const int64_t* offsets = nullptr;
+  int runs = 1;
+  int64_t run_stride = 0;
+
+  const float* start(int64_t row) const { return base + (offsets ? offsets[row] : row * stride); }
+  float at(int64_t row, int column) const {
+    if (runs == 1) return start(row)[column];
+    return start(row)[column / (width / runs) * run_stride + column % (width / runs)];
+  }
 };
 
 // plan.Plan, and the threads that carry it out.
 struct Plan {
-  Layers layers;
+  DenseStack stack;
   int loss, rule, bunch_size;
   std::vector<float> dropout;
   float input_noise, label_smoothing;
@@ -26,7 +53,7 @@ struct Plan {
 struct Stretch {
   float *parameters, *state;
   bool changed;  // by anyone else since this epoch's last run
-  const float* inputs;
+  Rows inputs;
   const int32_t* labels;
   const float *targets, *weights;
   const int32_t* order;
@@ -43,12 +70,12 @@ struct FusedEpoch {
 
 struct FusedForward {
   virtual ~FusedForward() = default;
-  virtual void run(const float* inputs, int64_t rows, float* outputs, int threads) const = 0;
+  virtual void run(const Rows& inputs, float* outputs, int threads) const = 0;
 };
 
 struct Kernels {
   std::unique_ptr<FusedEpoch> (*make_epoch)(const Plan& plan);
-  std::unique_ptr<FusedForward> (*make_forward)(const Layers& layers, const float* parameters);
+  std::unique_ptr<FusedForward> (*make_forward)(const DenseStack& stack, const float* parameters);
 };
 
 namespace baseline {

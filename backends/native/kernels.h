@@ -36,6 +36,8 @@ namespace {
 #include "sparse.h"
 #include "deferred.h"
 #include "layer.h"
+#include "gather.h"
+#include "embedding.h"
 #include "outputs.h"
 #include "epoch.h"
 #include "forward.h"
@@ -45,8 +47,8 @@ std::unique_ptr<FusedEpoch> make_epoch(const Plan& plan) {
   return std::unique_ptr<FusedEpoch>(new Epoch(plan));
 }
 
-std::unique_ptr<FusedForward> make_forward(const Layers& layers, const float* parameters) {
-  return std::unique_ptr<FusedForward>(new Forward(layers, parameters));
+std::unique_ptr<FusedForward> make_forward(const DenseStack& stack, const float* parameters) {
+  return std::unique_ptr<FusedForward>(new Forward(stack, parameters));
 }
 
 }  // namespace

@@ -1,11 +1,8 @@
-// What training and prediction share: a layer's parameters, and gathered inputs.
-
-// Below this share of non-zero inputs, skipping the zeros is faster than the register tile.
-constexpr float kSparseDensity = 0.3f;
+// A dense layer's parameters, as training and prediction hold them.
 
 struct Layer {
   int inputs, outputs, activation;
-  size_t weights_at, bias_at;  // in the flat buffer of plan.Layers
+  size_t weights_at, bias_at;  // in the flat buffer of plan.DenseStack
   Trainable weights, bias;
 
   // z[rows, columns] = x[rows] @ W + b
@@ -16,20 +13,20 @@ struct Layer {
   }
 };
 
-inline size_t weight_count(const Layers& layers) {
+inline size_t weight_count(const DenseStack& stack) {
   size_t count = 0;
-  for (int l = 0; l < layers.count(); ++l) count += size_t(layers.widths[l]) * layers.widths[l + 1];
+  for (int l = 0; l < stack.count(); ++l) count += size_t(stack.widths[l]) * stack.widths[l + 1];
   return count;
 }
 
-inline bool wants_huge_pages(const Layers& layers) { return weight_count(layers) >= 100000; }
+inline bool wants_huge_pages(const DenseStack& stack) { return weight_count(stack) >= 100000; }
 
-inline std::vector<Layer> make_layers(Arena& arena, const Layers& shape, int slots) {
+inline std::vector<Layer> make_layers(Arena& arena, const DenseStack& stack, int slots) {
   std::vector<Layer> layers;
-  size_t weights_at = 0, bias_at = weight_count(shape);
-  for (int l = 0; l < shape.count(); ++l) {
-    const int inputs = shape.widths[l], outputs = shape.widths[l + 1];
-    layers.push_back({inputs, outputs, shape.activations[l], weights_at, bias_at,
+  size_t weights_at = stack.table.size(), bias_at = weights_at + weight_count(stack);
+  for (int l = 0; l < stack.count(); ++l) {
+    const int inputs = stack.widths[l], outputs = stack.widths[l + 1];
+    layers.push_back({inputs, outputs, stack.activations[l], weights_at, bias_at,
                       Trainable(arena, round_up(inputs, kLanes), outputs, slots),
                       Trainable(arena, 1, outputs, slots)});
     weights_at += size_t(inputs) * outputs;
@@ -37,32 +34,3 @@ inline std::vector<Layer> make_layers(Arena& arena, const Layers& shape, int slo
   }
   return layers;
 }
-
-// Copies rows of the data into panels, and measures their density on the way.
-class Gatherer {
- public:
-  explicit Gatherer(int width) : width_(width) {}
-
-  FORMULA void copy(const float* values, const Panels& x, int row) {
-    for (int k = 0; k < width_; k += kLanes) {
-      const Real value = load_up_to(values + k, width_ - k);
-      nonzeros_ += value != 0.f ? splat(1.f) : splat(0.f);
-      store(x.at(row, k), value);
-    }
-    ++rows_;
-  }
-
-  FORMULA void copy_with_noise(const float* values, const Panels& x, int row, float deviation,
-                               unsigned key) {
-    for (int k = 0; k < width_; k += kLanes) {
-      const Real noise = input_noise(key, Bits(counting_from(k)));
-      store(x.at(row, k), load_up_to(values + k, width_ - k) + deviation * noise);
-    }
-  }
-
-  bool is_sparse() const { return lane_sum(nonzeros_) < kSparseDensity * rows_ * width_; }
-
- private:
-  int width_, rows_ = 0;
-  Real nonzeros_ = {};
-};

@@ -39,14 +39,36 @@ const Kernels& kernels_for(const std::string& name) {
   throw py::value_error("this processor cannot run " + name);
 }
 
-void run_epoch(FusedEpoch& epoch, Floats parameters, Floats state, bool changed, Floats inputs,
+// widths, activations, and plan.EmbeddingTable
+using Described = std::tuple<std::vector<int>, std::vector<int>, std::tuple<int, int, int>>;
+
+DenseStack stack_of(const Described& described) {
+  const auto& [widths, activations, table] = described;
+  return {widths, activations, {std::get<0>(table), std::get<1>(table), std::get<2>(table)}};
+}
+
+// The tuple keeps its arrays alive.
+Rows rows_of(const py::tuple& rows) {
+  const auto data = [&](int at) {
+    return rows[at].is_none() ? nullptr : rows[at].cast<py::array>().data();
+  };
+  return {static_cast<const float*>(data(0)),
+          rows[1].cast<int64_t>(),
+          rows[2].cast<int>(),
+          rows[3].cast<int64_t>(),
+          static_cast<const int64_t*>(data(4)),
+          rows[5].cast<int>(),
+          rows[6].cast<int64_t>()};
+}
+
+void run_epoch(FusedEpoch& epoch, Floats parameters, Floats state, bool changed, py::tuple inputs,
                py::array targets, std::optional<Floats> weights, Ints order, py::array steps,
                Floats losses, int threads) {
   const bool has_labels = targets.ndim() == 1;
   const Stretch stretch = {parameters.mutable_data(),
                            state.mutable_data(),
                            changed,
-                           inputs.data(),
+                           rows_of(inputs),
                            has_labels ? static_cast<const int32_t*>(targets.data()) : nullptr,
                            has_labels ? nullptr : static_cast<const float*>(targets.data()),
                            weights ? weights->data() : nullptr,
@@ -59,10 +81,11 @@ void run_epoch(FusedEpoch& epoch, Floats parameters, Floats state, bool changed,
   epoch.run(stretch);
 }
 
-void run_forward(const FusedForward& forward, Floats inputs, Floats outputs, int threads) {
+void run_forward(const FusedForward& forward, py::tuple inputs, Floats outputs, int threads) {
+  const Rows rows = rows_of(inputs);
   float* results = outputs.mutable_data();
   const py::gil_scoped_release unlocked;
-  forward.run(inputs.data(), inputs.shape(0), results, threads);
+  forward.run(rows, results, threads);
 }
 
 }  // namespace
@@ -75,26 +98,20 @@ PYBIND11_MODULE(_kernels, module) {
   });
 
   py::class_<FusedEpoch>(module, "Epoch")
-      .def(py::init([](const std::string& instruction_set, std::vector<int> widths,
-                       std::vector<int> activations, int loss, int rule, int bunch_size,
-                       std::vector<float> dropout, float input_noise, float label_smoothing,
-                       int threads) {
+      .def(py::init([](const std::string& instruction_set, const Described& stack, int loss,
+                       int rule, int bunch_size, std::vector<float> dropout, float input_noise,
+                       float label_smoothing, int threads) {
         return kernels_for(instruction_set)
-            .make_epoch({{widths, activations},
-                         loss,
-                         rule,
-                         bunch_size,
-                         dropout,
-                         input_noise,
-                         label_smoothing,
-                         threads});
+            .make_epoch({stack_of(stack), loss, rule, bunch_size, dropout, input_noise,
+                         label_smoothing, threads});
       }))
       .def("run", run_epoch);
 
   py::class_<FusedForward>(module, "Forward")
-      .def(py::init([](const std::string& instruction_set, std::vector<int> widths,
-                       std::vector<int> activations, Floats parameters) {
-        return kernels_for(instruction_set).make_forward({widths, activations}, parameters.data());
-      }))
+      .def(py::init([](const std::string& instruction_set, const Described& stack,
+                       Floats parameters) {
+             return kernels_for(instruction_set).make_forward(stack_of(stack), parameters.data());
+           }),
+           py::keep_alive<1, 4>())
       .def("run", run_forward);
 }

@@ -91,8 +91,8 @@ FORMULA void each_tile(Range rows, Visit visit) {
 class Lookahead {
  public:
   Lookahead() = default;
-  Lookahead(const float* inputs, int width, const int32_t* rows, int count)
-      : inputs_(inputs), width_(width), rows_(rows), rows_left_(count) {}
+  Lookahead(const Rows& inputs, const int32_t* rows, int count)
+      : inputs_(&inputs), width_(inputs.width / inputs.runs), rows_(rows), rows_left_(count) {}
 
   size_t lines() const { return size_t(rows_left_) * (width_ / kLine + 1); }
 
@@ -100,7 +100,7 @@ class Lookahead {
     for (; lines > 0; --lines, next_ += kLine) {
       if (next_ >= end_) {
         if (rows_left_ == 0) return;
-        next_ = inputs_ + size_t(*rows_++) * width_;
+        next_ = inputs_->start(*rows_++);
         end_ = next_ + width_;
         --rows_left_;
       }
@@ -110,8 +110,9 @@ class Lookahead {
 
  private:
   static constexpr int kLine = 16;
-  const float *inputs_ = nullptr, *next_ = nullptr, *end_ = nullptr;
-  int width_ = 0;
+  const Rows* inputs_ = nullptr;
+  const float *next_ = nullptr, *end_ = nullptr;
+  int width_ = 0;  // of a row's first run, which is all that is fetched
   const int32_t* rows_ = nullptr;
   int rows_left_ = 0;
 };

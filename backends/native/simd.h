@@ -26,14 +26,20 @@ FORMULA Real load_up_to(const float* from, int count) {
   return _mm256_maskload_ps(from, __m256i(Ints{0, 1, 2, 3, 4, 5, 6, 7} < count));
 #else
   Real value = {};
-  for (int lane = 0; lane < count; ++lane) value[lane] = from[lane];
+  UNROLLED for (int lane = 0; lane < kLanes - 1; ++lane)
+    if (lane < count) value[lane] = from[lane];
   return value;
 #endif
 }
 
 FORMULA void store_up_to(float* to, Real value, int count) {
   if (count >= kLanes) return store(to, value);
-  for (int lane = 0; lane < count; ++lane) to[lane] = value[lane];
+#if APRIL_LANES == 16
+  _mm512_mask_storeu_ps(to, __mmask16((1u << count) - 1), value);
+#else
+  UNROLLED for (int lane = 0; lane < kLanes - 1; ++lane)
+    if (lane < count) to[lane] = value[lane];
+#endif
 }
 
 template <int... Lane>

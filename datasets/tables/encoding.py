@@ -10,13 +10,14 @@ from april_bp.backends.memory import HostArray
 from april_bp.core.errors import DataError
 from april_bp.core.machine import require_memory
 
+from ..arrays import are_not_ids
 from ..dataset import Dataset
 from ..readers.detection import open_table
 from ..readers.options import ReadOptions
 from ..readers.table import Table, counted, listing, quoted
 from . import target_columns
 from .columns import Columns, Texts, Wish
-from .features import Category, Feature, Number
+from .features import Category, Feature, Id, Number
 from .kinds import as_dates
 from .preprocessing import Preprocessing
 from .targets import Values
@@ -96,7 +97,7 @@ def encode_unchanged(columns: Columns, name: str) -> Encoded:
 def _wishes(preprocessing: Preprocessing, inputs: list[str]) -> dict[str, Wish]:
     wishes: dict[str, Wish] = dict.fromkeys(inputs, "number")
     for feature, name in zip(preprocessing.features or (), inputs, strict=False):
-        if isinstance(feature, Category) or feature.is_date:
+        if isinstance(feature, Category) or (isinstance(feature, Number) and feature.is_date):
             wishes[name] = "text"
     return wishes
 
@@ -108,7 +109,20 @@ def _encode(preprocessing: Preprocessing, columns: Columns, inputs: list[str]) -
     return [_encode_feature(feature, columns, name) for feature, name in pairs]
 
 
+def encode_ids(columns: Columns, name: str, count: int) -> Encoded:
+    values = columns.numbers(name, columns.take(name))
+    if (is_wrong := are_not_ids(values, count)).any():
+        found = "empty" if np.isnan(value := values[is_wrong.argmax()]) else f"{value:.10g}"
+        raise columns.error(
+            int(is_wrong.argmax()),
+            f"{name!r} is {found}, but the net takes ids: whole numbers from 0 to {count - 1}",
+        )
+    return Encoded(values.astype(np.float32))
+
+
 def _encode_feature(feature: Feature, columns: Columns, name: str) -> Encoded:
+    if isinstance(feature, Id):
+        return encode_ids(columns, name, feature.count)
     column = columns.take(name)
     if isinstance(feature, Number):
         if feature.is_date and isinstance(column, Texts):

@@ -101,7 +101,17 @@ class Category:
         return inputs, is_unknown
 
 
-Feature: TypeAlias = Number | Category
+@dataclass(frozen=True)
+class Id:
+    """One input, unchanged: a whole number below `count`, for a net that reads ids."""
+
+    name: str
+    count: int
+
+    width = 1
+
+
+Feature: TypeAlias = Number | Category | Id
 
 
 def magnitude(values: HostArray) -> float:

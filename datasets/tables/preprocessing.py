@@ -8,12 +8,13 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ..readers.options import DATE_ORDERS
-from .features import Category, Feature, Number
+from .features import Category, Feature, Id, Number
 from .targets import LABEL_TYPES, Classes, Flags, Target, Values
 
 _KINDS = {
     "number": Number,
     "category": Category,
+    "id": Id,
     "classes": Classes,
     "flags": Flags,
     "values": Values,
@@ -59,7 +60,7 @@ class Preprocessing:
                 False,
             }:
                 texts += feature.levels
-            else:
+            elif not (isinstance(feature, Id) and type(feature.count) is int):
                 raise ValueError("a feature is malformed")
             if feature.name not in self.columns:
                 raise ValueError(f"the feature {feature.name!r} is not among the columns")

@@ -39,9 +39,42 @@ def _shape(widths: tuple[int, ...], bunch_size: int) -> Case:
 
 
 def _adamw(ours: Series) -> Suite:
-    adamw = replace(ours, name="AdamW with dropout", changes=(("adamw_with_dropout", True),))
+    adamw = replace(
+        ours, name="AdamW with dropout", changes=(("adamw", ab.AdamW()), ("dropout", 0.2))
+    )
     series = [replace(ours, name="SGD"), adamw]
     return Suite(f"AdamW with dropout beside plain SGD, on {ours.backend}", _bunches([128]), series)
+
+
+def _embedding(series: Sequence[Series]) -> Suite:
+    net = Case("", widths=(4, 256, 10), inputs="ids", activation="relu", embedding=(5000, 64))
+    cases = [
+        replace(net, name=f"{name}, bunch {size}", bunch_size=size, adamw=adamw)
+        for name, adamw in (("SGD", None), ("AdamW", ab.AdamW()))
+        for size in (32, 256)
+    ]
+    return Suite("4 inputs 5000x64 embedding 256 relu 10 softmax, on 60,000 rows", cases, series)
+
+
+def _windows(ours: Series) -> Suite:
+    net = Case("", widths=(200, 128, 10), inputs="series")
+    cases = [
+        replace(
+            net,
+            name=f"{200 // channels} x {channels}, bunch {size}",
+            bunch_size=size,
+            channels=channels,
+        )
+        for channels in (1, 8)
+        for size in (1, 32, 1024)
+    ]
+    series = [
+        replace(ours, name="Windows", changes=(("as_windows", True),)),
+        replace(ours, name="Dataset"),
+    ]
+    return Suite(
+        "200-128-10 on 60,000 windows of steps x channels, and on their matrix", cases, series
+    )
 
 
 def _instruction_sets() -> list[str]:
@@ -101,6 +134,8 @@ def cpu_suites(cores: int) -> dict[str, Suite]:
             brief,
             "seconds a call",
         ),
+        "embedding": _embedding([native, *torch, *jax]),
+        "windows": _windows(native),
         "adamw": _adamw(native),
         "rows": Suite(
             "30,000 rows of MNIST, and ten times as many",
@@ -172,6 +207,8 @@ def gpu_suites() -> dict[str, Suite]:
             + [_shape(widths, size) for widths, size in around_planner],
             [replace(cupy, seconds=0.1), cublas, Series("native", seconds=0.1)],
         ),
+        "embedding": _embedding([cupy, cublas, graphs, jax]),
+        "windows": _windows(cupy),
         "adamw": _adamw(cupy),
         "memory": Suite(
             "GPU memory beyond the CUDA context, with 188 MB of data",

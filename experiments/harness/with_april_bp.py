@@ -13,7 +13,7 @@ import april_bp as ab
 from april_bp.backends.sharing import sharing
 
 from .contestant import Contestant, Prediction, Training
-from .work import Array, Case, Series, arrays, flat_weights, new_net, new_trainer
+from .work import Array, Case, Series, arrays, flat_weights, made_up_series, new_net, new_trainer
 
 DIGITS_ERROR = 0.04  # at most
 
@@ -23,7 +23,10 @@ class Train(Training):
         x, y = arrays(case)
         rows = case.rows if steps > case.steps else steps * case.bunch_size
         self.share = rows / case.rows
-        self._data = ab.Dataset(x[:rows], y[:rows])
+        if case.as_windows:
+            self._data = ab.Windows(made_up_series(case), y[:rows], case.widths[0] // case.channels)
+        else:
+            self._data = ab.Dataset(x[:rows], y[:rows])
         if series.instruction_set:
             os.environ["APRIL_BP_SIMD"] = series.instruction_set  # this process is the series' own
         names = ("backend", "fused", "precision", "threads")

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
-from itertools import pairwise
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+import april_bp as ab
 
 from .contestant import Prediction, Training
 from .work import Array, Case, Series, arrays, flat_weights, new_net
@@ -18,41 +19,65 @@ GPU_STEPS = 7500  # at most: the whole of MNIST from bunch 8 on
 jax.config.update("jax_default_matmul_precision", "highest")
 
 
-def logits(parameters: Sequence[jax.Array], x: jax.Array) -> jax.Array:
+def logits(case: Case, parameters: Sequence[jax.Array], x: jax.Array) -> jax.Array:
+    if case.embedding:
+        table, *parameters = parameters
+        x = table.at[x.astype(jnp.int32)].get(mode="promise_in_bounds").reshape(len(x), -1)
     for index in range(0, len(parameters) - 2, 2):
-        x = jnp.tanh(x @ parameters[index] + parameters[index + 1])
+        x = getattr(jax.nn, case.activation)(x @ parameters[index] + parameters[index + 1])
     return x @ parameters[-2] + parameters[-1]
 
 
-def summed_loss(parameters: Sequence[jax.Array], x: jax.Array, labels: jax.Array) -> jax.Array:
-    log_outputs = jax.nn.log_softmax(logits(parameters, x))
+def summed_loss(case: Case, parameters: Any, x: jax.Array, labels: jax.Array) -> jax.Array:
+    log_outputs = jax.nn.log_softmax(logits(case, parameters, x))
     return -(jax.nn.one_hot(labels, log_outputs.shape[1]) * log_outputs).sum()
 
 
+def sgd(rows: int, rates: Any, state: Any, gradients: Any) -> Any:
+    """`state` is (parameters, velocities)."""
+    (parameters, velocities), rate = state, rates[0] / math.sqrt(rows)
+    velocities = [
+        rates[1] * v - (rate * g + rates[2] * p if p.ndim == 2 else rate * g)
+        for p, v, g in zip(parameters, velocities, gradients, strict=True)
+    ]
+    return [p + v for p, v in zip(parameters, velocities, strict=True)], velocities
+
+
+def adamw(rows: int, rates: Any, state: Any, gradients: Any) -> Any:
+    """`state` is (parameters, means, squares, the steps taken)."""
+    rate, beta1, beta2, decay = rates
+    count = jnp.maximum(state[3] + 1, 1)
+    step, correction = rate / (1 - beta1**count), jax.lax.rsqrt(1 - beta2**count)
+    updated = []
+    for p, mean, square, total in zip(*state[:3], gradients, strict=True):
+        g = total * (1 / rows)
+        mean, square = beta1 * mean + (1 - beta1) * g, beta2 * square + (1 - beta2) * g * g
+        p = p * (1 - rate * decay) if p.ndim == 2 else p
+        updated.append(
+            (p - step * mean / (jnp.sqrt(square) * correction + ab.AdamW().epsilon), mean, square)
+        )
+    return *map(list, zip(*updated, strict=True)), state[3] + 1
+
+
 def epoch(
-    shape: tuple[int, int], unroll: int, state: Any, rates: Any, x: Any, y: Any, order: Any
+    case: Case, steps: int, unroll: int, state: Any, rates: Any, x: Any, y: Any, order: Any
 ) -> Any:
-    """Take shape[0] steps of shape[1] rows. `state` is (parameters, velocities)."""
-    rate, momentum, decay = rates[0] / math.sqrt(shape[1]), rates[1], rates[2]
-
     def step(state: Any, rows: jax.Array) -> tuple[Any, None]:
-        parameters, velocities = state
         bunch = (array.at[rows].get(mode="promise_in_bounds") for array in (x, y))
-        gradients = jax.grad(summed_loss)(parameters, *bunch)
-        velocities = [
-            momentum * v - (rate * g + decay * p if p.ndim == 2 else rate * g)
-            for p, v, g in zip(parameters, velocities, gradients, strict=True)
-        ]
-        return ([p + v for p, v in zip(parameters, velocities, strict=True)], velocities), None
+        gradients = jax.grad(partial(summed_loss, case))(state[0], *bunch)
+        return (adamw if case.adamw else sgd)(case.bunch_size, rates, state, gradients), None
 
-    return jax.lax.scan(step, state, order[: math.prod(shape)].reshape(shape), unroll=unroll)[0]
+    bunches = order[: steps * case.bunch_size].reshape(steps, -1)
+    return jax.lax.scan(step, state, bunches, unroll=unroll)[0]
 
 
 def compiled_steps(case: Case, series: Series) -> int:
     """A scan's length is fixed when it is compiled, so it comes from an estimate of its speed."""
     if series.on_gpu:
         return min(case.steps, GPU_STEPS)
-    weights = len(case.rates) * sum(a * b for a, b in pairwise(case.widths))
+    weights = len(case.rates) * sum(
+        array.size for array in flat_weights(new_net(case))[bool(case.embedding) :]
+    )
     step_seconds = 1e-5 + weights * (case.bunch_size + 8) * 5e-11
     return min(case.steps, max(case.checked_steps, 8, int(series.seconds / step_seconds)))
 
@@ -63,14 +88,20 @@ def first_state(case: Case) -> tuple[Any, Array]:
     if len(rates) > 1:
         parameters = [np.stack([array] * len(rates)) for array in parameters]
     state = parameters, [np.zeros_like(array) for array in parameters]
+    if case.adamw:
+        own = [
+            case.adamw.learning_rate,
+            case.adamw.beta1,
+            case.adamw.beta2,
+            case.adamw.weight_decay,
+        ]
+        return (*state, [zeros.copy() for zeros in state[1]], np.float32(0)), np.float32(own)
     return state, rates if len(rates) > 1 else rates[0]
 
 
 @cache
 def program(case: Case, series: Series) -> Any:
-    function = partial(
-        epoch, (compiled_steps(case, series), case.bunch_size), 8 if series.on_gpu else 1
-    )
+    function = partial(epoch, case, compiled_steps(case, series), 8 if series.on_gpu else 1)
     if len(case.rates) > 1:
         function = jax.vmap(function, in_axes=(0, 0, None, None, None))
     x = jax.ShapeDtypeStruct((case.rows, case.widths[0]), np.float32)
@@ -127,6 +158,9 @@ class Train(Training):
         if rows < contestant._visited:
             case = case.without_decay()
             contestant._rates = jax.device_put(first_state(case)[1])
+            if case.adamw:  # whose corrections must count from the first true step
+                idle = np.float32((contestant._visited - rows) // case.bunch_size)
+                contestant._state = (*contestant._state[:3], -idle)
             labels = np.where(contestant._order < rows, arrays(case)[1], -1)
             contestant._y = jax.device_put(labels.astype(np.int32))
             visited = contestant._order[: contestant._visited]
@@ -139,7 +173,7 @@ class Predict(Prediction):
     def predictor(self, case: Case, series: Series) -> Callable[[Array], Array]:
         # As constants, the weights need not be passed and checked in each call.
         parameters = flat_weights(new_net(case))
-        predict = jax.jit(lambda x: jax.nn.softmax(logits(parameters, x)))
+        predict = jax.jit(lambda x: jax.nn.softmax(logits(case, parameters, x)))
         return lambda x: np.asarray(predict(x))
 
 

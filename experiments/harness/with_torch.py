@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -17,20 +18,48 @@ torch.set_float32_matmul_precision("highest")
 
 
 def first_parameters(case: Case, device: str) -> list[Tensor]:
-    # PyTorch's own layers keep W shaped (outputs, inputs).
-    return [torch.tensor(array.T.copy(), device=device) for array in flat_weights(new_net(case))]
+    arrays = turned(case, flat_weights(new_net(case)))
+    return [torch.tensor(array.copy(), device=device) for array in arrays]
 
 
-def logits(parameters: Sequence[Tensor], x: Tensor) -> Tensor:
+def turned(case: Case, arrays: list[Array]) -> list[Array]:
+    """PyTorch's own dense layers keep W shaped (outputs, inputs)."""
+    tables = bool(case.embedding)
+    return arrays[:tables] + [array.T for array in arrays[tables:]]
+
+
+def logits(case: Case, parameters: Sequence[Tensor], x: Tensor) -> Tensor:
+    if case.embedding:
+        table, *parameters = parameters
+        x = functional.embedding(x, table).flatten(1)
     for index in range(0, len(parameters) - 2, 2):
-        x = torch.tanh(functional.linear(x, parameters[index], parameters[index + 1]))
+        z = functional.linear(x, parameters[index], parameters[index + 1])
+        x = getattr(torch, case.activation)(z)
     return functional.linear(x, parameters[-2], parameters[-1])
 
 
 @lru_cache(maxsize=1)
 def tensors(case: Case, device: str) -> tuple[Tensor, Tensor]:
     x, y = arrays(case)
+    x = x.astype(np.int64) if case.embedding else x
     return torch.from_numpy(x).to(device), torch.tensor(y, dtype=torch.int64, device=device)
+
+
+def new_optimizer(case: Case, parameters: list[Tensor], capturable: bool) -> torch.optim.Optimizer:
+    weights, biases = ([each for each in parameters if each.ndim == ndim] for ndim in (2, 1))
+    groups = [{"params": weights}, {"params": biases, "weight_decay": 0}]
+    if adamw := case.adamw:
+        settings = (
+            adamw.learning_rate,
+            (adamw.beta1, adamw.beta2),
+            adamw.epsilon,
+            adamw.weight_decay,
+        )
+        return torch.optim.AdamW(groups, *settings, fused=True, capturable=capturable)
+    ((learning_rate, momentum, decay),) = case.rates
+    # It steps by rate * (the mean gradient + weight_decay * W).
+    rate = learning_rate * math.sqrt(case.bunch_size)
+    return torch.optim.SGD(groups, rate, momentum, weight_decay=decay / rate, fused=True)
 
 
 class Train(Training):
@@ -38,14 +67,7 @@ class Train(Training):
         self._device = "cuda" if series.on_gpu else "cpu"
         self._x, self._y = tensors(case, self._device)
         self._parameters = [each.requires_grad_() for each in first_parameters(case, self._device)]
-        ((learning_rate, momentum, weight_decay),) = case.rates
-        # It steps by rate * (the mean gradient + weight_decay * W).
-        rate = learning_rate * math.sqrt(case.bunch_size)
-        groups = [
-            {"params": self._parameters[::2], "weight_decay": weight_decay / rate},
-            {"params": self._parameters[1::2]},
-        ]
-        self._optimizer = torch.optim.SGD(groups, lr=rate, momentum=momentum, fused=True)
+        self._case, self._optimizer = case, new_optimizer(case, self._parameters, series.graphs)
         steps = min(steps, case.steps)
         self._graph = None
         if series.graphs:
@@ -58,7 +80,7 @@ class Train(Training):
 
     def _step(self, rows: Tensor) -> None:
         self._optimizer.zero_grad(set_to_none=True)
-        outputs = logits(self._parameters, self._x.index_select(0, rows))
+        outputs = logits(self._case, self._parameters, self._x.index_select(0, rows))
         functional.cross_entropy(outputs, self._y.index_select(0, rows)).backward()
         self._optimizer.step()
 
@@ -82,7 +104,8 @@ class Train(Training):
         with torch.no_grad():
             for parameter, first in zip(self._parameters, firsts, strict=True):
                 parameter.copy_(first)
-                self._optimizer.state[parameter]["momentum_buffer"].zero_()
+                for state in self._optimizer.state[parameter].values():
+                    state.zero_()
 
     def epoch(self, shuffle: bool) -> None:
         make_order = torch.randperm if shuffle else torch.arange
@@ -97,13 +120,13 @@ class Train(Training):
             torch.cuda.synchronize()
 
     def weights(self) -> list[Array]:
-        return [parameter.detach().cpu().numpy().T for parameter in self._parameters]
+        return turned(self._case, [each.detach().cpu().numpy() for each in self._parameters])
 
 
 class Predict(Prediction):
     def predictor(self, case: Case, series: Series) -> Callable[[Array], Array]:
         parameters = first_parameters(case, "cpu")  # they need no gradient, so none is recorded
-        return lambda x: logits(parameters, torch.from_numpy(x)).softmax(dim=1).numpy()
+        return lambda x: logits(case, parameters, torch.from_numpy(x)).softmax(dim=1).numpy()
 
 
 TASKS = {"train": Train, "predict": Predict}

@@ -6,6 +6,7 @@ from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 import april_bp as ab
@@ -31,7 +32,7 @@ STUDY_RATES = tuple(
 
 @dataclass(frozen=True)
 class Case:
-    """A net with tanh, softmax and cross-entropy, and what is done with it."""
+    """A net with softmax and cross-entropy, and what is done with it."""
 
     name: str
     task: str = "train"  # or "predict" (bunch_size rows in a call), "fit" or "command"
@@ -40,7 +41,12 @@ class Case:
     inputs: str = "mnist"  # or made-up ones: "dense", or "sparse" with MNIST's share of zeros
     rows: int = 60_000
     rates: tuple[Rates, ...] = (Rates(0.01, 0.02, 1e-6),)  # one for each net that trains at once
-    adamw_with_dropout: bool = False
+    activation: str = "tanh"
+    embedding: tuple[int, int] | None = None  # (ids, width), behind inputs that are random ids
+    channels: int = 0  # with some, the rows are windows that slide along a made-up series
+    as_windows: bool = False  # april_bp gets that series, and not the matrix of its windows
+    adamw: ab.AdamW | None = None  # in the place of SGD with `rates`
+    dropout: float = 0.0
 
     @property
     def steps(self) -> int:
@@ -56,7 +62,8 @@ class Case:
         return self.inputs == "mnist" and self.task in ("train", "predict")
 
     def without_decay(self) -> "Case":
-        return replace(self, rates=tuple(rates._replace(weight_decay=0) for rates in self.rates))
+        rates = tuple(each._replace(weight_decay=0) for each in self.rates)
+        return replace(self, rates=rates, adamw=self.adamw and replace(self.adamw, weight_decay=0))
 
 
 @dataclass(frozen=True)
@@ -84,25 +91,37 @@ def topology(widths: tuple[int, ...]) -> str:
 
 
 def new_net(case: Case) -> ab.MLP:
-    return ab.MLP(topology(case.widths), seed=0)
+    front = "inputs {}x{} embedding".format(*case.embedding) if case.embedding else "inputs"
+    return ab.MLP(topology(case.widths).replace("inputs", front).replace("tanh", case.activation))
 
 
 def flat_weights(net: ab.MLP) -> list[Array]:
     """Return W1, b1, W2, ..., the order in which every library hands back its weights."""
-    return [array for pair in net.get_weights() for array in pair]
+    return [array for pair in net.get_weights() for array in pair if array.size]
 
 
 def new_trainer(case: Case, rates: Rates, **options: Any) -> ab.Trainer:
-    optimizer = ab.AdamW() if case.adamw_with_dropout else ab.SGD(*rates)
-    dropout = 0.2 if case.adamw_with_dropout else 0.0
+    optimizer = case.adamw or ab.SGD(*rates)
     return ab.Trainer(
-        new_net(case), optimizer, bunch_size=case.bunch_size, dropout=dropout, **options
+        new_net(case), optimizer, bunch_size=case.bunch_size, dropout=case.dropout, **options
     )
 
 
 def arrays(case: Case) -> tuple[Array, Array]:
     """Return float32 (rows, inputs) and (rows,) labels."""
-    return _arrays(case.inputs, case.rows, case.widths[0], case.widths[-1])
+    inputs, classes = case.widths[0], case.widths[-1]
+    if case.embedding:
+        ids = np.random.default_rng(0).integers(case.embedding[0], size=(case.rows, inputs))
+        return ids.astype(np.float32), ids[:, 0] % classes
+    if case.channels:
+        x = sliding_window_view(made_up_series(case).ravel(), inputs)[:: case.channels].copy()
+        return x, x[:, :classes].argmax(axis=1)
+    return _arrays(case.inputs, case.rows, inputs, classes)
+
+
+def made_up_series(case: Case) -> Array:
+    shape = case.rows + case.widths[0] // case.channels - 1, case.channels
+    return np.random.default_rng(0).random(shape, np.float32) - np.float32(0.5)
 
 
 @lru_cache(maxsize=2)
@@ -146,5 +165,8 @@ def deviation(case: Case, answer: list[Array]) -> float:
 
 
 def allowed_deviation(case: Case, series: Series) -> float:
+    # A step's decay is some ten units in the last place of a table's values, and is rounded.
+    if case.embedding and not case.adamw:
+        return 1e-2
     # Adam divides by the gradient's size, so the rounding of one near zero decides its whole step.
-    return 2e-2 if series.precision == "tf32" or case.adamw_with_dropout else 2e-4
+    return 2e-2 if series.precision == "tf32" or case.adamw else 2e-4

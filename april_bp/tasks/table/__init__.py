@@ -11,6 +11,7 @@ from april_bp.core.terminal import tell
 from april_bp.datasets.tables.preprocessing import Preprocessing
 from april_bp.models.model import Model, model_with
 from april_bp.nn.network import MLP
+from april_bp.nn.topology import parse_topology
 from april_bp.tasks.base import Prepared, Task
 from april_bp.tasks.table.options import TASKS, TableOptions
 from april_bp.tasks.table.recipe import recipe
@@ -24,7 +25,8 @@ class TableTask(Task):
     def prepare(self, data: Any, options: TableOptions, settings: Mapping[str, Any]) -> Prepared:
         from april_bp.tasks.table.fitting import from_table
 
-        splits, preprocessing, notes = from_table(data, options, settings.get("seed", 0))
+        ids = parse_topology(settings["topology"]).id_count if "topology" in settings else 0
+        splits, preprocessing, notes = from_table(data, options, settings.get("seed", 0), ids)
         return Prepared(splits, recipe(splits.train, preprocessing), preprocessing, notes)
 
     def restore(self, net: MLP, stored: Mapping[str, Any]) -> Model:

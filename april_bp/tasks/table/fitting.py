@@ -8,7 +8,7 @@ import numpy as np
 
 from april_bp.backends.memory import HostArray
 from april_bp.core.errors import DataError, SettingError
-from april_bp.datasets.dataset import Dataset, Splits
+from april_bp.datasets import Dataset, Splits
 from april_bp.datasets.readers.detection import open_table
 from april_bp.datasets.readers.table import Table, counted, listing, numbered
 from april_bp.datasets.splitting import PARTS, split_rows
@@ -18,11 +18,12 @@ from april_bp.datasets.tables.encoding import (
     TARGET_WORDS,
     Encoded,
     assemble,
+    encode_ids,
     encode_unchanged,
     open_for,
     read_dataset,
 )
-from april_bp.datasets.tables.features import Category, Feature, Number
+from april_bp.datasets.tables.features import Category, Feature, Id, Number
 from april_bp.datasets.tables.kinds import (
     Dates,
     is_identifier,
@@ -41,9 +42,12 @@ _COMPATIBLE_ROLES = {("target", "numeric"), ("target", "categorical"), ("ignore"
 
 
 def from_table(
-    data: Any, options: TableOptions, seed: int
+    data: Any, options: TableOptions, seed: int, id_count: int
 ) -> tuple[Splits, Preprocessing, list[str]]:
-    """Return the parts, the preprocessing, and notes on all that was decided for the user."""
+    """Return the parts, the preprocessing, and notes on all that was decided for the user.
+
+    With an `id_count` the net reads ids, so every input column is taken for those.
+    """
     named = [*options.target, *options.numeric, *options.categorical, *options.ignore]
     table = open_table(data, options, named + ([options.group] if options.group else []))
     roles = _roles(table, options)
@@ -63,7 +67,12 @@ def from_table(
     y = target.encode(y) if isinstance(target, Values) else y
 
     fitter = _Fitter(columns, parts[0], roles)
-    if table.is_scaled and len(roles) == len(targets):
+    features: list[Feature] | None
+    if id_count:
+        features = [Id(name, id_count) for name in inputs]
+        encoded = [encode_ids(columns, name, id_count) for name in inputs]
+        fitter.verdicts |= dict.fromkeys(inputs, "id")
+    elif table.is_scaled and len(roles) == len(targets):
         features, encoded = None, [encode_unchanged(columns, name) for name in inputs]
     else:
         features, encoded = fitter.fit(inputs)
@@ -157,7 +166,7 @@ class _Fitter:
 
     def __init__(self, columns: Columns, training_rows: HostArray, roles: dict[str, str]) -> None:
         self._columns, self._rows, self._roles = columns, training_rows, roles
-        self._verdicts = {
+        self.verdicts = {
             name: "left out: it names the groups" if role == "group" else "left out, as asked"
             for name, role in roles.items()
         }
@@ -165,7 +174,7 @@ class _Fitter:
     def fit(self, names: list[str]) -> tuple[list[Feature], list[Encoded]]:
         fitted = [pair for name in names if (pair := self._fit(name, is_alone=len(names) == 1))]
         if not fitted:
-            reasons = "".join(f"; {name!r} is {self._verdicts[name]}" for name in names[:5])
+            reasons = "".join(f"; {name!r} is {self.verdicts[name]}" for name in names[:5])
             raise DataError(
                 f"{self._columns.table.source} has no column to learn from beside the target"
                 f"{reasons or '; if its cells are not parted as they should be, see --separator'}"
@@ -173,7 +182,7 @@ class _Fitter:
         return [feature for feature, _ in fitted], [encoded for _, encoded in fitted]
 
     def lines(self, target: Target) -> list[str]:
-        verdicts = self._verdicts | dict.fromkeys(target.columns, "target: regression (see --task)")
+        verdicts = self.verdicts | dict.fromkeys(target.columns, "target: regression (see --task)")
         if isinstance(target, Classes):
             about = f"target: classification into {len(target.labels)} classes"
             about += (
@@ -200,7 +209,7 @@ class _Fitter:
         values = column.seconds if isinstance(column, Dates) else column
         is_missing = values.codes < 0 if isinstance(values, Texts) else np.isnan(values)
         if is_missing[self._rows].all():
-            self._verdicts[name] = "left out: it is empty in the training rows"
+            self.verdicts[name] = "left out: it is empty in the training rows"
             return None
         may_drop = (
             role is None
@@ -211,7 +220,7 @@ class _Fitter:
         is_index = columns.table.has_names and name == numbered(0)  # as pandas and R write one
         if may_drop and is_identifier("index" if is_index else name, values, self._rows):
             flag = "--categorical" if isinstance(values, Texts) else "--numeric"
-            self._verdicts[name] = f"left out: it looks like an identifier ({flag} keeps it)"
+            self.verdicts[name] = f"left out: it looks like an identifier ({flag} keeps it)"
             return None
         missing = int(is_missing.sum())
         if isinstance(values, Texts):
@@ -223,7 +232,7 @@ class _Fitter:
         median = "" if number.is_date else f" {number.fill:g}"
         filled = f"; {missing:,} missing, filled with the median{median}" * bool(missing)
         kind = "date" if number.is_date else f"number, in {unit}" if unit else "number"
-        self._verdicts[name] = kind + filled
+        self.verdicts[name] = kind + filled
         return number, Encoded(number.encode(values))
 
     def _read(self, name: str, role: str | None) -> tuple[HostArray | Dates | Texts, str]:
@@ -245,5 +254,5 @@ class _Fitter:
         if rare := len(np.unique(texts.codes[is_unknown])):
             fate = "pooled" if category.has_pool else "unseen in training"
             verdict += f"; {counted(rare, 'rare level')} {fate}"
-        self._verdicts[name] = verdict + f"; {missing:,} missing" * bool(missing)
+        self.verdicts[name] = verdict + f"; {missing:,} missing" * bool(missing)
         return category, Encoded(hot, category.width)

@@ -27,7 +27,7 @@ def prediction_csv(
     preprocessing, options = model._preprocessing, ReadOptions(**reading)
     table = open_for(preprocessing, data, options)
     kept = list(dict.fromkeys(map(table.find, keep or ())))
-    inputs = read_inputs(preprocessing, model.net._layers.widths[0], table, options, kept)
+    inputs = read_inputs(preprocessing, model.net._topology.inputs, table, options, kept)
     answers = _answer_columns(preprocessing.target, model.net.forward(inputs, backend))
     if clashes := [name for name in kept if name in answers]:
         raise SettingError(f"cannot keep the column {clashes[0]!r}: the answers have that name")

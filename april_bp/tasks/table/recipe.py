@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from april_bp.datasets import Dataset
+from april_bp.datasets.source import Source
 from april_bp.datasets.tables.preprocessing import Preprocessing
 from april_bp.datasets.tables.targets import Classes, Values
 
@@ -10,7 +10,7 @@ STEPS, MIN_EPOCHS, MAX_EPOCHS = 20_000, 15, 200
 FEW_ROWS = 1500
 
 
-def recipe(train: Dataset, preprocessing: Preprocessing) -> dict[str, Any]:
+def recipe(train: Source, preprocessing: Preprocessing) -> dict[str, Any]:
     """Settings for a table of this size. experiments/tables.py measures them."""
     rows, target = len(train), preprocessing.target
     bunch_size = 32 if rows < 20_000 else 128 if rows < 200_000 else 512

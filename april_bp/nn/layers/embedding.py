@@ -1,0 +1,87 @@
+"""The embedding, "5000x64 embedding": each input is an id, and becomes its row of one table."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from april_bp.backends.base import Backend
+from april_bp.backends.memory import Array, HostArray
+from april_bp.backends.plan import DenseStack, EmbeddingTable
+from april_bp.core.errors import SettingError
+from april_bp.core.randomness import fill_uniform
+from april_bp.nn.layers.base import (
+    MAX_WIDTH,
+    NO_BIAS,
+    Layer,
+    OnnxGraph,
+    Parameter,
+    Tape,
+    parse_width,
+)
+
+MAX_IDS = 2**24  # ids travel as float32, like any input, which holds whole numbers up to here
+
+
+@dataclass(frozen=True)
+class Embedding(Layer):
+    """As PyTorch's dense one: momentum and decay move every row of the table in every step."""
+
+    inputs: int
+    ids: int
+    width: int
+
+    @classmethod
+    def parse(cls, inputs: int, size: str, name: str) -> Self:
+        ids, times, width = size.partition("x")
+        if not times:
+            raise SettingError(f"an embedding's size is ids x width, such as 5000x64, not {size!r}")
+        layer = cls(inputs, parse_width(ids, "a number of ids"), parse_width(width))
+        if layer.ids > MAX_IDS:
+            raise SettingError(f"an embedding has at most {MAX_IDS:,} ids, not {layer.ids:,}")
+        if layer.outputs > MAX_WIDTH:
+            raise SettingError(f"a layer of {layer.outputs:,} units is too large for memory")
+        return layer
+
+    def __str__(self) -> str:
+        return f"{self.ids}x{self.width} embedding"
+
+    @property
+    def outputs(self) -> int:
+        return self.inputs * self.width
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return Parameter((self.ids, self.width), decays=True), NO_BIAS
+
+    @property
+    def multiply_adds(self) -> int:
+        return self.outputs
+
+    @property
+    def id_count(self) -> int:
+        return self.ids
+
+    def initialize(self, weights: Sequence[HostArray], stream: np.random.RandomState) -> None:
+        fill_uniform(weights[0], math.sqrt(3), stream)  # variance 1, as scaled inputs have
+
+    def forward(
+        self, backend: Backend, weights: Sequence[Array], x: Array, y: Array, tape: Tape | None
+    ) -> None:
+        backend.look_up(weights[0], x, y)
+
+    def backward(
+        self, backend: Backend, weights: Sequence[Array], x: Array, dy: Array, tape: Tape
+    ) -> None:
+        backend.sum_by_id(x, dy, tape.gradients[0])
+
+    def fused(self, behind: DenseStack) -> DenseStack:
+        return replace(behind, table=EmbeddingTable(self.inputs, self.ids, self.width))
+
+    def to_onnx(self, graph: OnnxGraph, weights: Sequence[HostArray], x: str) -> str:
+        ids = graph.add("CastLike", x, graph.constant(0, np.int64))
+        return graph.add("Flatten", graph.add("Gather", graph.constant(weights[0]), ids))
