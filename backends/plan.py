@@ -78,10 +78,11 @@ class Plan:
     access: Access = Access()  # noqa: RUF009 - a tuple
 
 
-class Dropout(NamedTuple):
+@dataclass
+class Dropout:
     rate: float
     layer: int  # its place in the plan's rates, which keys its masks
-    step: Array  # the bunch's record
+    step: Array = None  # the current bunch's record
 
 
 # What a step's update needs; formulas.py shows how each rule uses them.
@@ -132,8 +133,7 @@ class Bunches(NamedTuple):
         return Bunches(self.order[rows], self.steps[first : first + count], self.losses[rows])
 
 
-@dataclass(frozen=True)
-class Stretch:
+class Stretch(NamedTuple):
     """Consecutive steps of one epoch. Every bunch but the last is full."""
 
     parameters: MemoryBlock  # (parameter_count,)
@@ -142,4 +142,4 @@ class Stretch:
     order: HostArray  # (rows,) int32: the rows to visit
     steps: HostArray  # (steps,) of step_dtype
     # A runner that would only wait for a device calls this, once all the steps are queued.
-    meanwhile: Callable[[], object] = lambda: None
+    meanwhile: Callable[[], object]

@@ -36,10 +36,10 @@ class Rows(NamedTuple, Generic[Buffer]):
     run_stride: int = 0
 
     @property
-    def is_matrix(self) -> bool:
+    def is_matrix(self: Rows[Any]) -> bool:
         """Whether the base is that (length, width) matrix itself."""
-        is_plain = self.offsets is None and self.runs == 1 and self.stride == self.width
-        return is_plain and self.base.shape == (self.length, self.width)  # type: ignore[attr-defined]
+        base, length, width, stride, offsets, runs, _ = self
+        return offsets is None and runs == 1 and stride == width and base.shape == (length, width)
 
     @property
     def access(self) -> Access:

@@ -76,8 +76,11 @@ def time_command(checkout: Path) -> tuple[float, str]:
 def compare(
     name: str, turn: Callable[[Any], tuple[float, str]], sides: list[Any], rounds: int
 ) -> bool:
-    """Print the median of the rounds' ratios, after a round to warm up."""
-    results = [[turn(side) for side in sides[::way]][::way] for way in [1, -1] * (rounds // 2 + 1)]
+    """Print the median of the rounds' ratios, after a round to warm up.
+
+    Each side always follows the other, so both pay for a GPU's change of process.
+    """
+    results = [[turn(side) for side in sides] for _ in range(rounds + 1)]
     is_same = all(ours[1] == theirs[1] for ours, theirs in results)
     ratio = statistics.median(ours[0] / theirs[0] for ours, theirs in results[1:])
     seconds = statistics.median(ours[0] for ours, _ in results[1:])

@@ -136,6 +136,18 @@ def test_an_embedding_follows_pytorch(backend, fused, rule):
         assert_allclose(actual, expected.detach().numpy(), atol=2e-5)
 
 
+def test_a_table_that_starts_at_zero_learns(backend):
+    case, runs = replace(EMBEDDED, bunch_size=2), []
+    for name, options in ((backend, {}), ("numpy", {"precision": "float64"})):
+        trainer = case.trainer(name, **options)
+        (table, empty), *dense = trainer.net.get_weights()
+        trainer.net.set_weights([(0 * table, empty), *dense])
+        trainer.train_epoch(case.data())
+        runs.append(trainer.net.get_weights()[0][0])
+    assert np.abs(runs[1]).max() > 1e-3
+    assert_allclose(*runs, atol=1e-7)
+
+
 @pytest.mark.parametrize("wrong", [12, -1, 2.5, 3.00000001, 2**40])
 def test_what_is_no_id_is_refused(wrong, backend):
     x = IDS.astype(type(wrong))

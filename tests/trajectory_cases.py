@@ -114,6 +114,9 @@ EMBEDDING_CASES = [
     Case(
         "7 inputs 900x4 embedding 20 tanh 3 softmax", None, OPTIMIZERS["adamw"], 200, 450, sliding=1
     ),
+    # `native` skips the zeros among the deltas of a ReLU layer behind an embedding.
+    Case("3 inputs 60x29 embedding 150 relu 3 softmax", bunch_size=71, rows=90, epochs=2),
+    Case("2 inputs 60x64 embedding 21 relu 3 linear", None, OPTIMIZERS["adamw"], 17, dropout=0.2),
     Case("1 inputs 9x300 embedding 8 tanh 2 linear", bunch_size=40, epochs=2),
 ]
 

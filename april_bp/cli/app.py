@@ -18,10 +18,6 @@ from april_bp.core.terminal import tell
 # Every start imports all of these, so each imports what is heavy inside its function.
 COMMANDS = (train, sweep, predict, evaluate, export, doctor)
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in COMMANDS:
-    app.command()(command)
-
 
 def _show_version(wanted: bool) -> None:
     if wanted:
@@ -29,7 +25,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool,
@@ -37,6 +32,15 @@ def _options(
     ] = False,
 ) -> None:
     """Train multilayer perceptrons fast, on a CPU or a GPU."""
+
+
+def _app(arguments: list[str]) -> typer.Typer:
+    """Building a command's flags takes time, so only the one that is named gets them."""
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app.callback()(_options)
+    for command in [each for each in COMMANDS if [each.__name__] == arguments[:1]] or COMMANDS:
+        app.command()(command)
+    return app
 
 
 def _show_warning(message: Warning | str, *where: object, **more: object) -> None:
@@ -56,7 +60,7 @@ def main(arguments: list[str] | None = None) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
-            app(arguments, prog_name="april-bp")
+            _app(sys.argv[1:] if arguments is None else arguments)(arguments, prog_name="april-bp")
         except (april_bp.AprilError, OSError) as error:
             tell(f"error: {error}")
             sys.exit(1)

@@ -173,8 +173,8 @@ def net_from_tensors(topology: str, tensors: Mapping[str, HostArray]) -> MLP:
     net = MLP(topology)
     net.set_weights(pairs)
     if pairs[0][0].dtype == np.float64:
-        with net._parameters.held():
-            net._parameters.convert(np.dtype(np.float64))
+        with net._parameters.held(np.dtype(np.float64)):
+            pass  # which gives the net that precision
     return net
 
 

@@ -1,7 +1,8 @@
 """The passes through any net's layers, on any backend, with a call for each operation."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -9,8 +10,10 @@ from april_bp.backends.base import Backend, Predictor
 from april_bp.backends.memory import HOST, Array, HostArray, MemoryBlock
 from april_bp.backends.plan import Bunches, Dropout, Examples, Plan, Stretch
 from april_bp.backends.rows import Rows
-from april_bp.nn.layers.base import Tape
+from april_bp.nn.layers.base import Layer, Tape
 from april_bp.nn.topology import Topology
+
+Pass: TypeAlias = tuple[Layer, Sequence[Array], Array, Array, Tape]  # with weights, x and y
 
 FORWARD_VALUES = 1 << 21  # a forward pass takes as many rows at a time as have this many units
 
@@ -38,7 +41,7 @@ class Backprop:
             is_hidden = len(self._tapes) < len(layers) - 1
             saved = [_buffer(backend, rows, width) for width in layer.saved_widths if is_hidden]
             number, rate = next(rates) if is_hidden and layer.takes_dropout else (0, 0.0)
-            self._tapes.append(Tape(gradients, saved, ones, Dropout(rate, number, None)))
+            self._tapes.append(Tape(gradients, saved, ones, Dropout(rate, number)))
 
     @property
     def library(self) -> str:
@@ -51,8 +54,10 @@ class Backprop:
         order, steps = (MemoryBlock.of(each).read(side) for each in (stretch.order, stretch.steps))
         losses = MemoryBlock(stretch.order.shape, backend.dtype)
 
+        passes = cache(partial(self._passes, weights))
+
         def step(bunch: Bunches) -> None:
-            self._find_gradient(weights, examples, bunch)
+            self._find_gradient(passes(len(bunch.order)), examples, bunch)
             backend.update(self._plan, parameters, self._gradient, state, bunch.steps)
 
         buffers = (self, stretch.parameters, stretch.state, stretch.examples)
@@ -63,28 +68,26 @@ class Backprop:
                 stretch.meanwhile()
         return np.asarray(losses.read())
 
-    def _find_gradient(
-        self, weights: Sequence[Sequence[Array]], examples: Examples[Array], bunch: Bunches
-    ) -> None:
-        backend, plan, layers = self._backend, self._plan, self._topology.layers
-        values, tapes, rows = self._values, self._tapes, len(bunch.order)
-        if rows < plan.bunch_size:
-            values = [buffer[:rows] for buffer in values]
-            tapes = [
-                Tape(gradients, [buffer[:rows] for buffer in saved], ones[:rows], dropout)
-                for gradients, saved, ones, dropout in tapes
-            ]
-        if any(plan.dropout):
-            tapes = [Tape(*tape[:3], Dropout(*tape.dropout[:2], bunch.steps)) for tape in tapes]
-        passes = list(zip(layers, weights, values, values[1:], tapes, strict=False))
+    def _passes(self, weights: Sequence[Sequence[Array]], rows: int) -> list[Pass]:
+        """Return what each layer works on, in a bunch of so many rows."""
+        values = [buffer[:rows] for buffer in self._values]
+        tapes = [
+            Tape(gradients, [buffer[:rows] for buffer in saved], ones[:rows], dropout)
+            for gradients, saved, ones, dropout in self._tapes
+        ]
+        return list(zip(self._topology.layers, weights, values, values[1:], tapes, strict=False))
 
-        backend.gather(examples.inputs, bunch.order, values[0], plan.input_noise, bunch.steps)
+    def _find_gradient(self, passes: list[Pass], examples: Examples[Array], bunch: Bunches) -> None:
+        backend, plan = self._backend, self._plan
+        (_, _, inputs, _, _), (_, (_, bias), _, logits, _) = passes[0], passes[-1]
+        backend.gather(examples.inputs, bunch.order, inputs, plan.input_noise, bunch.steps)
         for layer, own, x, y, tape in passes:
+            tape.dropout.step = bunch.steps
             layer.forward(backend, own, x, y, tape)
-        backend.output_delta(plan, values[-1], weights[-1][1], examples, bunch)
+        backend.output_delta(plan, logits, bias, examples, bunch)
         for layer, own, x, dy, tape in reversed(passes):
             layer.backward(backend, own, x, dy, tape)
-            if x is not values[0]:
+            if x is not inputs:
                 layer.input_gradient(backend, own, x, dy, tape)
 
 

@@ -41,15 +41,15 @@ class Parameters:
         return Parameters, (self.snapshot().block,)
 
     @contextmanager
-    def held(self) -> Iterator[MemoryBlock]:
-        """Give the caller the live block for itself."""
+    def held(self, dtype: np.dtype[Any] | None = None) -> Iterator[MemoryBlock]:
+        """Give the caller the live block for itself, converted to `dtype` if there is one."""
         # Python's locks are unfair. Whoever waits does so holding the turnstile, which keeps a
         # trainer from taking the lock again at once after each stretch.
         with self._turnstile:
             self._lock.acquire()
         block, version = self.block, self.block.version
         try:
-            yield block
+            yield block if dtype is None else self._convert(dtype)
         finally:
             try:
                 if self.block is not block or block.version != version:
@@ -73,8 +73,7 @@ class Parameters:
             rounded = values.dtype == np.float64 and block.dtype != np.float64
             self._unrounded = (values.copy(), block.version) if rounded else None
 
-    def convert(self, dtype: np.dtype[Any]) -> MemoryBlock:
-        """Return the live block in the given precision. Call this inside `held()`."""
+    def _convert(self, dtype: np.dtype[Any]) -> MemoryBlock:
         if self.block.dtype != dtype:
             values = self.block.read()
             if self._unrounded and self._unrounded[1] == self.block.version:

@@ -1,32 +1,27 @@
 """What a run tells its listeners as it goes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from april_bp.training.history import EpochRecord
 
 
-@dataclass(frozen=True)
-class Started:
+class Started(NamedTuple):
     """Training begins, or goes on after `Stopped`."""
 
     epochs_done: int
     last_epoch: int
 
 
-@dataclass(frozen=True)
-class Advanced:
+class Advanced(NamedTuple):
     epochs_done: float
 
 
-@dataclass(frozen=True)
-class Stopped:
+class Stopped(NamedTuple):
     """Training has ended, or waits for a signal's handler."""
 
 
-@dataclass(frozen=True)
-class Note:
+class Note(NamedTuple):
     """Something that the user should read, such as what was decided for them."""
 
     text: str

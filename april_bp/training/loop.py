@@ -118,11 +118,11 @@ class Loop:
         data: Source,
         examples: Examples[MemoryBlock],
         order: HostArray,
-        meanwhile: Callable[[], object] = Stretch.meanwhile,
+        meanwhile: Callable[[], object] = lambda: None,
     ) -> Iterator[None]:
         """The same for the data's checked examples, in a (rows,) int32 order of the caller's."""
         state, runner = self.state, self.prepare(examples.inputs)
-        cursor, start = state.cursor, replace(state.cursor)
+        cursor, start = state.cursor, Cursor(**vars(state.cursor))
         while cursor.position < len(order):
             steps, factor = self._steps_from(cursor, data)
             rows = order[cursor.position :][: len(steps) * state.plan.bunch_size]
@@ -148,15 +148,19 @@ class Loop:
 
     def run(self, runner: Runner, stretch: Stretch) -> tuple[HostArray, bool]:
         """Take the steps. Return each visited row's loss, and whether the weights are finite."""
-        backend = self.backend
-        are_finite = lru_cache(1)(lambda: backend.all_finite(stretch.parameters.read(backend.side)))
+        backend, verdicts = self.backend, []
+
+        def check() -> bool:
+            verdicts.append(backend.all_finite(stretch.parameters.read(backend.side)))
+            return verdicts[0]
+
         started = time.perf_counter()
         # On a GPU the check is queued behind the steps.
-        losses = runner.run(replace(stretch, meanwhile=lambda: (stretch.meanwhile(), are_finite())))
+        losses = runner.run(stretch._replace(meanwhile=lambda: (stretch.meanwhile(), check())))
         fitting = int(len(stretch.steps) * STRETCH_SECONDS / (time.perf_counter() - started))
         if len(stretch.steps) >= self._stretch_steps or fitting < len(stretch.steps):
             self._stretch_steps = fitting  # an epoch's short last stretch says little
-        return losses, are_finite()
+        return losses, verdicts[0] if verdicts else check()
 
     def _steps_from(self, cursor: Cursor, data: Source) -> tuple[HostArray, float]:
         state, size = self.state, self.state.plan.bunch_size

@@ -1,7 +1,6 @@
 """All that a trainer is, apart from its backend: what pickles and checkpoints hold."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 from april_bp.backends.base import Options
@@ -72,11 +71,9 @@ class TrainState:
     def new_weights_block(self) -> MemoryBlock:
         return MemoryBlock(self.optimizer_state.shape[1:], self.options.dtype)
 
-    @contextmanager
-    def weights(self) -> Iterator[MemoryBlock]:
+    def weights(self) -> AbstractContextManager[MemoryBlock]:
         """Give the caller the net's live parameters for itself, in this run's precision."""
-        with self.net._parameters.held():
-            yield self.net._parameters.convert(self.options.dtype)
+        return self.net._parameters.held(self.options.dtype)
 
     def training_examples(self, data: Source) -> Examples[MemoryBlock]:
         """Return the data's blocks with any class weights, or say why it does not fit the net."""

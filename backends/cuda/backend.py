@@ -89,7 +89,7 @@ class CupyBackend(ColumnMajorProducts):
     def activate_hidden(
         self, activation: str, values: Array, bias: Array, slopes: Array, dropout: Dropout
     ) -> None:
-        self._activate_units(activation, values, bias, slopes, *dropout)
+        self._activate_units(activation, values, bias, slopes, *vars(dropout).values())
 
     def _activate_units(self, activation: str, values: Array, *rest: Array | float | None) -> None:
         number = ACTIVATION_NUMBERS[activation]

@@ -84,16 +84,9 @@ inline void dense_backward(const Panels& delta, Range rows, const Panels& weight
   }
   each_strip<kTileVectors>({0, inputs}, [&](int k, auto vectors) {
     for (int j = columns.begin; j < columns.end; j += kLanes)
-      for (int v = 0; v < vectors; ++v) {
-        const float* from = weights.at(k + v * kLanes, j);
-        float* to = scratch + size_t(j - columns.begin) * kPanel + v * kLanes;
-        Real square[kLanes];
-        UNROLLED for (int i = 0; i < kLanes; ++i)
-          square[i] = load(from + i * kPanel);
-        transpose(square);
-        UNROLLED for (int i = 0; i < kLanes; ++i)
-          store(to + i * kPanel, square[i]);
-      }
+      for (int v = 0; v < vectors; ++v)
+        copy_transposed(weights.at(k + v * kLanes, j),
+                        scratch + size_t(j - columns.begin) * kPanel + v * kLanes);
     Lookahead nothing;
     multiply_strip<vectors>(delta, rows, columns, scratch, nullptr, out.at(0, k), nothing, 0);
   });

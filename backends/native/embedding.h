@@ -10,47 +10,60 @@ class alignas(128) TableOwner {
       : table_(plan.stack.table),
         index_(index),
         owners_(plan.threads),
+        bunch_size_(plan.bunch_size),
         padded_(round_up(table_.width, kLanes)),
         parameter_count_(parameter_count),
+        lookups_(size_t(bunch_size_) * table_.lookups),
         taken_(size_t(pieces(table_.ids, owners_))),
         slot_(taken_.size(), -1) {
-    const size_t most = std::min(taken_.size(), size_t(plan.bunch_size) * table_.lookups);
+    const size_t most = std::min(taken_.size(), lookups_.size());
     gradients_ = arena.floats(most * padded_);
     used_.reserve(most);
   }
 
-  void begin() { std::fill(taken_.begin(), taken_.end(), 0); }
+  void begin(const Stretch& stretch) {
+    std::fill(taken_.begin(), taken_.end(), 0);
+    list(stretch, 0);
+  }
 
-  // Takes a step for the ids of the bunch that starts at `first`. The gradient of the dense
-  // stack's inputs is the sum of `parts`.
+  // Takes step `now` for the ids of its bunch. The gradient of the dense stack's inputs is the sum
+  // of `parts`.
   template <int Rule>
-  void update(const Stretch& stretch, int64_t first, const Step& step, int now,
-              const std::vector<Panels>& parts) {
-    each_own_id(stretch, first, step.rows, [&](int row, int lookup, int own) {
-      const bool is_new = slot_[own] < 0;
-      if (is_new) slot_[own] = int(used_.size()), used_.push_back(own);
-      float* gradient = gradients_ + size_t(slot_[own]) * padded_;
+  void update(const Stretch& stretch, int now, const std::vector<Panels>& parts) {
+    for (int i = 0; i < listed_; ++i) {
+      const Lookup lookup = lookups_[i], ahead = lookups_[std::min(i + kAhead, listed_ - 1)];
+      const bool is_new = slot_[lookup.own] < 0;
+      if (is_new) slot_[lookup.own] = int(used_.size()), used_.push_back(lookup.own);
+      float* gradient = gradients_ + size_t(slot_[lookup.own]) * padded_;
       for (int k = 0; k < table_.width; k += kLanes) {
         Real sum = is_new ? Real{} : load(gradient + k);
-        for (const Panels& part : parts)
-          sum += load_across(part, row, lookup * table_.width + k, table_.width - k);
+        for (const Panels& part : parts) {
+          __builtin_prefetch(part.at(ahead.row, ahead.column + k));
+          sum += load_across(part, lookup.row, lookup.column + k, table_.width - k);
+        }
         store(gradient + k, sum);
       }
-    });
-    for (const int own : used_) {
-      const float* gradient = gradients_ + size_t(std::exchange(slot_[own], -1)) * padded_;
-      in_registers<Rule>(stretch, own, 1, [&](int, int k, Real& value, Real* state) INLINED {
+    }
+    const Step step = static_cast<const Step*>(stretch.steps)[now];
+    for (size_t i = 0; i < used_.size(); ++i) {
+      prefetch<Rule>(stretch, used_[std::min(i + kAhead, used_.size() - 1)]);
+      const float* gradient = gradients_ + i * padded_;
+      in_registers<Rule>(stretch, used_[i], 1, [&](int, int k, Real& value, Real* state) INLINED {
         APRIL_ISA::update(Rule, step, load(gradient + k), value, state);
       });
-      taken_[own] = now + 1;
+      slot_[used_[i]] = -1, taken_[used_[i]] = now + 1;
     }
     used_.clear();
   }
 
-  // Brings the rows that `count` rows of the stretch look up to step `now`, before they are read.
+  // Brings the rows that step `now` looks up to that step, before they are read.
   template <int Rule>
-  void prepare(const Stretch& stretch, int64_t first, int count, int now) {
-    each_own_id(stretch, first, count, [&](int, int, int own) { coast<Rule>(stretch, own, now); });
+  void prepare(const Stretch& stretch, int now) {
+    list(stretch, now);
+    for (int i = 0; i < listed_; ++i) {
+      prefetch<Rule>(stretch, lookups_[std::min(i + kAhead, listed_ - 1)].own);
+      coast<Rule>(stretch, lookups_[i].own, now);
+    }
   }
 
   template <int Rule>
@@ -59,14 +72,41 @@ class alignas(128) TableOwner {
   }
 
  private:
-  // Calls visit(row, lookup, the id's number among this worker's).
-  template <class Visit>
-  FORMULA void each_own_id(const Stretch& stretch, int64_t first, int count, Visit visit) const {
-    for (int row = 0; row < count; ++row)
-      for (int lookup = 0; lookup < table_.lookups; ++lookup) {
-        const int id = table_.id_of(stretch.inputs.at(stretch.order[first + row], lookup));
-        if (id % owners_ == index_) visit(row, lookup, id / owners_);
+  // The rows lie all over a large table, or in another core's cache, so each is asked for early.
+  static constexpr int kAhead = 8;
+
+  struct Lookup {
+    int row, column;  // of its values among the dense stack's inputs
+    int own;          // the id's number among this worker's
+  };
+
+  // Finds a step's lookups of this worker's ids, with no branch on them.
+  void list(const Stretch& stretch, int step) {
+    const int64_t first = int64_t(step) * bunch_size_;
+    const int rows = int(std::min<int64_t>(bunch_size_, stretch.rows - first));
+    for (int row = 0; row < rows; ++row)
+      __builtin_prefetch(stretch.inputs.start(stretch.order[first + row]));
+    int count = 0;
+    for (int row = 0; row < rows; ++row)
+      for (int place = 0; place < table_.lookups; ++place) {
+        const int id = table_.id_of(stretch.inputs.at(stretch.order[first + row], place));
+        lookups_[count] = {row, place * table_.width, id / owners_};
+        count += id % owners_ == index_;
       }
+    listed_ = count;
+  }
+
+  size_t row_at(int own) const { return (size_t(own) * owners_ + index_) * table_.width; }
+
+  template <int Rule>
+  FORMULA void prefetch(const Stretch& stretch, int own) const {
+    const size_t at = row_at(own);
+    for (int k = 0; k < table_.width + kLine; k += kLine) {
+      const size_t place = at + std::min(k, table_.width - 1);
+      __builtin_prefetch(stretch.parameters + place, 1);
+      for (int s = 0; s < slots_of(Rule); ++s)
+        __builtin_prefetch(stretch.state + s * parameter_count_ + place, 1);
+    }
   }
 
   // Loads up to `count` values, which may lie in two panels.
@@ -84,7 +124,7 @@ class alignas(128) TableOwner {
   FORMULA void in_registers(const Stretch& stretch, int own, int times, Change change) const {
     constexpr int kSlots = slots_of(Rule), kMost = 4;
     const int width = table_.width;
-    const size_t row = (size_t(own) * owners_ + index_) * width, slot_size = parameter_count_;
+    const size_t row = row_at(own), slot_size = parameter_count_;
     float *const weights = stretch.parameters + row, *const state = stretch.state + row;
     for (int first = 0; first < width; first += kMost * kLanes)
       with_constant<kMost>(pieces(width - first, kLanes), [&](auto vectors) INLINED {
@@ -124,8 +164,10 @@ class alignas(128) TableOwner {
   }
 
   const EmbeddingTable table_;
-  const int index_, owners_, padded_;
+  const int index_, owners_, bunch_size_, padded_;
   const size_t parameter_count_;
+  std::vector<Lookup> lookups_;  // the first listed_ are those of the coming step
+  int listed_ = 0;
   std::vector<int> taken_;  // for each own id: the steps of the stretch that its row has seen
   std::vector<int> slot_;   // and its row in gradients_, or -1
   std::vector<int> used_;   // the own ids of the bunch

@@ -20,9 +20,12 @@ class Epoch final : public FusedEpoch {
         layers_(make_layers(arena_, plan.stack, slots_of(plan.rule))),
         last_(plan.stack.count() - 1),
         split_(layers_split_by_neurons()),
-        // A worker must have its columns of the first layer to itself.
-        defers_(plan.rule != kAdamW && plan.bunch_size <= kMostDeferringRows &&
-                (split_ > 0 || plan.threads == 1)) {
+        // A worker must have its columns of the first layer to itself, and an input gradient reads
+        // the weights of zero inputs too.
+        defers_(!has_table() && plan.rule != kAdamW && plan.bunch_size <= kMostDeferringRows &&
+                (split_ > 0 || plan.threads == 1)),
+        rectifies_(has_table() && layers_[0].activation == kRelu &&
+                   plan.bunch_size >= kLeastRectifiedRows) {
     const int rows = plan.bunch_size;
     int widest_hidden = 0, widest = 0;
     for (int l = 0; l <= last_; ++l) {
@@ -38,7 +41,7 @@ class Epoch final : public FusedEpoch {
       workers_.push_back(
           {index, has_own_inputs ? Panels(arena_, rows, layers_[0].inputs) : workers_[0].inputs,
            Panels(arena_, rows, widest_hidden),
-           arena_.floats(size_t(round_up(widest, kLanes)) * kPanel),
+           Panels(arena_, round_up(widest, kLanes), rectifies_ ? kRectifiedVectors * kLanes : 1),
            DeferredSteps(defers_ ? layers_[0].inputs : 0),
            arena_.floats(size_t(layers_[0].inputs) + kLanes)});
       if (!has_table()) continue;
@@ -57,7 +60,7 @@ class Epoch final : public FusedEpoch {
       const Step* step = static_cast<const Step*>(stretch.steps);
       phase(shift, [&](const Worker& worker) {
         worker.deferred.begin(step);
-        if (has_table()) table_owners_[worker.index].begin();
+        if (has_table()) table_owners_[worker.index].begin(stretch);
       });
       for (int64_t first = 0; first < stretch.rows; first += plan_.bunch_size)
         take_step(shift, {stretch, *step++, first});
@@ -78,7 +81,7 @@ class Epoch final : public FusedEpoch {
     int index;
     Panels inputs;   // (bunch, inputs)
     Panels partial;  // (bunch, widest hidden layer): its share of delta @ W'
-    float* scratch;  // for dense_backward
+    Panels scratch;  // a row for each neuron of the widest layer
     mutable DeferredSteps deferred;
     float* gathered;  // for the Gatherer
   };
@@ -199,12 +202,10 @@ class Epoch final : public FusedEpoch {
   void update_table(const Worker& worker, const Bunch& bunch) const {
     const Stretch& stretch = bunch.stretch;
     const int now = int(bunch.first / plan_.bunch_size);
-    const int64_t next = bunch.first + bunch.step.rows;
-    const int count = int(std::min<int64_t>(plan_.bunch_size, stretch.rows - next));
     with_rule([&](auto rule) {
       TableOwner& owner = table_owners_[worker.index];
-      owner.update<rule>(stretch, bunch.first, bunch.step, now, input_gradients_);
-      owner.prepare<rule>(stretch, next, count, now + 1);
+      owner.update<rule>(stretch, now, input_gradients_);
+      owner.prepare<rule>(stretch, now + 1);
     });
   }
 
@@ -212,7 +213,8 @@ class Epoch final : public FusedEpoch {
   bool forward_inputs(const Worker& worker, const Bunch& bunch, Range rows, Range columns) const {
     const Stretch& stretch = bunch.stretch;
     const int32_t* order = stretch.order + bunch.first;
-    Gatherer gatherer(stretch.inputs, plan_.stack.table, stretch.parameters, worker.gathered);
+    const Runs runs(stretch.inputs, plan_.stack.table, stretch.parameters);
+    Gatherer gatherer(runs, worker.gathered);
     for (int first = rows.begin; first < rows.end; first += kBlock) {
       const Range block = {first, std::min(first + kBlock, rows.end)};
       for (int row = block.begin; row < block.end; ++row) {
@@ -226,14 +228,15 @@ class Epoch final : public FusedEpoch {
           stretch.rows,
           bunch.first +
               (block.end < rows.end ? block.end : int64_t(plan_.bunch_size) + rows.begin));
-      const int count = int(std::min<int64_t>({kBlock, rows.size(), stretch.rows - next}));
+      int count = int(std::min<int64_t>({kBlock, rows.size(), stretch.rows - next}));
+      if (has_table() && block.end == rows.end) count = 0;  // those rows are about to change
       if (defers_ && gatherer.is_sparse())
         with_rule([&](auto rule) {
           worker.deferred.prepare<rule>(worker.inputs, bunch.step, layers_[0].weights, columns);
         });
       else catch_up(worker, &bunch.step);
       layers_[0].forward(worker.inputs, block, columns, outputs_[0], gatherer.is_sparse(),
-                         Lookahead(stretch.inputs, stretch.order + next, count));
+                         Lookahead(runs, stretch.order + next, count));
     }
     return gatherer.is_sparse();
   }
@@ -263,8 +266,13 @@ class Epoch final : public FusedEpoch {
 
   void propagate(const Worker& worker, int l, Range rows, Range columns) const {
     const Panels& out = l > 0 ? worker.partial : input_gradients_[split_ ? worker.index : 0];
-    dense_backward(deltas_[l], rows, layers_[l].weights.values, layers_[l].inputs, columns, out,
-                   worker.scratch);
+    const Layer& layer = layers_[l];
+    if (l == 0 && rectifies_ && columns.size() > 0)
+      rectified_backward(deltas_[l], rows, layer.weights.values, layer.inputs, columns, out,
+                         worker.scratch);
+    else
+      dense_backward(deltas_[l], rows, layer.weights.values, layer.inputs, columns, out,
+                     worker.scratch.data);
   }
 
   // delta = f'(z) * the sum of some workers' partial sums
@@ -296,6 +304,9 @@ class Epoch final : public FusedEpoch {
     with_rule([&](auto rule) {
       if (sparse && defers_)
         worker.deferred.update<rule>(inputs, deltas_[l], step, layer.weights, part.columns);
+      else if (l == 0 && rectifies_)
+        rectified_update<rule>(inputs, deltas_[l], step, layer.weights, part.inputs, part.columns,
+                               worker.scratch);
       else
         (sparse ? sparse_update<rule> : dense_update<rule>)(inputs, deltas_[l], step, layer.weights,
                                                             part.inputs, part.columns);
@@ -327,6 +338,7 @@ class Epoch final : public FusedEpoch {
   const std::vector<Layer> layers_;
   const int last_, split_;
   const bool defers_;                     // see deferred.h
+  const bool rectifies_;                  // see rectified.h
   std::vector<Panels> outputs_, deltas_;  // (bunch, a layer's outputs); the same for the last
   std::vector<Worker> workers_;
   std::vector<Panels> input_gradients_;  // (bunch, inputs): parts to add up, if split by neurons

@@ -31,8 +31,8 @@ class Forward final : public FusedForward {
     std::atomic<int64_t> next{0};
     run_crew(threads, [&](int thread) {
       for (int64_t first; (first = next.fetch_add(kBlock)) < rows;)
-        run_block(Gatherer(inputs, table_, parameters_, scratch + thread * scratch_size), first,
-                  int(std::min<int64_t>(kBlock, rows - first)),
+        run_block(Gatherer(Runs(inputs, table_, parameters_), scratch + thread * scratch_size),
+                  first, int(std::min<int64_t>(kBlock, rows - first)),
                   outputs + first * layers_.back().outputs, buffers[thread].data());
     });
   }

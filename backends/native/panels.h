@@ -55,6 +55,20 @@ inline void unpack(const Panels& panels, Range rows, Range columns, float* matri
       store_up_to(matrix + size_t(row) * width + j, load(panels.at(row, j)), width - j);
 }
 
+// For a square of kLanes rows within a panel.
+FORMULA void load_transposed(const float* from, Real* square) {
+  UNROLLED for (int i = 0; i < kLanes; ++i)
+    square[i] = load(from + i * kPanel);
+  transpose(square);
+}
+
+FORMULA void copy_transposed(const float* from, float* to) {
+  Real square[kLanes];
+  load_transposed(from, square);
+  UNROLLED for (int i = 0; i < kLanes; ++i)
+    store(to + i * kPanel, square[i]);
+}
+
 // Calls visit with `count`, from 1 to Most, as a compile-time constant.
 template <int Most, class Visit>
 FORMULA void with_constant(int count, Visit visit) {
@@ -86,36 +100,6 @@ FORMULA void each_tile(Range rows, Visit visit) {
     row += count;
   }
 }
-
-// Trickles the rows that will be gathered next into the cache, behind the arithmetic.
-class Lookahead {
- public:
-  Lookahead() = default;
-  Lookahead(const Rows& inputs, const int32_t* rows, int count)
-      : inputs_(&inputs), width_(inputs.width / inputs.runs), rows_(rows), rows_left_(count) {}
-
-  size_t lines() const { return size_t(rows_left_) * (width_ / kLine + 1); }
-
-  FORMULA void fetch(int lines) {
-    for (; lines > 0; --lines, next_ += kLine) {
-      if (next_ >= end_) {
-        if (rows_left_ == 0) return;
-        next_ = inputs_->start(*rows_++);
-        end_ = next_ + width_;
-        --rows_left_;
-      }
-      __builtin_prefetch(next_, 0, 2);
-    }
-  }
-
- private:
-  static constexpr int kLine = 16;
-  const Rows* inputs_ = nullptr;
-  const float *next_ = nullptr, *end_ = nullptr;
-  int width_ = 0;  // of a row's first run, which is all that is fetched
-  const int32_t* rows_ = nullptr;
-  int rows_left_ = 0;
-};
 
 // A matrix of parameters with its optimizer state. Biases are such a matrix of one row.
 struct Trainable {

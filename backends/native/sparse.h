@@ -39,6 +39,16 @@ struct Strip {
   }
 };
 
+// masks[r] marks the columns, from k on and before `end`, in which the rth of the rows is not zero.
+FORMULA void mask_columns(const Panels& x, Range rows, int k, int end, uint64_t* masks) {
+  for (int row = rows.begin; row < rows.end; ++row) {
+    uint64_t mask = 0;
+    UNROLLED for (int i = 0; i < kBlock; i += kLanes)
+      if (k + i < end) mask |= nonzero_lanes(load(x.at(row, k + i))) << i;
+    masks[row - rows.begin] = mask;
+  }
+}
+
 // As dense_forward, for at most kBlock rows.
 inline void sparse_forward(const Panels& x, Range rows, int inputs, const Panels& weights,
                            const Panels& bias, Range columns, const Panels& z, Lookahead ahead) {
@@ -47,12 +57,7 @@ inline void sparse_forward(const Panels& x, Range rows, int inputs, const Panels
   const int lines = rounds ? int((ahead.lines() + rounds - 1) / rounds) : 0;
   for (int k = 0; k < inputs; k += kBlock) {
     uint64_t masks[kBlock];
-    for (int row = rows.begin; row < rows.end; ++row) {
-      uint64_t mask = 0;
-      UNROLLED for (int i = 0; i < kBlock; i += kLanes)
-        if (k + i < inputs) mask |= nonzero_lanes(load(x.at(row, k + i))) << i;
-      masks[row - rows.begin] = mask;
-    }
+    mask_columns(x, rows, k, inputs, masks);
     each_strip<kStripVectors>(columns, [&](int j, auto vectors) {
       const float* block = weights.at(k, j);
       for (int row = rows.begin; row < rows.end; ++row) {
