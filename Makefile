@@ -10,7 +10,7 @@ PYTEST_FLAGS ?= --numprocesses=auto --maxprocesses=4
 BIN := $(VENV)/bin
 BUILD_INPUTS := setup.cfg setup.py pyproject.toml \
 	$(wildcard backends/*.h backends/native/*.h backends/native/*.cpp)
-CXX_SOURCES := $(wildcard $(foreach kind,h cpp cu cuh,backends/*.$(kind) backends/*/*.$(kind) tests/*.$(kind)))
+CXX_SOURCES := $(wildcard $(foreach kind,h cpp cu cuh,backends/*.$(kind) backends/*/*.$(kind) tests/*/*.$(kind)))
 
 .PHONY: demo test sanitize lint format clean
 
@@ -23,7 +23,7 @@ test: lint
 
 # Takes several minutes. With clang, aarch64-linux-gnu-g++ and QEMU it also checks those builds.
 sanitize: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -ra $(PYTEST_FLAGS) -m sanitize tests/test_native.py
+	$(BIN)/python -m pytest -ra $(PYTEST_FLAGS) -m sanitize tests/backends/test_native.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

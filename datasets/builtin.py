@@ -11,10 +11,11 @@ import numpy as np
 
 from april_bp.core import checks
 from april_bp.core.errors import FormatError, StorageError
-from april_bp.core.files import PathLike, as_path, inflated, reading
+from april_bp.core.files import PathLike, as_path, reading
 
 from .dataset import Dataset
 from .mnist import FASHION_MNIST, MNIST, load_published
+from .readers.compression import inflated
 from .source import Splits
 
 DIGITS_FILE = Path(__file__).parent / "embedded" / "digits.csv.gz"

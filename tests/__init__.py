@@ -1,1 +1,6 @@
-"""The test suite. It is a package so that tests can share helper modules."""
+"""The tests, in folders that mirror the packages. What several folders share lies beside them."""
+
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parent.parent
+DATA = CHECKOUT / "tests" / "data"

@@ -8,14 +8,12 @@ import sys
 import time
 import warnings
 from contextlib import redirect_stderr, redirect_stdout
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
 from april_bp.cli.app import main
-
-CHECKOUT = Path(__file__).parent.parent
+from tests import CHECKOUT
 
 
 class Outcome(NamedTuple):

@@ -5,7 +5,8 @@ import shlex
 
 import pytest
 
-from tests.command_line import CHECKOUT, april_bp, write_customers
+from tests import CHECKOUT
+from tests.command_line import april_bp, write_customers
 
 PAGES = ["README.md", "docs/guide.md", "docs/sweeps.md", "docs/training.md", "docs/sklearn.md"]
 

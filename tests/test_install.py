@@ -11,7 +11,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from tests.command_line import CHECKOUT
+from tests import CHECKOUT
 
 FOLDERS = {"april_bp": "april_bp", "backends": "april_bp/backends", "datasets": "april_bp/datasets"}
 FILES = ("setup.cfg", "setup.py", "pyproject.toml", "MANIFEST.in", "README.md")

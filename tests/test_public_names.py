@@ -10,7 +10,7 @@ from april_bp import sweeps
 from april_bp.training.history import EpochRecord
 from april_bp.training.metrics import Evaluation
 from april_bp.training.placement import Execution
-from tests.command_line import CHECKOUT
+from tests import CHECKOUT
 
 WORDS = set(re.findall(r"\w+", (CHECKOUT / "docs/api.md").read_text()))
 MODULES = (ab, ab.backends, ab.datasets, ab.schedules, sweeps)

@@ -4,7 +4,6 @@ import pickle
 import platform
 import shutil
 from dataclasses import dataclass, make_dataclass
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,13 +13,14 @@ import april_bp as ab
 from april_bp.runs import settings
 from april_bp.runs.setting_kinds import real
 from april_bp.tasks import table as table_task
-from april_bp.training import checkpoints, optimizers
+from april_bp.training import optimizers
 from april_bp.training.state import Cursor
+from tests import DATA
 from tests import release_samples as samples
 from tests.release_samples import flat_weights
 from tests.sweep_tools import stored
 
-RELEASE = Path(__file__).parent / "data" / "release-0.1.0"
+RELEASE = DATA / "release-0.1.0"
 RESULTS = dict(np.load(RELEASE / "results.npz"))
 ROUNDING = 2e-5  # another processor's BLAS adds in another order
 
@@ -54,7 +54,8 @@ def later_settings(request, monkeypatch):
     class GrownCursor(Cursor):
         shard: int = 0
 
-    monkeypatch.setattr(checkpoints, "Cursor", GrownCursor)
+    for module in ("checkpoints", "loop", "state"):
+        monkeypatch.setattr(f"april_bp.training.{module}.Cursor", GrownCursor)
 
 
 def assert_as_released(weights, name):

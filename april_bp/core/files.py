@@ -2,7 +2,6 @@
 
 import csv
 import glob
-import gzip
 import io
 import os
 import stat
@@ -10,13 +9,11 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, TypeAlias, cast
+from typing import BinaryIO, TypeAlias
 
-from april_bp.core.errors import AprilError, FormatError, SettingError, StorageError
+from april_bp.core.errors import AprilError, SettingError, StorageError
 
 PathLike: TypeAlias = str | os.PathLike[str]
-
-GZIP_MAGIC = b"\x1f\x8b"
 
 
 def as_path(path: PathLike) -> Path:
@@ -34,20 +31,6 @@ def reading(path: Path) -> Iterator[BinaryIO]:
         raise
     except OSError as error:
         raise StorageError(f"cannot read {path}: {error.strerror or error}") from error
-
-
-@contextmanager
-def inflated(path: Path) -> Iterator[BinaryIO]:
-    """Read a file's content, through gzip if it is compressed, whatever its name."""
-    with reading(path) as file:
-        if not file.seekable():
-            raise StorageError(f"cannot read {path}: it is a pipe; save the data to a file first")
-        is_gzip = file.read(2) == GZIP_MAGIC
-        file.seek(0)
-        try:
-            yield cast(BinaryIO, gzip.GzipFile(fileobj=file)) if is_gzip else file
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise FormatError(f"{path} is a cut or damaged gzip file: {error}") from error
 
 
 def csv_bytes(rows: Iterable[Iterable[object]], line_end: str = "\r\n") -> bytes:

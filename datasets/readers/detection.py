@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from april_bp.core.errors import DataError, FormatError, SettingError
-from april_bp.core.files import as_path, inflated
+from april_bp.core.files import as_path
 
 from . import columnar, matrices, patterns
+from .compression import inflated
 from .delimited import read_delimited
 from .idx import is_idx
 from .options import ReadOptions

@@ -8,8 +8,9 @@ import numpy as np
 
 from april_bp.backends.memory import HostArray
 from april_bp.core.errors import FormatError
-from april_bp.core.files import inflated
 from april_bp.core.machine import require_memory
+
+from .compression import inflated
 
 TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 MAX_DIMENSIONS = 32

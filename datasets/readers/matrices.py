@@ -12,10 +12,11 @@ import numpy as np
 
 from april_bp.backends.memory import HostArray
 from april_bp.core.errors import DataError, FormatError
-from april_bp.core.files import as_path, inflated
+from april_bp.core.files import as_path
 from april_bp.core.machine import require_memory
 
 from .columnar import as_cells, read_frame, rows_per_batch
+from .compression import inflated
 from .idx import is_idx, pixel_fractions, read_idx
 from .options import ReadOptions
 from .table import Batch, Table, check_width, listing, numbered

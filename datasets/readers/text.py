@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TextIO
 
 from april_bp.core.errors import FormatError
-from april_bp.core.files import inflated
+
+from .compression import inflated
 
 BLOCK = 1 << 22  # bytes or characters; a line may not be longer
 SAMPLE = 1 << 16  # bytes of text outside ASCII, from which a code page is guessed

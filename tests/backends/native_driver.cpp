@@ -1,0 +1,77 @@
+// Runs the native kernels without Python, for the sanitizers and for emulated processors. Every
+// buffer has its exact size. Prints a loss and an output for each case.
+
+#include <cstdio>
+#include <numeric>
+
+#include "../../backends/native/interface.h"
+
+using namespace april;
+
+struct Step {
+  unsigned position;
+  int rows;
+  unsigned noise_key = 7, padding = 0;
+  float gradient_scale = 0.1f, l2 = 0.01f, rate = 0.01f, decay = 1e-4f, momentum = 0.5f,
+        square_share = 0.1f, correction = 1.f, epsilon = 1e-2f;
+};
+
+static std::vector<float> random_values(size_t count, float size, unsigned one_in = 1) {
+  static unsigned state = 1;
+  std::vector<float> values(count);
+  for (float& value : values) {
+    state = state * 1664525u + 1013904223u;
+    if ((state >> 24) % one_in == 0) value = size * (float(state >> 8 & 0xFFFF) / 32768.f - 1.f);
+  }
+  return values;
+}
+
+static void run_case(const DenseStack& layers, int bunch_size, int threads, int number) {
+  const int rows = 2 * bunch_size + 3, inputs = layers.widths[0], outputs = layers.widths.back();
+  const int rule = number % 3, slots = rule == 2 ? 2 : 1;
+  const bool has_labels = layers.activations.back() == 0;
+  size_t count = layers.table.size();
+  for (int l = 0; l < layers.count(); ++l) count += (layers.widths[l] + 1) * layers.widths[l + 1];
+
+  std::vector<float> parameters = random_values(count, 0.1f), state(slots * count), losses(rows);
+  // Every third case takes windows that overlap. Some of the ids are out of range.
+  const int width = layers.table.lookups ? layers.table.lookups : inputs;
+  const int stride = number / 5 % 3 ? width : 1;
+  const std::vector<float> x =
+      random_values((rows - 1) * stride + width, 1.f + layers.table.ids, number % 2 ? 1 : 8);
+  const Rows source = {x.data(), rows, width, stride};
+  const std::vector<float> targets = random_values(rows * outputs, 1.f), weights(rows, 0.5f);
+  std::vector<int32_t> labels(rows), order(rows);
+  std::vector<Step> steps;
+  for (int row = 0; row < rows; ++row) labels[row] = row % outputs, order[row] = rows - 1 - row;
+  for (int row = 0; row < rows; row += bunch_size)
+    steps.push_back({unsigned(row), std::min(bunch_size, rows - row)});
+
+  const auto epoch = ISA::kernels.make_epoch({layers, has_labels ? 0 : 1, rule, bunch_size,
+                                              std::vector<float>(layers.count() - 1, 0.1f),
+                                              number % 4 == 3 ? 0.1f : 0.f, 0.f, threads});
+  for (const bool changed : {true, false})
+    epoch->run({parameters.data(), state.data(), changed, source,
+                has_labels ? labels.data() : nullptr, has_labels ? nullptr : targets.data(),
+                weights.data(), order.data(), rows, steps.data(), losses.data(),
+                changed ? threads : (threads + 1) / 2});
+
+  std::vector<float> results(rows * outputs);
+  ISA::kernels.make_forward(layers, parameters.data())->run(source, results.data(), threads);
+  std::printf("%.7g %.7g\n", std::accumulate(losses.begin(), losses.end(), 0.), results.back());
+}
+
+int main() {
+  const DenseStack nets[] = {{{1, 1}, {1}},
+                             {{131, 257, 129, 10}, {3, 8, 0}},
+                             {{70, 128, 192, 96, 130}, {7, 2, 4, 1}},
+                             {{65, 200, 3}, {3, 0}},
+                             {{33, 17, 300, 5}, {8, 3, 2}},
+                             {{150, 130, 5}, {5, 0}, {2, 50, 75}},
+                             {{128, 70, 5}, {3, 0}, {2, 50, 64}},
+                             {{77, 3}, {0}, {7, 9, 11}}};
+  int number = 0;
+  for (const DenseStack& layers : nets)
+    for (const int bunch_size : {1, 13, 70})
+      for (const int threads : {1, 2, 3, 4, 5}) run_case(layers, bunch_size, threads, number++);
+}
