@@ -3,8 +3,8 @@
     python -m experiments.publish
 
 A page asks for a table with `<!-- NAME -->` and `<!-- end -->` around it, and for a plot by showing
-`plots/NAME.png`. A benchmark's NAME is MACHINE-SUITE, and a study's is its own, with -FIGURE added
-for a plot.
+`plots/NAME.png`. A benchmark's tables are MACHINE-leads and MACHINE-all, and its plots are
+MACHINE-SUITE. A study's NAME is its own, with -FIGURE added for a plot.
 """
 
 import re
@@ -17,8 +17,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))  # so that it also runs witho
 from experiments import study_parallelism, study_parameters, study_topologies
 from experiments.harness import report, results, studies
 
-DOCS = Path(__file__).parents[1] / "docs"
-PAGES = (DOCS / "performance.md", DOCS / "studies.md")
+HERE = Path(__file__).parent
+PAGES = (HERE.parent / "docs" / "performance.md", HERE / "README.md", HERE / "studies.md")
 
 
 def tables_and_plots() -> tuple[dict[str, str], dict[str, Any]]:
@@ -26,10 +26,12 @@ def tables_and_plots() -> tuple[dict[str, str], dict[str, Any]]:
     for path in results.DEFAULT_FOLDER.glob("benchmark-*.json"):
         stored = results.read(path)
         machine = stored["machine"]["name"]
-        for suite_name, suite in stored["suites"].items():
-            name = f"{results.slug(machine)}-{suite_name}"
-            tables[name] = report.suite_table(suite, report.tabulated_cases(suite_name, suite))
-            plots[name] = report.plot(suite, machine)
+        name = results.slug(machine)
+        tables[f"{name}-leads"] = report.lead_table(stored)
+        tables[f"{name}-all"] = "\n\n".join(report.suite_sections(stored, "###"))
+        plots |= {
+            f"{name}-{key}": report.plot(suite, machine) for key, suite in stored["suites"].items()
+        }
     for study in (study_parameters, study_topologies, study_parallelism):
         text, figures = study.report(studies.stored_runs(results.DEFAULT_FOLDER, study.STUDY))
         # The page has the study's title, and its sections go one level down.
@@ -52,7 +54,7 @@ def main() -> None:
         page = filled(path.read_text(encoding="utf-8"), tables)
         path.write_text(page, encoding="utf-8")
         for name in re.findall(r"\(plots/(\S+)\.png\)", page):
-            plots[name].savefig(DOCS / "plots" / f"{name}.png", dpi=110)
+            plots[name].savefig(path.parent / "plots" / f"{name}.png", dpi=110)
 
 
 if __name__ == "__main__":

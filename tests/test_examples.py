@@ -33,13 +33,17 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
 
 def test_the_readme_links_every_page_of_the_manual_and_no_link_is_broken():
-    pages = [CHECKOUT / "README.md", *(CHECKOUT / "docs").glob("*.md")]
-    links = {
-        page: {
-            (page.parent / target).resolve()
-            for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-        }
-        for page in pages
-    }
-    assert not [target for targets in links.values() for target in targets if not target.exists()]
-    assert links[pages[0]] >= {page.resolve() for page in pages[1:]}
+    manual = set((CHECKOUT / "docs").glob("*.md"))
+    linked = set()
+    for page in [CHECKOUT / "README.md", *manual, *(CHECKOUT / "experiments").glob("*.md")]:
+        for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = (page.parent / name).resolve() if name else page
+            assert target.exists(), f"{page.name} links {name}"
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+                assert anchor in [
+                    re.sub(r"[^\w-]", "", each.replace(" ", "-")) for each in headings
+                ]
+            if page == CHECKOUT / "README.md":
+                linked.add(target)
+    assert linked >= {page.resolve() for page in manual}

@@ -28,6 +28,9 @@ class History(Sequence[EpochRecord]):
     any. `stop_reason` is "epochs", "patience", "time_budget" or "callback".
     """
 
+    best_epoch: int | None
+    stop_reason: str
+
     def __init__(
         self,
         records: Iterable[EpochRecord],

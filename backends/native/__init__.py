@@ -1,1 +1,13 @@
-"""The `native` backend: SIMD kernels and threads of our own, in C++."""
+"""The C++ kernels. kernels.h is compiled once for each instruction set, in portable vector types.
+
+panels.h      the one layout of weights and activations, so that no step packs anything
+gather.h      a bunch's rows, from a source or from an embedding's table
+dense.h       a register tile for all three products; the update takes the gradient in registers
+sparse.h      the first layer without its zero inputs, chosen for each bunch by its density
+deferred.h    at bunch 1 to 4 with SGD, an unused input's momentum and decay wait until its next use
+embedding.h   the table's update, in which unused rows wait likewise
+rectified.h   the backward products behind an embedding, without a ReLU's zero deltas
+outputs.h     the loss and its deltas; with few outputs each vector lane takes a row
+epoch.h       who does what: wide layers are divided by neurons, and narrow ones by rows
+crew.h        threads that live for one call, and a barrier that spins and then sleeps
+"""

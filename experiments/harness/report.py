@@ -84,6 +84,20 @@ def suite_table(suite: dict[str, Any], cases: dict[str, Records]) -> str:
     return markdown_table(rows)
 
 
+def lead_table(results: dict[str, Any]) -> str:
+    """A row for each suite that has peers, with the best one's figure over ours in each case."""
+    rows = ["| Work | Lead |", "|---|---|"]
+    for suite in results["suites"].values():
+        leads = [
+            f"{case}: **{ratio_text(peer, base)}**"
+            for case, records in suite["cases"].items()
+            if (base := measured(records).get(suite["series"][0]))
+            and (peer := fastest_peer(records))
+        ]
+        rows += [f"| {suite['title']} | {'; '.join(leads)} |"] * bool(leads)
+    return "\n".join(rows)
+
+
 def tables(results: dict[str, Any]) -> str:
     machine = results["machine"]
     parts = [
@@ -92,9 +106,14 @@ def tables(results: dict[str, Any]) -> str:
         "Figures are medians. In brackets is each one's multiple of the first column. "
         "A dagger marks a ratio of figures from different runs.",
     ]
+    return "\n\n".join(parts + suite_sections(results, "##")) + "\n"
+
+
+def suite_sections(results: dict[str, Any], heading: str) -> list[str]:
+    parts = []
     for name, suite in results["suites"].items():
         cases = tabulated_cases(name, suite)
-        parts += [f"## {suite['title']}", suite_table(suite, cases)]
+        parts += [f"{heading} {suite['title']}", suite_table(suite, cases)]
         failures = {
             f"- {series}: `{' '.join(record['failure'].replace('`', '').split())}`"
             for records in cases.values()
@@ -102,7 +121,7 @@ def tables(results: dict[str, Any]) -> str:
             if "failure" in record
         }
         parts += ["\n".join(sorted(failures))] * bool(failures)
-    return "\n\n".join(parts) + "\n"
+    return parts
 
 
 def _panel(axes: Axes, suite: dict[str, Any], names: list[str], case: str) -> None:

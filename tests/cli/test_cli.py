@@ -9,10 +9,12 @@ import time
 
 import numpy as np
 import pytest
+import typer
 from PIL import Image
 
 import april_bp as ab
 from april_bp.backends import registry
+from april_bp.cli import app
 from april_bp.runs import settings
 from april_bp.runs.folder import FILES
 from april_bp.tasks import OPTIONS
@@ -244,13 +246,14 @@ def test_training_digits_imports_nothing_heavy():
     assert not heavy & set(result.stdout.splitlines()[-1].split())
 
 
-def test_help_and_the_manual_list_every_setting():
-    shown = april_bp("train", "--help").out
+def test_the_manual_has_the_flags_that_the_commands_have():
     manual = (CHECKOUT / "docs" / "commands.md").read_text()
-    for name in (*settings.SETTINGS, *OPTIONS):
-        flag = "--" + name.replace("_", "-")
-        assert flag[:14] in shown  # a narrow terminal cuts a long one
-        assert f"`{flag}" in manual
+    commands = typer.main.get_command(app._app([])).commands.values()
+    flags = {flag for command in commands for option in command.params for flag in option.opts}
+    opposites = {flag.replace("--", "--no-") for flag in flags}
+    listed = set(re.findall(r"--[a-z0-9][a-z0-9-]*", manual)) - opposites - {"--help"}
+    assert listed == {flag for flag in flags if flag.startswith("--")}
+    assert listed > {"--" + name.replace("_", "-") for name in (*settings.SETTINGS, *OPTIONS)}
 
 
 def test_doctor_reports_each_backend_with_its_library_or_its_remedy():
