@@ -16,9 +16,10 @@ enum Activation {
   kLeakyRelu,
   kSilu,
   kGelu,
+  kExp,
   kActivationCount
 };
-enum Loss { kCrossEntropy, kMse, kMae, kHuber };
+enum Loss { kCrossEntropy, kMse, kMae, kHuber, kPoisson, kClippedAtFloat, kClippedAtDouble };
 enum Rule { kMomentum, kNesterov, kAdamW, kRuleCount };
 
 constexpr int kMaxSlots = 2;
@@ -69,6 +70,10 @@ FORMULA Point activate(int activation, Real z) {
       const Real gate = normal_cdf(z);
       return {z * gate, gate + z * exp_of(-0.5f * z * z) * 0.39894228f};  // 1 / sqrt(2 pi)
     }
+    case kExp: {  // exp_of takes nothing above 0
+      const Real small = exp_of(-abs_of(z)), value = z < 0.f ? small : 1.f / small;
+      return {value, value};
+    }
     default:  // linear; softmax is applied to a whole row, below
       return {z, splat(1.f)};
   }
@@ -86,6 +91,23 @@ FORMULA Point elementwise_loss(int loss, Real error) {
     default:
       return {0.5f * error * error, error};
   }
+}
+
+// Half the Poisson deviance of the mean exp(z), and its slope by z.
+FORMULA Point poisson(Real z, Real mean, Real target) {
+  const Real log_target = log_of(target > 0.f ? target : splat(1.f));
+  return {mean - target + target * (log_target - z), mean - target};
+}
+
+FORMULA bool is_cross_entropy(int loss) {
+  return loss == kCrossEntropy || loss == kClippedAtFloat || loss == kClippedAtDouble;
+}
+
+// Holds -log(probability) to the cross-entropy's ceiling, if it has one.
+FORMULA Real clipped(int loss, Real surprise) {
+  if (loss == kCrossEntropy) return surprise;
+  const float ceiling = loss == kClippedAtFloat ? 15.942385f : 36.043653f;
+  return surprise > ceiling ? splat(ceiling) : surprise;
 }
 
 // The functions below work on one row of the output layer, spread over vector lanes or threads.
@@ -130,9 +152,11 @@ FORMULA typename Row::Scalar loss_and_delta(const Row& row, int activation, int 
       const Real z = row.logit(j), target = (1.f - smoothing) * row.target(j) + spread;
       const Point output = activate(activation, z);
       Point term;
-      if (loss == kCrossEntropy) {
-        term = {(z < 0.f ? zero : z) - target * z + log_of(1.f + exp_of(-abs_of(z))),
-                output.value - target};
+      if (is_cross_entropy(loss)) {
+        const Real surprise = (z < 0.f ? zero : z) - target * z + log_of(1.f + exp_of(-abs_of(z)));
+        term = {clipped(loss, surprise), output.value - target};
+      } else if (loss == kPoisson) {
+        term = poisson(z, output.value, target);
       } else {
         term = elementwise_loss(loss, output.value - target);
         term.slope *= output.slope;
@@ -151,8 +175,8 @@ FORMULA typename Row::Scalar loss_and_delta(const Row& row, int activation, int 
   const auto output_of = [&](int j) { return exp_of(row.logit(j) - softmax.peak) * inverse_total; };
   const auto term_of = [&](int j) -> Point {
     const Real target = (1.f - smoothing) * row.target(j) + spread;
-    if (loss == kCrossEntropy)
-      return {target * (log_total - (row.logit(j) - softmax.peak)), -target};
+    if (is_cross_entropy(loss))
+      return {target * clipped(loss, log_total - (row.logit(j) - softmax.peak)), -target};
     const Point term = elementwise_loss(loss, output_of(j) - target);
     return {term.value, term.slope * output_of(j)};
   };

@@ -75,7 +75,8 @@ ACTIVATIONS = {
     "silu": Activation(_silu, is_rectifier=True),
     "gelu": Activation(_gelu, is_rectifier=True),
 }
-OUTPUT_ACTIVATIONS = ("softmax", *ACTIVATIONS)  # softmax couples a row, so it only ends a net
+# Two only end a net: softmax couples a row, and exp is the mean that the Poisson loss scores.
+OUTPUT_ACTIVATIONS = ("softmax", *ACTIVATIONS, "exp")
 
 
 def _log_softmax(z: HostArray) -> HostArray:
@@ -88,6 +89,8 @@ def activated(activation: str, z: HostArray) -> HostArray:
     """Return f(z) for (rows, units) values, softmax included."""
     if activation == "softmax":
         return np.asarray(np.exp(_log_softmax(z)))
+    if activation == "exp":
+        return np.asarray(np.exp(z))
     return ACTIVATIONS[activation].apply(z)[0]
 
 
@@ -108,7 +111,16 @@ def _huber(error: HostArray) -> Pair:
 
 
 ELEMENTWISE_LOSSES = {"mse": _mse, "mae": _mae, "huber": _huber}
-LOSSES = ("cross_entropy", *ELEMENTWISE_LOSSES)
+LOSSES = ("cross_entropy", *ELEMENTWISE_LOSSES, "poisson")
+# Cross-entropy as scikit-learn reports it: a probability counts as a type's epsilon at the least,
+# so a term has this ceiling. The gradient is the plain one. Only the estimators choose these.
+CLIPPED_LOSSES = {
+    f"cross_entropy_{name}": -math.log(np.finfo(name).eps) for name in ("float32", "float64")
+}
+
+
+def _clipped(loss: str, surprises: HostArray) -> HostArray:
+    return np.minimum(surprises, CLIPPED_LOSSES[loss]) if loss in CLIPPED_LOSSES else surprises
 
 
 def target_matrix(targets: HostArray, like: HostArray) -> HostArray:
@@ -126,28 +138,33 @@ def smoothed(targets: HostArray, activation: str, share: float) -> HostArray:
     return (1 - share) * targets + share / classes
 
 
-def _softmax_cross_entropy(log_outputs: HostArray, targets: HostArray) -> HostArray:
+def _softmax_cross_entropy(surprises: HostArray, targets: HostArray) -> HostArray:
+    """`surprises` is -log of each output."""
     if targets.ndim == 1:
-        return np.asarray(-log_outputs[np.arange(len(targets)), targets])
-    return np.asarray((-targets * log_outputs).sum(axis=1))
+        return np.asarray(surprises[np.arange(len(targets)), targets])
+    return np.asarray((targets * surprises).sum(axis=1))
 
 
 def row_losses(loss: str, activation: str, logits: HostArray, targets: HostArray) -> HostArray:
     """Return each row's loss, for labels or a matrix of targets."""
     if (loss, activation) == ("cross_entropy", "softmax"):  # its gradient would double the time
-        return _softmax_cross_entropy(_log_softmax(logits), targets)
+        return _softmax_cross_entropy(-_log_softmax(logits), targets)
     return loss_and_delta(loss, activation, logits, target_matrix(targets, logits))[0]
 
 
 def loss_and_delta(loss: str, activation: str, logits: HostArray, targets: HostArray) -> Pair:
     """Return each row's loss (rows,) and its gradient by the logits (rows, outputs)."""
-    if loss == "cross_entropy" and activation == "softmax":
+    is_cross_entropy = loss == "cross_entropy" or loss in CLIPPED_LOSSES
+    if is_cross_entropy and activation == "softmax":
         log_outputs = _log_softmax(logits)
         delta = np.exp(log_outputs) * targets.sum(axis=1, keepdims=True) - targets
-        return _softmax_cross_entropy(log_outputs, targets), delta
-    if loss == "cross_entropy":
+        return _softmax_cross_entropy(_clipped(loss, -log_outputs), targets), delta
+    if is_cross_entropy:
         terms = np.maximum(logits, 0) - targets * logits + np.log1p(np.exp(-np.abs(logits)))
-        delta = _logistic(logits)[0] - targets
+        terms, delta = _clipped(loss, terms), _logistic(logits)[0] - targets
+    elif loss == "poisson":  # half the deviance of the mean exp(z): 0 where that is the target
+        delta = np.exp(logits) - targets
+        terms = delta + targets * (np.log(np.where(targets > 0, targets, 1)) - logits)
     elif activation == "softmax":
         outputs = activated(activation, logits)
         terms, pull = ELEMENTWISE_LOSSES[loss](outputs - targets)
@@ -217,7 +234,7 @@ RULES = {
 
 ACTIVATION_NUMBERS, LOSS_NUMBERS, RULE_NUMBERS = (
     {name: number for number, name in enumerate(table)}
-    for table in (OUTPUT_ACTIVATIONS, LOSSES, RULES)
+    for table in (OUTPUT_ACTIVATIONS, (*LOSSES, *CLIPPED_LOSSES), RULES)
 )
 
 # Noise is a hash of (the epoch's key, layer, position in the epoch, unit). It has no state, so

@@ -67,6 +67,8 @@ class Case:
             y = random.integers(outputs, size=self.rows)
         elif self.topology.endswith("softmax"):
             y = random.dirichlet(np.ones(outputs), self.rows).astype(np.float32)
+        elif self.topology.endswith("exp"):  # counts, with zeros among them
+            y = random.poisson(1.5, (self.rows, outputs)).astype(np.float32)
         elif self.loss == "huber":  # errors on both sides of its bend
             y = random.uniform(-2, 2, (self.rows, outputs)).astype(np.float32)
         else:

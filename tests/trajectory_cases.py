@@ -8,13 +8,14 @@ from dataclasses import replace
 from itertools import cycle, product
 
 import april_bp as ab
-from april_bp.backends.formulas import ACTIVATIONS, ELEMENTWISE_LOSSES, OUTPUT_ACTIVATIONS, RULES
+from april_bp.backends.formulas import ACTIVATIONS, ELEMENTWISE_LOSSES, RULES
 from tests.trajectories import OPTIMIZERS, Case
 
 ENDINGS = [
     ("softmax", "cross_entropy"),
     ("logistic", "cross_entropy"),
-    *product(OUTPUT_ACTIVATIONS, ELEMENTWISE_LOSSES),
+    *product(["softmax", *ACTIVATIONS], ELEMENTWISE_LOSSES),
+    ("exp", "poisson"),
 ]
 
 # One to five layers, with widths on both sides of a vector, a warp and a tile.
@@ -86,6 +87,8 @@ SHAPE_CASES = [
     Case("300 inputs 40 leaky_relu 1 linear", "mae", ab.SGD(0.003), rows=64, density=0.02),
     RARE_INPUTS,
     replace(RARE_INPUTS, optimizer=OPTIMIZERS["momentum"], bunch_size=3),
+    Case("11 inputs 21 tanh 1 exp", None, OPTIMIZERS["adamw"], 19, weighted=True),
+    Case("6 inputs 9 logistic 35 exp", None, OPTIMIZERS["nesterov"], 3, rows=20),
     # Rare inputs must go on decaying and coasting in the steps that do not see them.
     Case("200 inputs 24 tanh 4 softmax", None, OPTIMIZERS["adamw"], 1, density=0.02, labels=True),
 ]

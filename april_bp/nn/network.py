@@ -93,6 +93,8 @@ class MLP:
     def _examples(self, data: Source, dtype: np.dtype[Any]) -> Examples[MemoryBlock]:
         """Return the data's blocks, or say why it does not fit the net."""
         self._check_source(data)
+        if self._topology.output_activation == "exp" and (least := data.y.min()) < 0:
+            raise DataError(f"the poisson loss needs targets of 0 or more, but y holds {least:g}")
         return data._examples(self._topology.outputs, dtype)
 
     def get_weights(self) -> list[tuple[HostArray, HostArray]]:

@@ -11,6 +11,7 @@ from april_bp.core.errors import SettingError
 
 SCORED_AT_ONCE = 1 << 15  # values, which stay in the cache
 NO = {"logistic": 0, "tanh": -1, "bipolar": -1}  # the target for no of a yes-or-no output
+USUAL_LOSSES = {"softmax": "cross_entropy", "logistic": "cross_entropy", "exp": "poisson"}
 
 
 @dataclass(frozen=True)
@@ -21,12 +22,16 @@ class Objective:
     @classmethod
     def of(cls, activation: str, loss: str | None = None) -> "Objective":
         """Check that the loss suits the output, or choose one that does."""
-        usual = cls(activation, "cross_entropy")
-        if loss is None:
-            return usual if usual.gives_probabilities else cls(activation, "mse")
-        if checks.choice("loss", loss, formulas.LOSSES) == usual.loss:
-            usual.require_probabilities(loss)
-        return cls(activation, str(loss))
+        loss = USUAL_LOSSES.get(activation, "mse") if loss is None else loss
+        objective = cls(activation, str(checks.choice("loss", loss, formulas.LOSSES)))
+        if loss == "cross_entropy":
+            objective.require_probabilities(loss)
+        if (loss == "poisson") != (activation == "exp"):
+            raise SettingError(
+                f"the poisson loss and an exp output go together, as in '1 exp'; this is {loss} "
+                f"after {activation}"
+            )
+        return objective
 
     @property
     def gives_probabilities(self) -> bool:

@@ -47,7 +47,8 @@ class Topology:
 
     @property
     def format_version(self) -> int:
-        return max(layer.format_version for layer in self.layers)
+        ending = 2 if self.output_activation == "exp" else 1
+        return max(ending, *(layer.format_version for layer in self.layers))
 
     @cached_property
     def shapes(self) -> list[tuple[int, ...]]:
@@ -120,8 +121,9 @@ def _parse(words: list[str]) -> Topology:
         raise SettingError(f"the last layer, of {parse_width(words[-1])} units, has no activation")
     if not layers:
         raise SettingError(f"no layer follows the inputs, as two do in {EXAMPLE!r}")
-    if "softmax" in words[:-1]:
-        raise SettingError("softmax can only be the last layer's activation")
+    for name in ("softmax", "exp"):
+        if name in words[:-1]:
+            raise SettingError(f"{name} can only be the last layer's activation")
     if words[-1] == "softmax" and width == 1:
         raise SettingError("softmax over one output is always 1; use '1 logistic' or '2 softmax'")
     if not isinstance(layers[-1], Dense):

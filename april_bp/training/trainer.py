@@ -33,7 +33,7 @@ class Trainer:
     What is computed:
 
     - `loss`: "cross_entropy" (the default after softmax or logistic), "mse" (the default
-      otherwise), "mae" or "huber".
+      otherwise), "mae", "huber", or "poisson" (the only one after exp).
     - `bunch_size`: the rows of one update; 1 is on-line mode.
     - `schedule`: one of `april_bp.schedules`, or its name.
     - `dropout`: one rate for all dense hidden layers, or one for each.

@@ -100,6 +100,9 @@ def test_an_activation_is_what_its_name_says(name):
         ("cross_entropy", "logistic", [0, math.log(3)], [1, 0], math.log(2) + math.log(4)),
         ("cross_entropy", "softmax", [-5000, 5000], [1, 0], 10_000),
         ("cross_entropy", "logistic", [-5000, 5000], [1, 0], 10_000),
+        ("cross_entropy_float32", "softmax", [-5000, 5000], [1, 0], 23 * math.log(2)),
+        ("cross_entropy_float64", "logistic", [-5000, 0], [1, 0], 53 * math.log(2)),
+        ("poisson", "exp", [0, math.log(3), 0], [0, 3, 2], 2 * math.log(2)),
     ],
 )
 def test_a_loss_is_what_its_name_says(loss, activation, logits, targets, expected):

@@ -112,4 +112,5 @@ ONNX_ACTIVATIONS: dict[str, Callable[[OnnxGraph, str], str]] = {
     "leaky_relu": lambda graph, z: graph.add("LeakyRelu", z, alpha=formulas.LEAK),
     "silu": lambda graph, z: graph.add("Mul", z, graph.add("Sigmoid", z)),
     "gelu": _gelu,
+    "exp": lambda graph, z: graph.add("Exp", z),
 }
