@@ -8,6 +8,8 @@ from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 
+from april_bp.core.errors import BackendError
+
 from .memory import HOST, Array, HostArray, MemoryBlock, Side
 from .plan import Bunches, Dropout, Examples, Net, Plan, Stretch
 from .rows import Rows
@@ -18,6 +20,10 @@ PRECISIONS = ("float32", "float64", "tf32")
 StepFunction: TypeAlias = Callable[[Bunches], None]
 # Maps rows on the backend's side to the (rows, outputs) of the net, on the host.
 Predictor: TypeAlias = Callable[[Rows[Array]], HostArray]
+
+
+class UnusableGpuError(BackendError):
+    """There is a GPU, and CuPy too, but they do not work together."""
 
 
 @dataclass(frozen=True)

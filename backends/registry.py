@@ -6,7 +6,7 @@ from importlib import import_module
 
 from april_bp.core.errors import BackendError, SettingError
 
-from .base import Backend, Options
+from .base import Backend, Options, UnusableGpuError
 from .plan import Net
 
 # Each module is imported when its backend is first asked for.
@@ -57,6 +57,17 @@ def fastest_cpu_backend() -> str:
     return "numpy"
 
 
+@cache
+def _has_gpu() -> bool:
+    try:
+        backend_class("cupy")
+    except BackendError as error:
+        if isinstance(error, UnusableGpuError):
+            warnings.warn(f"running on the CPU, since {error}", stacklevel=2)
+        return False
+    return True
+
+
 def resolve(name: str, net: Net, bunch_size: int, options: Options) -> str:
     """Return the backend that `name` stands for. Only "auto" stands for another."""
     if name != "auto":
@@ -65,7 +76,7 @@ def resolve(name: str, net: Net, bunch_size: int, options: Options) -> str:
         return "numpy"
     if options.precision == "tf32" or options.device != "auto":
         return "cupy"
-    if net.weight_count >= GPU_MIN_WEIGHTS and why_unavailable("cupy") is None:
+    if net.weight_count >= GPU_MIN_WEIGHTS and _has_gpu():
         return "cupy"
     return fastest_cpu_backend()
 

@@ -120,7 +120,8 @@ def run(everything: dict[str, Suite], arguments: argparse.Namespace) -> None:
                 if suite.unit == "MB":
                     entries = race.weigh(case, suite.series)
                 else:
-                    entries = race.race(workers, case, suite.series, arguments.rounds)
+                    with race.busy(suite.busy_processes):
+                        entries = race.race(workers, case, suite.series, arguments.rounds)
                 records = {each.series.name: each.record() | {"run": stamp} for each in entries}
                 section = stored.setdefault("suites", {}).setdefault(name, {})
                 merge(section, everything[name], case.name, records)

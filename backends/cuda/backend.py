@@ -14,7 +14,7 @@ from ..memory import Array
 from ..plan import Bunches, Dropout, Examples, Net, Plan
 from ..rows import Rows
 from . import cublas
-from .device import pinned, take_gpu, visible_gpus
+from .device import check_gpus, pinned, take_gpu
 from .planner import plan_layout
 from .replay import Replay
 from .resident import ResidentEpoch
@@ -45,7 +45,7 @@ class CupyBackend(ColumnMajorProducts):
 
     @classmethod
     def check_usable(cls) -> None:
-        visible_gpus()
+        check_gpus()
 
     @property
     def library(self) -> str:

@@ -10,7 +10,7 @@ import os
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,10 +18,12 @@ from pathlib import Path
 from april_bp.core.errors import BackendError
 from april_bp.core.machine import format_bytes
 
+from ..base import UnusableGpuError
 from .driver import Reading, explain_missing_cuda, has_context, read_gpus, visible_gpus
 
 __all__ = [
     "GpuState",
+    "check_any_usable",
     "claim_gpu",
     "explain_crowding",
     "explain_missing_cuda",
@@ -74,11 +76,14 @@ def free_gpus() -> list[str]:
     return [state.reading.uuid for state in gpu_states() if not state.busy_because]
 
 
-def claim_gpu(uuids: Sequence[str], device: int | str, wait: bool) -> int:
+def claim_gpu(
+    uuids: Sequence[str], device: int | str, wait: bool, unusable: Mapping[int, str] | None = None
+) -> int:
     """Take a GPU until this process ends, and return its place in `uuids`, CUDA's ordinal.
 
     "auto" keeps to the GPU that this process already has. Otherwise it takes a free one, and if
     there is none it shares the least loaded, or with `wait` waits. A number takes that GPU.
+    `unusable` says why some ordinals cannot be taken.
     """
     if not uuids:
         raise BackendError("CUDA sees no GPU; check CUDA_VISIBLE_DEVICES")
@@ -89,6 +94,8 @@ def claim_gpu(uuids: Sequence[str], device: int | str, wait: bool) -> int:
     else:
         choices = ", ".join(map(str, range(len(uuids))))
         raise BackendError(f"there is no GPU {device!r}; choose from auto, {choices}")
+    check_any_usable(wanted, unusable := unusable or {})
+    wanted = {ordinal: uuid for ordinal, uuid in wanted.items() if ordinal not in unusable}
     with _choosing:
         ordinals = {uuid: ordinal for ordinal, uuid in wanted.items()}
         for uuid in _claimed:
@@ -99,6 +106,12 @@ def claim_gpu(uuids: Sequence[str], device: int | str, wait: bool) -> int:
             announce = False
             time.sleep(POLL_SECONDS)
         return ordinal
+
+
+def check_any_usable(ordinals: Collection[int], unusable: Mapping[int, str]) -> None:
+    if ordinals and all(ordinal in unusable for ordinal in ordinals):
+        first = min(ordinals)
+        raise UnusableGpuError(f"GPU {first} cannot be used: {unusable[first]}")
 
 
 def explain_crowding(uuid: str) -> str:

@@ -8,6 +8,7 @@ from functools import cache
 from april_bp.core.errors import BackendError
 
 from ..memory import Array
+from .driver import explain_mixed_libraries
 
 WORKSPACE_BYTES = 32 << 20  # what NVIDIA recommends for Hopper
 _STRICT_FLOAT32, _TF32 = 0, 3  # cublasMath_t
@@ -85,4 +86,6 @@ class Cublas:
 def _check(name: str, status: int) -> None:
     if status:
         hint = "; the GPU may be out of memory" if status in (1, 3) else ""
+        if mixed := explain_mixed_libraries(int(version().partition(".")[0])):
+            hint = f". {mixed}"
         raise BackendError(f"{name} failed with status {status}{hint}")

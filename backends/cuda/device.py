@@ -17,9 +17,10 @@ from april_bp.core.errors import BackendError, TooLargeError
 from april_bp.core.machine import format_bytes
 
 from ..memory import Array, HostArray
-from .choice import claim_gpu, explain_crowding, explain_missing_cuda
+from .choice import check_any_usable, claim_gpu, explain_crowding, explain_missing_cuda
+from .compiler import why_uncompilable
 from .cublas import WORKSPACE_BYTES, Cublas
-from .driver import cuda_devices
+from .driver import cuda_devices, has_context
 from .launch import Launch
 from .planner import CLUSTER_SIZES, Limits
 from .sources import OPTIONS, elementwise_source
@@ -27,7 +28,7 @@ from .tiling import THREADS
 
 try:
     import cupy
-    from cupy.cuda import runtime
+    from cupy.cuda import nvrtc, runtime
 except ImportError as error:
     raise BackendError(explain_missing_cuda(error)) from error
 
@@ -154,9 +155,11 @@ class Gpu:
     @contextmanager
     def _current(self) -> Iterator[None]:
         """Make this the thread's GPU. The first time, that takes room there for a context."""
+        previous = runtime.getDevice()
         try:
-            with cupy.cuda.Device(self.ordinal):
-                yield
+            if previous != self.ordinal:
+                runtime.setDevice(self.ordinal)
+            yield
         except runtime.CUDARuntimeError as error:
             if "cudaErrorMemoryAllocation" not in str(error):
                 raise
@@ -165,6 +168,10 @@ class Gpu:
                 f"{explain_crowding(visible_gpus()[self.ordinal])}. Run fewer processes on it, or "
                 "use --wait-for-gpu or a CPU backend"
             ) from error
+        finally:
+            # Going back to a GPU makes a context of some 500 MB there, if it has none yet.
+            if previous != self.ordinal and has_context(visible_gpus()[previous]):
+                runtime.setDevice(previous)
 
     @contextmanager
     def _allocating(self, purpose: str, size: int | None) -> Iterator[None]:
@@ -207,7 +214,8 @@ class Gpu:
                     with suppress(BackendError):  # this GPU has no clusters of that size
                         launch = Launch(probe, size, THREADS, shared_bytes, size, cooperative=False)
                         clusters[index] = launch.clusters_at_once()
-        return Limits(multiprocessors, shared_bytes, tuple(clusters), is_hopper_or_later)
+        can_poll = self._properties["major"] >= 7
+        return Limits(multiprocessors, shared_bytes, tuple(clusters), is_hopper_or_later, can_poll)
 
 
 @cache
@@ -234,8 +242,20 @@ def _gpu(ordinal: int) -> Gpu:
         return _GPUS[ordinal]
 
 
+@cache
+def _unusable() -> dict[int, str]:
+    """Say why, for each GPU that our kernels cannot be compiled for."""
+    every = (runtime.getDeviceProperties(ordinal) for ordinal in range(len(visible_gpus())))
+    reasons = (why_uncompilable(nvrtc, 10 * gpu["major"] + gpu["minor"]) for gpu in every)
+    return {ordinal: reason for ordinal, reason in enumerate(reasons) if reason}
+
+
+def check_gpus() -> None:
+    check_any_usable(range(len(visible_gpus())), _unusable())
+
+
 def take_gpu(device: int | str, wait: bool) -> Gpu:
-    return _gpu(claim_gpu(visible_gpus(), device, wait))
+    return _gpu(claim_gpu(visible_gpus(), device, wait, _unusable()))
 
 
 def gpu_of(array: Array) -> Gpu:

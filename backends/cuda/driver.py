@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 OLDEST_CUDA, NEWEST_CUDA = 12, 13  # those that we have extras for
+OLDEST_CAPABILITY, OLDEST_FOR_CUDA_13 = 60, 75  # Pascal, and Turing
+MPS_SERVER = "nvidia-cuda-mps-server"
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Reading:
     processes: tuple[int, ...] = ()  # the ids of those that compute
     draws_a_display: bool = False
     index: int = 0  # NVML's; the slices of one GPU share it
+    capability: int | None = None  # 86 for compute capability 8.6
 
 
 @contextmanager
@@ -49,7 +52,8 @@ def _asker(nvml: Any) -> Callable[..., Any]:
     def ask(query: str, *arguments: Any) -> Any:
         try:
             return getattr(nvml, query)(*arguments)
-        except nvml.NVMLError:  # any one query may be unsupported or forbidden
+        # Any one query may be unsupported or forbidden, and under WSL2 a name may be no text.
+        except (nvml.NVMLError, UnicodeDecodeError):
             return None
 
     return ask
@@ -83,16 +87,22 @@ def _read(ask: Callable[..., Any], handle: Any, index: int) -> Reading:
         "nvmlDeviceGetMemoryInfo", handle
     )
     rates = ask("nvmlDeviceGetUtilizationRates", handle)
-    processes = ask("nvmlDeviceGetComputeRunningProcesses", handle) or []
+    # An MPS server is listed also while it is idle; its clients have a list of their own.
+    lists = ("nvmlDeviceGetComputeRunningProcesses", "nvmlDeviceGetMPSComputeRunningProcesses")
+    pids = dict.fromkeys(process.pid for query in lists for process in ask(query, handle) or [])
+    capability = ask("nvmlDeviceGetCudaComputeCapability", handle)
     return Reading(
         uuid=ask("nvmlDeviceGetUUID", handle) or "",
         name=ask("nvmlDeviceGetName", handle) or Reading.name,
         memory_used=None if memory is None else memory.used,
         memory_total=None if memory is None else memory.total,
         utilization=None if rates is None else rates.gpu,
-        processes=tuple(process.pid for process in processes),
+        processes=tuple(
+            pid for pid in pids if MPS_SERVER not in str(ask("nvmlSystemGetProcessName", pid))
+        ),
         draws_a_display=bool(ask("nvmlDeviceGetDisplayActive", handle)),
         index=index,
+        capability=capability and 10 * capability[0] + capability[1],
     )
 
 
@@ -174,6 +184,17 @@ def installed_cupy_packages() -> list[str]:
     return sorted({*metadata.packages_distributions().get("cupy", [])})
 
 
+def explain_mixed_libraries(loaded: int) -> str:
+    """Name the cause if a library of CUDA `loaded` was taken for a CuPy of another version."""
+    for package in installed_cupy_packages():
+        if (built_for := re.search(r"cuda(\d\d)", package)) and int(built_for[1]) != loaded:
+            return (
+                f"CUDA {loaded}'s libraries were loaded for {package}, since another package, such "
+                "as PyTorch, has installed them beside its own. Use an environment with only one"
+            )
+    return ""
+
+
 def explain_missing_cuda(error: BaseException | str) -> str:
     """Say why CuPy could not be imported or found no GPU, and how to mend that."""
     driver = driver_cuda_version()
@@ -184,7 +205,9 @@ def explain_missing_cuda(error: BaseException | str) -> str:
         )
     if driver < OLDEST_CUDA:
         return f"the NVIDIA driver runs CUDA {driver}, but {OLDEST_CUDA} is needed: update it"
-    install = f'`pip install "april_bp[cuda{min(driver, NEWEST_CUDA)}]"`'
+    is_old = any((gpu.capability or 999) < OLDEST_FOR_CUDA_13 for gpu in read_gpus())
+    suitable = OLDEST_CUDA if is_old else min(driver, NEWEST_CUDA)
+    install = f'`pip install "april_bp[cuda{suitable}]"`'
     packages = installed_cupy_packages()
     if not packages:
         return f"CuPy is not installed: {install}"
@@ -197,7 +220,7 @@ def explain_missing_cuda(error: BaseException | str) -> str:
     cause = " ".join(str(error).split())
     mask = os.environ.get("CUDA_VISIBLE_DEVICES")
     if isinstance(error, ImportError) or re.search(r"\blib\w+\.so|DynamicLibNotFound", repr(error)):
-        extra = f"cuda{built_for[1] if built_for else min(driver, NEWEST_CUDA)}"
+        extra = f"cuda{built_for[1] if built_for else suitable}"
         return f'CuPy lacks a CUDA library ({cause}): `pip install "april_bp[{extra}]"`'
     if mask is not None and not visible_gpus(read_gpus(), mask):
         return f"CUDA_VISIBLE_DEVICES={mask!r} leaves no GPU visible"

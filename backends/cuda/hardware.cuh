@@ -139,16 +139,24 @@ __device__ __forceinline__ void order_before_bulk_copies() {
 #endif
 }
 
+// Consumer Blackwell turns a bulk copy to `shared::cluster` into a system call, for which the
+// driver holds gigabytes. Compilers before 12.8 know neither that GPU nor the other form.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#define OWN_SHARED "shared::cta"
+#else
+#define OWN_SHARED "shared::cluster"
+#endif
+
 // Moves whole quads without the threads' help.
 __device__ __forceinline__ void start_bulk_copy(float* to, const float* from, int floats,
                                                 float* tally) {
 #if __CUDA_ARCH__ >= 900
   expect_floats(tally, floats);
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-      :
-      : "r"(shared_address(to)), "l"(from), "r"(4 * floats), "r"(shared_address(tally))
-      : "memory");
+  asm volatile("cp.async.bulk." OWN_SHARED
+               ".global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               :
+               : "r"(shared_address(to)), "l"(from), "r"(4 * floats), "r"(shared_address(tally))
+               : "memory");
 #endif
 }
 

@@ -32,6 +32,7 @@ class Limits:
     shared_bytes: int  # for one block
     clusters: tuple[int, ...] = (0,) * len(CLUSTER_SIZES)  # how many of each size run at once
     bulk_copies: bool = False
+    can_poll: bool = True  # before Volta there are no loads and stores with a scope
 
     def teams_at_once(self, team: int, link: str) -> int:
         if link == "Cluster":
@@ -59,7 +60,7 @@ def choose_shape(plan: Plan, limits: Limits, shares_gpu: bool) -> Shape | None:
 
 def fitting_layouts(plan: Plan, limits: Limits, replicated: bool) -> Iterator[Layout]:
     stack, teams = plan.net.stack, [(1, "Alone")]
-    if stack is None or plan.net.parameter_count > MAX_PARAMETERS:
+    if stack is None or not limits.can_poll or plan.net.parameter_count > MAX_PARAMETERS:
         return
     front_blocks = pieces(stack.table.size, TABLE_FLOATS_A_ROUND)
     if not replicated:

@@ -136,6 +136,6 @@ class NativeEpoch:
             losses,
             self._crowding.threads,
         )
-        self._crowding.finish()
+        self._crowding.finish(len(losses))
         self._loaded = [(block, block.version) for block in blocks]
         return losses

@@ -8,6 +8,8 @@ import multiprocessing
 import os
 import signal
 import statistics
+import subprocess
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -148,6 +150,19 @@ def race(workers: Workers, case: Case, field: Sequence[Series], rounds: int) -> 
             with suppress(BrokenProcessPool):
                 workers.call(entry.series, worker.leave)
     return list(_fastest(entries).values())
+
+
+@contextmanager
+def busy(processes: int) -> Iterator[None]:
+    """Keep so many processes spinning. Each also ends with its parent."""
+    spin = "import os; parent = os.getppid()\nwhile os.getppid() == parent: sum(range(10**5))"
+    crowd = [subprocess.Popen([sys.executable, "-S", "-c", spin]) for _ in range(processes)]
+    try:
+        yield
+    finally:
+        for process in crowd:
+            process.kill()
+            process.wait()
 
 
 def weigh(case: Case, field: Sequence[Series]) -> list[Entry]:

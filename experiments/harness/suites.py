@@ -26,6 +26,7 @@ class Suite:
     cases: Sequence[Case]
     series: Sequence[Series]
     unit: str = EPOCH
+    busy_processes: int = 0  # which run beside it throughout
 
 
 def _bunches(sizes: Sequence[int], **fields: Any) -> list[Case]:
@@ -147,6 +148,12 @@ def cpu_suites(cores: int) -> dict[str, Suite]:
             _bunches([32]),
             [alone, replace(alone, name="two at once", copies=2)],
         ),
+        "busy": Suite(
+            "Beside 15 busy processes",
+            [*_bunches([32]), replace(_shape(WIDE, 256), rows=4096)],
+            [Series("default", seconds=WHOLE), Series("threads=1", threads=1, seconds=WHOLE)],
+            busy_processes=15,
+        ),
         "threads": Suite(
             "Threads of native",
             [_shape(SMALL, 32), *_bunches(BUNCH_SIZES), _shape(WIDE, 256)],
@@ -230,4 +237,9 @@ def quick(suite: Suite) -> Suite:
         changes = tuple((name, 4000 if name == "rows" else new) for name, new in series.changes)
         return replace(series, changes=changes, seconds=WHOLE if series.seconds == WHOLE else 0.005)
 
-    return replace(suite, cases=[case], series=[shrunk(series) for series in by_name.values()])
+    return replace(
+        suite,
+        cases=[case],
+        busy_processes=min(suite.busy_processes, 1),
+        series=[shrunk(series) for series in by_name.values()],
+    )

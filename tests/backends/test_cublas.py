@@ -27,6 +27,7 @@ def stand_in(monkeypatch, status):
         return status
 
     monkeypatch.setattr(cublas, "_library", lambda: SimpleNamespace(cublasCreate_v2=create))
+    monkeypatch.setattr(cublas, "version", lambda: "13.1.0")
     return seen
 
 

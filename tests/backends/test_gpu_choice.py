@@ -11,12 +11,16 @@ from unittest import mock
 
 import pytest
 
-from april_bp.backends.cuda import choice, driver
+import april_bp as ab
+from april_bp.backends import registry
+from april_bp.backends.cuda import choice, compiler, driver
 from april_bp.backends.sharing import sharing
 from april_bp.core.errors import BackendError, TooLargeError
 from tests import CHECKOUT, DATA
 
 MB = 1 << 20
+
+MPS_PID = 77
 
 
 class NvmlError(Exception):
@@ -57,10 +61,14 @@ class PlayedBackNvml:
                 result = self.gpus[arguments[0]]
             elif query == "nvmlDeviceGetMigDeviceHandleByIndex":
                 result = arguments[0]["slices"][arguments[1]]
+            elif query == "nvmlSystemGetProcessName":
+                result = {MPS_PID: "/usr/bin/nvidia-cuda-mps-server"}.get(arguments[0])
             else:
                 result = arguments[0].get(query.removeprefix("nvmlDeviceGet"))
             if result is None:
                 raise NvmlError(query)
+            if isinstance(result, bytes):
+                return result.decode()
             return result
 
         if not query.startswith("nvml"):
@@ -332,6 +340,7 @@ def device(machine):
     uuids = machine(recorded("training", 0))
     cupy = mock.MagicMock()
     cupy.cuda.runtime.CUDARuntimeError = CudaError
+    cupy.cuda.runtime.getDevice.return_value = 0
     cupy.cuda.runtime.getDeviceProperties.return_value = {"name": b"NVIDIA H200"}
     spec = find_spec("april_bp.backends.cuda.device")
     module = module_from_spec(spec)
@@ -348,7 +357,8 @@ def device(machine):
 )
 def test_a_gpu_without_room_for_a_context_says_what_fills_it(device, use):
     refusal = CudaError("cudaErrorMemoryAllocation: out of memory")  # as an H200 gave it
-    device.cupy.cuda.Device.return_value.__enter__.side_effect = refusal
+    device.runtime.getDevice.return_value = -1
+    device.runtime.setDevice.side_effect = refusal
     expected = r"no room for this process: 2.1 GB of 150.8 GB are in use, and 2 other processes"
     with pytest.raises(TooLargeError, match=expected):
         use(device.Gpu(0))
@@ -395,3 +405,100 @@ def test_a_thread_keeps_its_lane_until_it_ends(device):
         assert (other.submit(lane).result(), lane()) == (theirs, ours)
     with ThreadPoolExecutor(1) as later:
         assert later.submit(lane).result() is theirs
+
+
+@pytest.mark.parametrize(("is_in_use", "switches"), [(False, [1]), (True, [1, 0])])
+def test_a_run_on_one_gpu_makes_no_context_on_another(device, is_in_use, switches):
+    device.visible_gpus = lambda: ["GPU-a", "GPU-b"]
+    device.has_context = {"GPU-a": is_in_use}.get
+    device.Gpu(1).empty((3,), "f4")
+    assert [call.args[0] for call in device.runtime.setDevice.call_args_list] == switches
+
+
+def test_a_name_that_is_no_text_is_left_out(machine):
+    machine(gpu(0, Name=b"\xf8\x95\xa0"))
+    assert [str(state)[:16] for state in choice.gpu_states()] == ["NVIDIA GPU: free"]
+
+
+def test_an_mps_server_counts_only_by_its_clients(machine):
+    clients = [SimpleNamespace(pid=4242)]
+    uuids = machine(
+        gpu(0, pids=[MPS_PID], MPSComputeRunningProcesses=clients), gpu(1, pids=[MPS_PID])
+    )
+    assert choice.free_gpus() == uuids[1:]
+
+
+def test_an_old_gpu_is_told_the_extra_that_suits_it(machine, monkeypatch):
+    machine(gpu(0, CudaComputeCapability=(7, 0)))
+    monkeypatch.setattr(driver, "driver_cuda_version", lambda: 13)
+    monkeypatch.setattr(driver, "installed_cupy_packages", list)
+    assert "april_bp[cuda12]" in choice.explain_missing_cuda(ImportError())
+
+
+def nvrtc_13(**failures):
+    nvrtc = mock.Mock(**{f"{name}.side_effect": error for name, error in failures.items()})
+    nvrtc.getVersion.return_value, nvrtc.getSupportedArchs.return_value = (13, 0), (75, 90, 121)
+    return nvrtc
+
+
+@pytest.mark.parametrize(
+    ("capability", "cuda", "package", "failures", "cause"),
+    [
+        (52, 13, "cupy-cuda13x", {}, "compute capability is 5.2, and april_bp needs 6.0"),
+        (
+            70,
+            13,
+            "cupy-cuda13x",
+            {},
+            'capability 7.0: uninstall CuPy, and `pip install "april_bp[cuda12]"`',
+        ),
+        (70, 13, "cupy-cuda12x", {}, "CUDA 13's libraries were loaded for cupy-cuda12x"),
+        (
+            86,
+            12,
+            "cupy-cuda12x",
+            {},
+            "too new for the driver, which runs CUDA 12: CUDA 13's libraries",
+        ),
+        (
+            86,
+            13,
+            "cupy-cuda13x",
+            {"getVersion": RuntimeError("no libnvrtc")},
+            "lacks a CUDA library (no libnvrtc)",
+        ),
+        (86, 13, "cupy-cuda13x", {"compileProgram": RuntimeError("no builtins")}, "(no builtins)"),
+    ],
+)
+def test_what_nvrtc_cannot_do_is_explained(
+    machine, monkeypatch, capability, cuda, package, failures, cause
+):
+    for module in (driver, compiler):
+        monkeypatch.setattr(module, "driver_cuda_version", lambda: cuda)
+    monkeypatch.setattr(driver, "installed_cupy_packages", lambda: [package])
+    assert cause in compiler.why_uncompilable(nvrtc_13(**failures), capability)
+
+
+def test_a_gpu_newer_than_nvrtc_is_usable(monkeypatch):
+    monkeypatch.setattr(compiler, "driver_cuda_version", lambda: 14)
+    assert compiler.why_uncompilable(nvrtc := nvrtc_13(), 130) is None
+    assert nvrtc.compileProgram.call_args.args[1] == ["-arch=compute_121"]
+
+
+def test_auto_passes_over_a_gpu_that_cannot_be_compiled_for(machine):
+    uuids, unusable = machine(gpu(0), gpu(1)), {0: "it is too old"}
+    with pytest.raises(BackendError, match="GPU 0 cannot be used: it is too old"):
+        choice.claim_gpu(uuids, 0, False, unusable)
+    assert choice.claim_gpu(uuids, "auto", False, unusable) == 1
+
+
+def test_without_a_usable_gpu_auto_warns_and_takes_the_cpu(monkeypatch):
+    def backend_class(name, found=registry.backend_class):
+        return choice.check_any_usable([0], {0: "it is too old"}) if name == "cupy" else found(name)
+
+    monkeypatch.setattr(registry, "backend_class", backend_class)
+    monkeypatch.setattr(registry, "_has_gpu", registry._has_gpu.__wrapped__)
+    with pytest.warns(
+        UserWarning, match="running on the CPU, since GPU 0 cannot be used: it is too old"
+    ):
+        assert ab.Trainer(ab.MLP("784 inputs 256 linear")).execution.backend == "native"

@@ -142,16 +142,18 @@ def test_steps_that_were_put_off_give_the_same_bits(instruction_set, threads, mo
     assert_same_bits(train(RARE_INPUTS, "native", threads=threads).weights, whole.weights)
 
 
-UNEVEN, TOO_SHORT, CROWDED, CALM = (1, 0.3, 2), (0.01, 0, 9), (0.25, 0.12, 50), (0.25, 0.25, 1)
+# Each is (rows, seconds, those in which the caller ran, preemptions).
+UNEVEN, TOO_SHORT, CALM = (100, 1, 0.3, 2), (1, 0.01, 0, 9), (100, 0.25, 0.25, 1)
+CROWDED = (10, 0.25, 0.12, 50)
 
 
 def threads_of_stretches(most, stretches):
-    """Each stretch is (seconds, those in which the caller ran, preemptions)."""
+    """A stretch may also be given for each number of threads."""
     crowding, counts, now = Crowding(most), [], 0
     for stretch in stretches:
-        crowding.retry_if_due(now)
         counts.append(crowding.threads)
-        now += stretch[0]
+        stretch = stretch[crowding.threads] if isinstance(stretch, dict) else stretch
+        now += stretch[1]
         crowding.observe(now, *stretch)
     return counts
 
@@ -161,9 +163,16 @@ def test_a_passing_crowd_costs_one_stretch():
     assert threads_of_stretches(4, stretches) == [4, 4, 4, 2, 4, 4, 2, 4]
 
 
-def test_a_lasting_crowd_is_tried_ever_less_often():
-    counts = threads_of_stretches(2, [CROWDED] * 40)
+def test_a_lasting_crowd_on_some_cores_is_tried_ever_less_often():
+    counts = threads_of_stretches(2, [{2: CROWDED, 1: CALM}] * 40)
     assert [place for place, threads in enumerate(counts) if threads == 2] == [0, 2, 5, 13, 26, 39]
+
+
+@pytest.mark.parametrize("fastest", [1, 2, 4])
+def test_in_a_crowd_on_every_core_the_fastest_count_stays(fastest):
+    # A thread that seldom runs is also seldom preempted.
+    stretch = {count: (90 // (1 + abs(count - fastest)), 1, 0.1, 40) for count in (1, 2, 4)}
+    assert threads_of_stretches(4, [stretch] * 20)[4:] == [fastest] * 16
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has affinity masks")

@@ -17,12 +17,14 @@ from april_bp.backends.cuda.tiling import THREADS
 from april_bp.backends.memory import HOST
 from april_bp.backends.numpy_backend import NumpyBackend
 from april_bp.backends.plan import Bunches
+from tests.nvrtc import compiled
 from tests.trajectories import OPTIMIZERS, Case, assert_follows_reference
 from tests.trajectory_cases import (
     CASES,
     EMBEDDED,
     EMBEDDING_CASES,
     EVERYTHING,
+    PLAIN,
     STANDARD,
     WINDOW_CASES,
 )
@@ -159,15 +161,33 @@ def test_a_net_that_shares_the_gpu_leaves_room():
     assert sharing.team * sharing.replicas <= 16
 
 
-@pytest.mark.parametrize(("architecture", "limits"), [(75, RTX_3060), (86, RTX_3060), (90, H100)])
-def test_the_cuda_source_compiles(architecture, limits):
-    nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
-    plans = (plan_of(replace(case, bunch_size=100)) for case in (EVERYTHING, EMBEDDED))
-    resident = [sources.resident_source(planner.plan_layout(plan, limits, False)) for plan in plans]
-    options = [option.encode() for option in (*sources.OPTIONS, f"-arch=sm_{architecture}")]
+def test_pascal_is_left_to_the_graph():
+    assert planner.plan_layout(plan_of(BRIEF), replace(RTX_3060, can_poll=False), False) is None
+
+
+@pytest.mark.parametrize(
+    ("cuda", "architecture"),
+    [
+        (12, 60),
+        (12, 70),
+        (12, 90),
+        (13, 75),
+        (13, 80),
+        (13, 86),
+        (13, 89),
+        (13, 90),
+        (13, 100),
+        (13, 120),
+    ],
+)
+def test_the_cuda_source_compiles(cuda, architecture):
+    # Between them these have every instruction: polling, replicas, clusters, copies and a front.
+    is_hopper = architecture >= 90
+    link = "Cluster" if is_hopper else "Global"
+    layouts = [
+        placed(plan_of(PLAIN), Shape(2, link, 4, 4, 2, is_hopper, input_buffers=2)),
+        placed(plan_of(EMBEDDED), Shape(2, "Global", 8, 4, 1, is_hopper, front_teams=1)),
+    ]
+    resident = [sources.resident_source(layout) for layout in layouts if architecture >= 70]
     for source in (sources.elementwise_source(), *resident):
-        _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-        log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])  # NVRTC writes into it
-        nvrtc.nvrtcGetProgramLog(program, log)
-        assert (int(status), log.decode().strip("\0 \n")) == (0, "")
+        assert b"syscall" not in compiled(source, cuda, architecture)
