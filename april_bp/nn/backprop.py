@@ -8,7 +8,7 @@ import numpy as np
 
 from april_bp.backends.base import Backend, Predictor
 from april_bp.backends.memory import HOST, Array, HostArray, MemoryBlock
-from april_bp.backends.plan import Bunches, Dropout, Examples, Plan, Stretch
+from april_bp.backends.plan import Bunches, Dropout, Examples, Plan, Stretch, step_dtype
 from april_bp.backends.rows import Rows
 from april_bp.nn.layers.base import Layer, Tape
 from april_bp.nn.topology import Topology
@@ -33,7 +33,8 @@ class Backprop:
         # each is replaced by its gradient once nothing else needs it.
         widths = [topology.inputs, *(layer.outputs for layer in layers)]
         self._values = [_buffer(backend, rows, width) for width in widths]
-        self._gradient = _buffer(backend, topology.parameter_count)
+        self._gradient_block = MemoryBlock((topology.parameter_count,), backend.dtype)
+        self._gradient = self._gradient_block.write(backend.side)
         ones = MemoryBlock.of(np.ones(rows, backend.dtype)).read(backend.side)
         self._tapes: list[Tape] = []
         rates = enumerate(plan.dropout)
@@ -67,6 +68,25 @@ class Backprop:
             if side is not HOST:
                 stretch.meanwhile()
         return np.asarray(losses.read())
+
+    def gradient(
+        self, parameters: MemoryBlock, examples: Examples[MemoryBlock], rows: HostArray
+    ) -> tuple[HostArray, HostArray]:
+        """Return one bunch's (rows,) losses and the gradient of their sum, and take no step.
+
+        The gradient is good until the next call.
+        """
+        backend, side = self._backend, self._backend.side
+        steps = np.zeros(1, step_dtype(backend.dtype))
+        steps["rows"] = len(rows)
+        order, steps = (MemoryBlock.of(each).read(side) for each in (rows, steps))
+        losses = MemoryBlock(rows.shape, backend.dtype)
+        passes = self._passes(self._topology.split(parameters.read(side)), len(rows))
+        given, bunch = examples.read(side), Bunches(order, steps, losses.write(side))
+        self._gradient_block.write(side)  # so that the host's copy is renewed
+        with backend.active():
+            self._find_gradient(passes, given, bunch)
+        return np.asarray(losses.read()), np.asarray(self._gradient_block.read())
 
     def _passes(self, weights: Sequence[Sequence[Array]], rows: int) -> list[Pass]:
         """Return what each layer works on, in a bunch of so many rows."""

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Self, TypeAlias
 
@@ -18,8 +19,9 @@ from april_bp.core.errors import DataError, DivergedError, SettingError
 from april_bp.core.machine import require_memory
 from april_bp.core.terminal import warn
 from april_bp.nn.network import MLP
+from april_bp.sklearn.lbfgs import minimize_loss
 from april_bp.sklearn.parameters import ACTIVATION_NAMES, check_parameters, hidden_widths
-from april_bp.sklearn.solver import Epochs, Rows, Solver, open_trainer
+from april_bp.sklearn.solver import Epochs, Rows, Solver, clip_losses, open_trainer
 from april_bp.training.trainer import Trainer
 
 AUTO_BATCH_SIZE = 200
@@ -39,7 +41,8 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
     coefs_: list[HostArray]
     intercepts_: list[HostArray]
     loss_curve_: list[float]
-    _trainer: Trainer | None
+    _trainer: Trainer | None = None
+    _epochs_without_gain = 0
 
     def fit(
         self,
@@ -102,23 +105,22 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
     ) -> Self:
         before = dict(vars(self))
         try:
-            self._fit(train, validation, is_partial, classes)
+            shortfall = self._fit(train, validation, is_partial, classes)
         except Exception as error:
             self.__dict__.clear()
             self.__dict__.update(before)
             if isinstance(error, DivergedError):
                 raise FitDivergedError(str(error)) from None
             raise
-        if not is_partial and not self._has_converged:
-            warn(
-                f"Stochastic Optimizer: Maximum iterations ({self.max_iter}) reached and the "
-                "optimization hasn't converged yet.",
-                ConvergenceWarning,
-            )
+        if shortfall and not is_partial:
+            warn(shortfall, ConvergenceWarning)
         return self
 
-    def _fit(self, train: Given, validation: Given | None, is_partial: bool, classes: Any) -> None:
+    def _fit(self, train: Given, validation: Given | None, is_partial: bool, classes: Any) -> str:
+        """Train, and return why that ended before it converged, if it did."""
         check_parameters(self)
+        if self.solver == "lbfgs" and (validation or np.any(self.dropout)):
+            raise SettingError("X_val and dropout need solver='adam' or 'sgd', not 'lbfgs'")
         if is_partial and self.early_stopping:
             raise SettingError("partial_fit does not support early_stopping=True")
         is_first = not (hasattr(self, "coefs_") and (self.warm_start or is_partial))
@@ -133,6 +135,29 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         random = check_random_state(self.random_state)
         if is_first:
             self._start_afresh(random, x.dtype)
+        if self.solver == "lbfgs":
+            return self._fit_lbfgs(self._weighted(rows, is_partial))
+        return self._fit_by_epochs(rows, held_out, random, is_partial)
+
+    def _fit_lbfgs(self, rows: Rows) -> str:
+        # A line search needs all the digits it can get, so "cpu" is the backend that has float64.
+        backend = "numpy" if self.backend == "cpu" else self.backend
+        trainer = self._new_trainer(MLP(self._topology()), Solver(self), rows, backend, len(rows))
+        clip_losses(trainer, rows.x.dtype)
+        limits = {"maxiter": self.max_iter, "maxfun": self.max_fun, "gtol": self.tol}
+        result = minimize_loss(trainer, rows, self.alpha, self._reported_loss, **limits)
+        self._keep(trainer.net.get_weights(), rows.x.dtype)
+        self.n_iter_, self.loss_ = min(result.nit, self.max_iter), float(result.fun)
+        self._trainer = None
+        news = f"after {self.n_iter_} iteration(s) (status={result.status}): {result.message}"
+        self._say(f"lbfgs ended with loss = {self.loss_:.8f} {news}")
+        advice = "Raise max_iter or max_fun, or scale the data."
+        return "" if result.success else f"lbfgs failed to converge {news}. {advice}"
+
+    def _fit_by_epochs(
+        self, rows: Rows, held_out: Rows | None, random: np.random.RandomState, is_partial: bool
+    ) -> str:
+        dtype = rows.x.dtype
         if self.early_stopping and held_out is None:
             rows, held_out = self._split(rows, random)
         if not is_partial or self._trainer is None:
@@ -141,6 +166,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         self._reset_watch(is_validated=held_out is not None)
         solver = Solver(self)
         self._trainer = trainer = self._prepared_trainer(solver, rows, random)
+        clip_losses(trainer, dtype)
         epochs = Epochs(trainer, solver, self._weighted(rows, is_partial))
         order = np.arange(len(rows), dtype=np.int32)
         best = None
@@ -154,11 +180,23 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
                 if held_out is None:
                     self._watch_loss()
                 else:
-                    self._keep(pairs := trainer.net.get_weights(), x.dtype)
+                    self._keep(pairs := trainer.net.get_weights(), dtype)
                     best = pairs if self._watch_validation(held_out) else best
                 self._adapt_rate()
+        except DivergedError as error:
+            if best is None:
+                raise
+            self._record(math.nan, 0.0, len(rows))
+            self.validation_scores_.append(math.nan)
+            return f"Stopped with the weights of the best validation score, because {error}"
         finally:  # Ctrl-C is passed on, so that a search stops, but what was learned is kept
-            self._keep(best or trainer.net.get_weights(), x.dtype)
+            self._keep(best or trainer.net.get_weights(), dtype)
+        if self._has_converged:
+            return ""
+        return (
+            f"Stochastic Optimizer: Maximum iterations ({self.max_iter}) reached and the "
+            "optimization hasn't converged yet."
+        )
 
     def _checked(
         self, X: Any, y: Any, sample_weight: Any, reset: bool
@@ -209,6 +247,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         held = math.ceil(self.validation_fraction * len(rows))
         if not 2 <= held < len(rows):
             raise DataError(
+                f"The validation set is too {'small' if held < 2 else 'large'}: "
                 f"validation_fraction={self.validation_fraction} holds out {held} of {len(rows)} "
                 "rows (n_samples), but early stopping needs at least 2, and 1 to train on"
             )
@@ -233,15 +272,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         topology, previous = self._topology(), self._trainer
         is_same_net = previous is not None and previous.net.topology == topology
         net = previous.net if previous and is_same_net else MLP(topology)
-        precision = rows.x.dtype.name if self.backend == "numpy" else "float32"
-        options = {"bunch_size": min(size, len(rows)), "dropout": self.dropout}
-        trainer = open_trainer(net, solver, self.backend, precision=precision, **options)
-        if [np.shape(weights) for weights in self.coefs_] != list(pairwise(self._widths())):
-            raise SettingError(
-                f"coefs_ does not fit hidden_layer_sizes={self.hidden_layer_sizes!r}; "
-                "call fit with warm_start=False to start afresh"
-            )
-        net.set_weights(zip(self.coefs_, self.intercepts_, strict=True))
+        trainer = self._new_trainer(net, solver, rows, self.backend, min(size, len(rows)))
         new, old = trainer._state, previous and previous._state
         if previous and _work_of(previous) == _work_of(trainer):
             return previous
@@ -250,6 +281,20 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
         if old and is_same_net and old.plan.rule == new.plan.rule:
             new.optimizer_state.write()[:] = old.optimizer_state.read()
             new.cursor.steps = old.cursor.steps
+        return trainer
+
+    def _new_trainer(
+        self, net: MLP, solver: Solver, rows: Rows, backend: str, bunch_size: int
+    ) -> Trainer:
+        precision = rows.x.dtype.name if backend == "numpy" else "float32"
+        options = {"bunch_size": bunch_size, "dropout": self.dropout, "precision": precision}
+        trainer = open_trainer(net, solver, backend, **options)
+        if [np.shape(weights) for weights in self.coefs_] != list(pairwise(self._widths())):
+            raise SettingError(
+                f"coefs_ does not fit hidden_layer_sizes={self.hidden_layer_sizes!r}; "
+                "call fit with warm_start=False to start afresh"
+            )
+        net.set_weights(zip(self.coefs_, self.intercepts_, strict=True))
         return trainer
 
     def _reset_watch(self, is_validated: bool) -> None:
@@ -326,4 +371,4 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
 
 def _work_of(trainer: Trainer) -> object:
     state = trainer._state
-    return state.plan, state.backend, state.options.precision
+    return replace(state.plan, loss=""), state.backend, state.options.precision

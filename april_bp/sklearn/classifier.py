@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
 from april_bp.backends.memory import HostArray
@@ -13,6 +14,7 @@ from april_bp.core import checks
 from april_bp.core.errors import DataError, SettingError
 from april_bp.nn.objective import decide
 from april_bp.sklearn.base import BaseMLP
+from april_bp.sklearn.parameters import takes_steps
 from april_bp.sklearn.solver import Rows
 
 
@@ -60,6 +62,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
     ) -> None:
         self._store(locals())
 
+    @available_if(takes_steps)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
         """Train for one epoch. The first call must list all `classes`; y may lack some of them."""
         return self._fit_or_roll_back((X, y, sample_weight), None, is_partial=True, classes=classes)
@@ -97,7 +100,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             raise DataError("Unknown label type: a 2-D y must hold zeros and ones (multi-label)")
         found = unique_labels(y)
         listed = None if classes is None else unique_labels(classes)
-        if is_first:
+        if is_first or not hasattr(self, "classes_"):  # `coefs_` may have been set by hand
             if is_partial and listed is None:
                 raise SettingError("classes must be passed on the first call to partial_fit.")
             self.classes_ = found if listed is None else listed
@@ -110,8 +113,8 @@ class MLPClassifier(ClassifierMixin, BaseMLP):  # type: ignore[misc]
             )
         elif not is_partial and not np.array_equal(found, self.classes_):
             raise DataError(
-                "warm_start can only be used where y has the same classes as in the previous call "
-                f"to fit. Previously got {self.classes_}, y has {found}"
+                "warm_start can only be used where `y` has the same classes as in the previous "
+                f"call to fit. Previously got {self.classes_}, `y` has {found}"
             )
 
     def _encoded(self, y: HostArray) -> HostArray:

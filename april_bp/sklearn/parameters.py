@@ -16,6 +16,7 @@ ACTIVATION_NAMES = {
     "tanh": "tanh",
     "relu": "relu",
     "softmax": "softmax",
+    "exp": "exp",
 }
 
 
@@ -24,16 +25,19 @@ def hidden_widths(sizes: object) -> list[int]:
     return [checks.whole_number("hidden_layer_sizes", size, minimum=1) for size in listed]
 
 
+def takes_steps(estimator: Any) -> bool:
+    """Tell `available_if` whether there is a `partial_fit`."""
+    if estimator.solver == "lbfgs":
+        raise AttributeError("partial_fit needs solver='adam' or 'sgd', not 'lbfgs'")
+    return True
+
+
 def check_parameters(estimator: Any) -> None:
     """Check all that the two estimators share, but for what the trainer's plan checks."""
-    if estimator.solver == "lbfgs":
-        raise SettingError(
-            "solver='lbfgs' is not supported: use 'adam' or 'sgd', or scikit-learn's own estimator"
-        )
     hidden_widths(estimator.hidden_layer_sizes)
     for name, choices in {
         "activation": ("identity", "logistic", "tanh", "relu"),
-        "solver": ("adam", "sgd"),
+        "solver": ("adam", "sgd", "lbfgs"),
         "learning_rate": ("constant", "invscaling", "adaptive"),
         "backend": ("cpu", *registry.NAMES),
     }.items():

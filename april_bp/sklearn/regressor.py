@@ -1,17 +1,44 @@
 """MLPRegressor."""
 
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from functools import wraps
+from inspect import signature
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
+from sklearn import neural_network
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import check_array
+from sklearn.utils.metaestimators import available_if
 
 from april_bp.backends.memory import HostArray
+from april_bp.core import checks
 from april_bp.core.errors import DataError, SettingError
 from april_bp.sklearn.base import BaseMLP
+from april_bp.sklearn.parameters import takes_steps
 from april_bp.sklearn.solver import Rows
+
+OUTPUTS = {"squared_error": "identity", "poisson": "exp"}  # the activation for each loss
+
+Constructor = TypeVar("Constructor", bound=Callable[..., None])
+
+
+def _in_installed_order(constructor: Constructor) -> Constructor:
+    """Before scikit-learn 1.7 there is no `loss`, and `hidden_layer_sizes` comes first."""
+    if "loss" in signature(neural_network.MLPRegressor).parameters:
+        return constructor
+
+    @wraps(constructor)
+    def construct(self: Any, *values: Any, **named: Any) -> None:
+        if values and not isinstance(values[0], str):  # a text there can only be a loss
+            values = (named.pop("loss", loss.default), *values)
+        constructor(self, *values, **named)
+
+    self, loss, *others = signature(constructor).parameters.values()
+    reordered = [self, *others, loss.replace(kind=loss.KEYWORD_ONLY)]
+    vars(construct)["__signature__"] = signature(constructor).replace(parameters=reordered)
+    return cast(Constructor, construct)
 
 
 class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
@@ -23,6 +50,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
     - `dropout`: one rate for all hidden layers, or one for each.
     """
 
+    @_in_installed_order
     def __init__(
         self,
         loss: str = "squared_error",
@@ -55,6 +83,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
     ) -> None:
         self._store(locals())
 
+    @available_if(takes_steps)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train for one epoch."""
         return self._fit_or_roll_back((X, y, sample_weight), None, is_partial=True)
@@ -65,10 +94,14 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
         return outputs[:, 0] if self.n_outputs_ == 1 else outputs
 
     def _learn_targets(self, y: HostArray, is_first: bool, is_partial: bool, classes: Any) -> None:
-        if not isinstance(self.loss, str) or self.loss != "squared_error":
-            raise SettingError(f"loss={self.loss!r} is not supported; only 'squared_error' is")
+        output = OUTPUTS[checks.choice("loss", self.loss, OUTPUTS)]
         if is_first:
-            self.n_outputs_, self.out_activation_ = y.size // len(y), "identity"
+            self.n_outputs_, self.out_activation_ = y.size // len(y), output
+        elif output != self.out_activation_:
+            raise SettingError(
+                f"loss={self.loss!r} is not the one that coefs_ was trained on; "
+                "call fit with warm_start=False to start afresh"
+            )
 
     def _encoded(self, y: HostArray) -> HostArray:
         matrix: HostArray = check_array(y.reshape(len(y), -1), dtype=np.float64, input_name="y")
@@ -84,4 +117,5 @@ class MLPRegressor(RegressorMixin, BaseMLP):  # type: ignore[misc]
         return float(r2_score(rows.y, outputs, sample_weight=rows.weights))
 
     def _reported_loss(self, loss: float) -> float:
-        return loss / self.n_outputs_  # scikit-learn reports the mean, but descends on the sum
+        """scikit-learn reports the outputs' mean squared error, but descends on their sum."""
+        return loss if self.out_activation_ == "exp" else loss / self.n_outputs_

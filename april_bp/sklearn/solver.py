@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -89,6 +89,14 @@ def open_trainer(net: MLP, solver: Solver, backend: str, **options: Any) -> Trai
     share = os.environ.get("OMP_NUM_THREADS", "")
     with sharing(most_threads=(share.isdecimal() and int(share)) or MAX_THREADS):
         return Trainer(net, solver, backend=name, **options)
+
+
+def clip_losses(trainer: Trainer, dtype: np.dtype[Any]) -> None:
+    """Report a cross-entropy as scikit-learn does for rows of this type."""
+    state, loss = trainer._state, f"cross_entropy_{dtype.name}"
+    if state.objective.gives_probabilities and state.plan.loss != loss:
+        state.plan = replace(state.plan, loss=loss)
+        trainer._loop.open(state.earlier_placement)  # which forgets a runner of the old plan
 
 
 class Epochs:

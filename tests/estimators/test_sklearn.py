@@ -2,6 +2,8 @@
 
 import inspect
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -16,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import april_bp as ab
-from april_bp.sklearn import MLPClassifier, MLPRegressor, solver
+from april_bp.sklearn import MLPClassifier, MLPRegressor, lbfgs, regressor, solver
 from tests.small_problem import blobs, during_stretch
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -65,6 +67,18 @@ def test_the_signature_starts_as_scikit_learns_does(kind):
     assert ours[: len(theirs)] == theirs
 
 
+def test_the_sizes_come_first_where_scikit_learn_has_no_loss(monkeypatch):
+    monkeypatch.setattr(neural_network, "MLPRegressor", neural_network.MLPClassifier)
+
+    class Older(MLPRegressor):
+        __init__ = regressor._in_installed_order(inspect.unwrap(MLPRegressor.__init__))
+
+    for estimator in (Older((8,), "tanh", loss="poisson"), Older("poisson", (8,), "tanh")):
+        twin = clone(estimator)
+        assert (twin.loss, twin.hidden_layer_sizes, twin.activation) == ("poisson", (8,), "tanh")
+    assert Older((8,), max_iter=1).fit(X, LABELS).coefs_[0].shape[1] == 8
+
+
 @pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
 @pytest.mark.parametrize("parameters", SOLVERS)
 @pytest.mark.parametrize("task", TASKS)
@@ -109,6 +123,87 @@ def test_it_stops_when_scikit_learn_does(task, parameters, capsys):
     assert 4 < ours.n_iter_ < 200
     for name in ("loss_", "best_loss_", "validation_scores_", "best_validation_score_"):
         assert getattr(ours, name) == pytest.approx(getattr(theirs, name))
+
+
+@pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
+@pytest.mark.parametrize("task", TASKS)
+def test_lbfgs_takes_scikit_learns_steps_also_in_pieces(task, weights, monkeypatch):
+    monkeypatch.setattr(lbfgs, "PIECE_VALUES", 900)
+    monkeypatch.setattr("april_bp.datasets.sparse.SHARD_VALUES", 200)
+    kind, y = TASKS[task]
+    ours, theirs = twins(kind, "cpu", solver="lbfgs", alpha=0.5, activation="tanh")
+    theirs.fit(X, y, weights)
+    for x in (X, sparse.csr_array(X)):
+        assert_alike(ours.fit(x, y, weights), theirs)
+        assert ours.loss_ == pytest.approx(theirs.loss_)
+
+
+def test_lbfgs_runs_on_every_backend(backend):
+    pair = twins(MLPClassifier, backend, solver="lbfgs", activation="tanh", max_iter=4)
+    assert_alike(*(e.fit(X, LABELS) for e in pair), 1e-3)
+
+
+@pytest.mark.skipif("loss" not in neural_network.MLPRegressor().get_params(), reason="before 1.7")
+@pytest.mark.parametrize("solver", ["adam", "lbfgs"])
+def test_poisson_follows_scikit_learn(backend, solver):
+    counts = np.random.default_rng(0).poisson(np.exp(X[:, :2] / 2))
+    pair = twins(MLPRegressor, backend, loss="poisson", solver=solver, batch_size=90, max_iter=4)
+    ours, theirs = (e.fit(X, counts, WEIGHTS) for e in pair)
+    assert_alike(ours, theirs, 1e-3)
+    assert ours.loss_ == pytest.approx(theirs.loss_, rel=1e-4)
+    assert_allclose(ours.predict(X), theirs.predict(X), rtol=1e-2)
+
+
+def test_poisson_refuses_negative_targets_and_a_net_of_another_loss():
+    with pytest.raises(ValueError, match="0 or more, but y holds -1"):
+        MLPRegressor(loss="poisson").fit(X, LABELS - 1)
+    with pytest.raises(ValueError, match="not the one that coefs_ was trained on"):
+        MLPRegressor().partial_fit(X, LABELS).set_params(loss="poisson").partial_fit(X, LABELS)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("task", ["binary", "multi-class", "multi-label"])
+def test_the_loss_of_saturated_outputs_is_clipped_as_scikit_learns(backend, task, dtype):
+    x, y = (X * 1e6).astype(dtype), TASKS[task][1]
+    pair = twins(MLPClassifier, backend, batch_size=90, max_iter=2)
+    ours, theirs = (e.fit(x, y, WEIGHTS) for e in pair)
+    assert_allclose(ours.loss_curve_, theirs.loss_curve_, rtol=1e-4)
+
+
+def test_early_stopping_outlives_divergence_with_its_best_weights():
+    estimator = MLPRegressor(solver="sgd", learning_rate_init=10, random_state=0)
+    with pytest.warns(ConvergenceWarning, match="best validation score, because training diverged"):
+        estimator.fit(X, LABELS, X_val=X, y_val=LABELS)
+    assert estimator.score(X, LABELS) == pytest.approx(np.nanmax(estimator.validation_scores_))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("task", [*TASKS, "poisson"])
+def test_skl2onnx_converts_a_pipeline(task):
+    skl2onnx, runtime = map(pytest.importorskip, ["skl2onnx", "onnxruntime"])
+    kind, y = TASKS.get(task, (MLPRegressor, LABELS))
+    estimator = kind(**SMALL, **{"loss": task} if task == "poisson" else {})
+    x = X.astype(np.float32)
+    pipeline = make_pipeline(StandardScaler(), estimator).fit(x, y)
+    options = {"zipmap": False} if kind is MLPClassifier else None
+    converted = skl2onnx.to_onnx(pipeline, x[:1], options=options).SerializeToString()
+    answers = runtime.InferenceSession(converted).run(None, {"X": x})
+    if kind is MLPClassifier:
+        assert_array_equal(answers[0], pipeline.predict(x))
+        assert_allclose(answers[1], pipeline.predict_proba(x), atol=1e-5)
+    else:
+        assert_allclose(answers[0].ravel(), pipeline.predict(x).ravel(), atol=1e-5)
+
+
+def test_skl2onnx_is_not_loaded_unasked_and_may_come_later():
+    pytest.importorskip("skl2onnx")
+    program = (
+        "import sys, numpy, april_bp.sklearn as ours; assert 'skl2onnx' not in sys.modules\n"
+        "import skl2onnx; x = numpy.eye(3, dtype='f4')\n"
+        "converted = skl2onnx.to_onnx(ours.MLPClassifier(max_iter=1).fit(x, [0, 1, 2]), x)\n"
+        "assert converted.graph.node[-1].op_type in ('ZipMap', 'Cast')"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_running_out_of_epochs_is_warned_of():
@@ -217,8 +312,8 @@ def test_dropout_changes_training_alone_and_repeats_with_its_seed():
 @pytest.mark.parametrize(
     ("estimator", "message"),
     [
-        (MLPClassifier(solver="lbfgs"), "'lbfgs' is not supported"),
-        (MLPRegressor(loss="poisson"), "'poisson' is not supported"),
+        (MLPClassifier(solver="lbfgs", dropout=0.1), "dropout need solver='adam'"),
+        (MLPRegressor(loss="gamma"), "unknown loss"),
         (MLPClassifier((5, 0)), "hidden_layer_sizes must be at least 1"),
         (MLPClassifier((10**6, 10**6)), "memory"),
         (MLPClassifier(activation="softmax"), "unknown activation"),
@@ -262,14 +357,20 @@ def test_a_pipeline_is_searched_in_several_processes():
 
 def repeated_rows_checks(estimator):
     reason = "repeating rows changes the batches"
-    return {
-        f"check_sample_weight_equivalence_on_{form}_data": reason for form in ("dense", "sparse")
-    }
+    return (
+        {}
+        if estimator.solver == "lbfgs"
+        else {
+            f"check_sample_weight_equivalence_on_{form}_data": reason
+            for form in ("dense", "sparse")
+        }
+    )
 
 
 @pytest.mark.filterwarnings("ignore")
 @parametrize_with_checks(
-    [MLPClassifier(), MLPRegressor()], expected_failed_checks=repeated_rows_checks
+    [MLPClassifier(), MLPRegressor(), MLPRegressor(solver="lbfgs", hidden_layer_sizes=8)],
+    expected_failed_checks=repeated_rows_checks,
 )
 def test_scikit_learns_estimator_checks(estimator, check):
     check(estimator)
