@@ -76,7 +76,13 @@ class Feed {
   // For the upper half of the warps, while the lower works out the current chunk's loss.
   FORMULA void work_ahead(Place place, int parity) {
     if (lane_ >= 0) request_facts(place.next(team_.arguments).next(team_.arguments));
-    else if (kInputBuffers == 2) start_rows<0, kRows, kWarps / 2, kWarps - 1>(parity ^ 1);
+    else if (kInputBuffers == 2) start_rows<0, kEarlyRows, kWarps / 2, kWarps - 1>(parity ^ 1);
+  }
+
+  // For all warps: the rows that work_ahead had no time for.
+  FORMULA void catch_up(int parity) const {
+    if constexpr (kInputBuffers == 2 && kEarlyRows < kRows)
+      start_rows<kEarlyRows, kRows>(parity ^ 1);
   }
 
   // Starts copying rows [First, Last) of a chunk's inputs over some that are no longer needed. Each
@@ -92,6 +98,9 @@ class Feed {
 
  private:
   static constexpr int kStepWords = sizeof(Step) / 4;
+  // Unaligned rows come float by float, and the loss lasts for about 6 such copies by a warp.
+  static constexpr int kRowsInTime = (kWarps / 2 - 1) * pieces(6, pieces(kInputs, 32));
+  static constexpr int kEarlyRows = kCopiesQuads || kRows < kRowsInTime ? kRows : kRowsInTime;
 
   static FORMULA float* tally() { return shared_memory + kTally; }
 

@@ -14,6 +14,7 @@ FORMULA void learn(OwnedPatch (&patches)[kPatches], const Team& team, const Feed
   const Step step = Feed::chunk(parity).step;
   const bool ends_bunch = place.next(team.arguments).chunk == 0;
   const Replicas replicas(team, place.step);
+  feed.catch_up(parity);
   UNROLLED for (int p = 0; p < kPatches; ++p) {
     if (!kAccumulates || place.chunk == 0) patches[p].clear_gradient();
     if (p < kPatches - 1 || kInputBuffers == 2) {
