@@ -17,8 +17,12 @@ from april_bp.core.machine import require_memory
 
 # All metadata goes under one key, because safetensors writes several in an order that varies.
 METADATA_KEY = "april_bp"
-# A file gets the lowest version that can hold it. 1: dense nets. 2: other layers.
+# A file gets the lowest version that can hold it. 1: dense nets. 2: other layers, and exp.
 NEWEST_VERSION = 2
+# The metadata's text ends in this key, with the checksum of all that stands before it.
+SEAL = ', "metadata_crc32": '
+# Files of release 0.1.0 have just these keys, so a damaged seal cannot pass for a missing one.
+UNSEALED_KEYS = {"kind", "version", "crc32", "settings"}
 
 
 def save_tensors(
@@ -33,7 +37,8 @@ def save_tensors(
 
     arrays = {name: np.asarray(array, order="C") for name, array in tensors.items()}
     header = {"kind": kind, "version": version, "crc32": _checksum(arrays), "settings": settings}
-    write_atomically(path, save(arrays, {METADATA_KEY: json.dumps(header)}))
+    text = json.dumps(header | {"shapes_crc32": _shapes_checksum(arrays)})
+    write_atomically(path, save(arrays, {METADATA_KEY: _sealed(text.removesuffix("}"))}))
 
 
 def load_tensors(
@@ -47,7 +52,9 @@ def load_tensors(
         require_memory(os.fstat(file.fileno()).st_size, str(source))
         is_safetensors = file.read(9)[8:] == b"{"  # a JSON header follows its 8-byte length
     if not is_safetensors:
-        raise FormatError(f"{source} is not an april_bp {kind}: it is not a safetensors file")
+        raise FormatError(
+            f"{source} is not an april_bp {kind}: it is damaged, or not a safetensors file"
+        )
     try:
         with safe_open(source, framework="numpy") as opened:
             header = _checked_header(source, opened.metadata(), kind, newest_version)
@@ -57,7 +64,8 @@ def load_tensors(
         raise
     except (SafetensorError, OSError, TypeError, ValueError, AttributeError) as error:
         raise FormatError(f"{source} is cut short or damaged: {error}") from error
-    if header.get("crc32") != _checksum(tensors):
+    shapes = _shapes_checksum(tensors)
+    if header.get("crc32") != _checksum(tensors) or header.get("shapes_crc32", shapes) != shapes:
         raise FormatError(f"{source} is damaged: its arrays do not match their checksum")
     return tensors, header["settings"]
 
@@ -76,12 +84,17 @@ def _checked_header(
     source: Path, metadata: Mapping[str, str] | None, kind: str, newest_version: int
 ) -> dict[str, Any]:
     if not metadata or METADATA_KEY not in metadata:
-        raise FormatError(f"{source} is not an april_bp {kind}: another program wrote it")
+        raise FormatError(
+            f"{source} is not an april_bp {kind}: it is damaged, or another program wrote it"
+        )
+    text = metadata[METADATA_KEY]
     try:
-        header: dict[str, Any] = json.loads(metadata[METADATA_KEY])
+        header: dict[str, Any] = json.loads(text)
         found, version, settings = header["kind"], header["version"], header["settings"]
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise FormatError(f"{source} is damaged: its metadata cannot be read") from error
+    if header.keys() != UNSEALED_KEYS and text != _sealed(text.rpartition(SEAL)[0]):
+        raise FormatError(f"{source} is damaged: its metadata does not match its checksum")
     if found != kind:
         raise FormatError(f"{source} is an april_bp {found}, not a {kind}")
     if type(version) is not int or version < 1 or not isinstance(settings, dict):
@@ -92,6 +105,15 @@ def _checked_header(
             f"{newest_version}; upgrade april_bp"
         )
     return header
+
+
+def _sealed(unclosed_json: str) -> str:
+    return f"{unclosed_json}{SEAL}{zlib.crc32(unclosed_json.encode())}}}"
+
+
+def _shapes_checksum(arrays: Mapping[str, NDArray[Any]]) -> int:
+    described = [(name, arrays[name].dtype.name, arrays[name].shape) for name in sorted(arrays)]
+    return zlib.crc32(json.dumps(described).encode())
 
 
 def _checksum(arrays: Mapping[str, NDArray[Any]]) -> int:
