@@ -10,6 +10,7 @@ import april_bp
 from april_bp.cli.doctor import doctor
 from april_bp.cli.evaluate import evaluate
 from april_bp.cli.export import export
+from april_bp.cli.output import showing_codes_as_text
 from april_bp.cli.predict import predict
 from april_bp.cli.sweep import sweep
 from april_bp.cli.train import train
@@ -39,7 +40,7 @@ def _app(arguments: list[str]) -> typer.Typer:
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
     app.callback()(_options)
     for command in [each for each in COMMANDS if [each.__name__] == arguments[:1]] or COMMANDS:
-        app.command()(command)
+        app.command()(showing_codes_as_text()(command))
     return app
 
 

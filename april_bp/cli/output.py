@@ -1,9 +1,45 @@
-"""Prints results on standard output. Notes go to standard error, by `progress.tell`."""
+"""Prints results on standard output. Notes go to standard error, by `terminal.tell`."""
 
 import json
 import math
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+from april_bp.core.terminal import printable
+
+
+@contextmanager
+def showing_codes_as_text() -> Iterator[None]:
+    """Pass all that a command prints through `printable`."""
+    with redirect_stdout(sys.stdout and _Printable(sys.stdout)):
+        yield
+
+
+class _Printable:
+    """A stream's stand-in. Bytes are data, such as a CSV: only on a terminal are they changed."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    @property
+    def buffer(self) -> Any:
+        return _Printable(self._stream.buffer) if self._stream.isatty() else self._stream.buffer
+
+    def write(self, data: str | bytes) -> int:
+        if isinstance(data, str):
+            self._stream.write(printable(data))
+        else:
+            self._stream.write(printable(data.decode(errors="backslashreplace")).encode())
+        return len(data)
+
+    def writelines(self, parts: Iterable[str | bytes]) -> None:
+        for part in parts:
+            self.write(part)
 
 
 def print_json(result: Mapping[str, object]) -> None:
@@ -24,12 +60,15 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     from rich.table import Table
     from rich.text import Text
 
+    def text(cell: object) -> Text:  # in which brackets are not markup
+        return Text("" if cell is None else printable(str(cell), keep=""))
+
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name in header:
-        table.add_column(Text(name), overflow="fold")  # as Text, brackets are not markup
+        table.add_column(text(name), overflow="fold")
     for row in rows:
-        table.add_row(*(Text("" if cell is None else str(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+        table.add_row(*map(text, row))
+    Console(width=None if sys.stdout.isatty() else 10_000, color_system=None).print(table)
 
 
 def _finite(value: object) -> object:

@@ -1,8 +1,13 @@
 """Every error and warning that april_bp raises on purpose."""
 
+from april_bp.core.terminal import printable
+
 
 class AprilError(Exception):
     """The base of all of april_bp's errors."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())  # a traceback shows it, with any names that it quotes
 
 
 class SettingError(AprilError, ValueError):

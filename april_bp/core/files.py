@@ -1,19 +1,25 @@
 """Reads, replaces and locks files, so that every failure names the file and its cause."""
 
 import csv
-import glob
+import errno
+import fcntl
 import io
 import os
+import re
 import stat
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
-from april_bp.core.errors import AprilError, SettingError, StorageError
+from april_bp.core.errors import AprilError, SettingError, StorageError, TrainingWarning
+from april_bp.core.interrupts import removed_unless_finished
+from april_bp.core.terminal import warn
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # as Lustre and NFS may answer flock
 
 
 def as_path(path: PathLike) -> Path:
@@ -63,11 +69,15 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
 
 
 def remove_leftovers(path: Path) -> None:
-    """Remove what processes that were killed while they wrote `path` left. Hold its lock."""
+    """Remove what processes that were killed while they wrote `path` left."""
     target = Path(os.path.realpath(path))
-    for leftover in target.parent.glob(f"{glob.escape(_temporary_stem(target))}.????????.tmp"):
-        with suppress(OSError):
-            leftover.unlink()
+    pattern = re.compile(rf"{re.escape(_temporary_stem(target))}\.[0-9a-f]{{8}}\.tmp")
+    with suppress(OSError):
+        for name in filter(pattern.fullmatch, os.listdir(target.parent)):
+            leftover = target.parent / name
+            with suppress(OSError), _descriptor(leftover, os.O_RDONLY | os.O_NONBLOCK) as opened:
+                _lock(opened, fcntl.LOCK_SH | fcntl.LOCK_NB)  # fails while its writer lives
+                leftover.unlink()
 
 
 def _temporary_stem(target: Path) -> str:
@@ -78,46 +88,66 @@ def _temporary_stem(target: Path) -> str:
 
 @contextmanager
 def _temporary_for(target: Path) -> Iterator[BinaryIO]:
-    temporary = target.parent / f"{_temporary_stem(target)}.{os.urandom(4).hex()}.tmp"
-    try:
-        with temporary.open("xb") as file:
+    remove_leftovers(target)
+    while True:
+        temporary = target.parent / f"{_temporary_stem(target)}.{os.urandom(4).hex()}.tmp"
+        with removed_unless_finished(temporary), temporary.open("xb") as file:
+            _lock(file.fileno(), fcntl.LOCK_EX)
+            if not temporary.exists():  # another writer took it for a leftover, before the lock
+                continue
             with suppress(OSError):  # a private file stays private
                 os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(temporary, target)
-    except BaseException:
-        with suppress(OSError):
-            temporary.unlink()
-        raise
-    with suppress(OSError):  # some file systems cannot flush a folder
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+            os.replace(temporary, target)
+            break
+    # Some file systems cannot flush a folder.
+    with suppress(OSError), _descriptor(target.parent, os.O_RDONLY) as folder:
+        os.fsync(folder)
 
 
 @contextmanager
 def locked(lock_file: Path, guarded: Path) -> Iterator[None]:
     """Make the lock file's folder if need be, and hold the lock. Messages name `guarded`.
 
-    The system lifts a lock when its process dies.
+    The system lifts a lock when its process dies. Where it has no locks, a warning says so.
     """
-    from filelock import FileLock, Timeout
-
-    try:
-        lock_file.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(lock_file)
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise StorageError(
-            f"another run is using {guarded}; wait for it to end, or choose another folder"
-        ) from None
-    except OSError as error:
-        raise StorageError(f"cannot write {guarded}: {error.strerror or error}") from error
-    try:
+    with ExitStack() as stack:
+        try:
+            lock_file.parent.mkdir(parents=True, exist_ok=True)
+            flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+            opened = stack.enter_context(_descriptor(lock_file, flags))
+            is_locked = _lock(opened, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StorageError(
+                f"another run is using {guarded}; wait for it to end, or choose another folder"
+            ) from None
+        except OSError as error:
+            raise StorageError(f"cannot write {guarded}: {error.strerror or error}") from error
+        if is_locked:
+            stack.callback(_lock, opened, fcntl.LOCK_UN)  # a child forked meanwhile has a copy
+        else:
+            message = f"the file system of {guarded} has no locks, so keep other runs out of it"
+            warn(message, TrainingWarning)
         yield
+
+
+def _lock(descriptor: int, operation: int) -> bool:
+    """Call flock, and tell whether the file system has it."""
+    try:
+        fcntl.flock(descriptor, operation)
+    except OSError as error:
+        if error.errno not in NO_LOCKS:
+            raise
+        return False
+    return True
+
+
+@contextmanager
+def _descriptor(path: Path, flags: int) -> Iterator[int]:
+    descriptor = os.open(path, flags, 0o666)
+    try:
+        yield descriptor
     finally:
-        lock.release()
+        os.close(descriptor)

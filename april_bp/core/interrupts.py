@@ -1,15 +1,50 @@
-"""Holds Ctrl-C and SIGTERM back until training is between two bunches."""
+"""Holds Ctrl-C and SIGTERM back until a safe moment, and tidies up before a signal kills."""
 
 import os
 import signal
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from types import FrameType
 from typing import Any, Self
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
 # `timeout` and other launchers pass on a signal that the whole process group gets as well.
 ECHO_SECONDS = 0.1
+KILLING_SIGNALS = (signal.SIGTERM, signal.SIGHUP)  # by default they raise no exception
+
+_unfinished: set[Path] = set()
+os.register_at_fork(after_in_child=_unfinished.clear)
+
+
+@contextmanager
+def removed_unless_finished(path: Path) -> Iterator[None]:
+    """Remove the file after an exception, and before a signal that kills the main thread."""
+    is_main = threading.current_thread() is threading.main_thread()
+    unhandled = [n for n in KILLING_SIGNALS if is_main and signal.getsignal(n) == signal.SIG_DFL]
+    try:
+        _unfinished.add(path)
+        for number in unhandled:
+            signal.signal(number, _tidy_up_and_die)
+        yield
+    except BaseException:
+        with suppress(OSError):
+            path.unlink()
+        raise
+    finally:
+        for number in unhandled:
+            signal.signal(number, signal.SIG_DFL)
+        _unfinished.discard(path)
+
+
+def _tidy_up_and_die(number: int, frame: FrameType | None = None) -> None:
+    for path in list(_unfinished):
+        with suppress(OSError):
+            path.unlink()
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
 
 
 class HeldSignals:
@@ -43,7 +78,8 @@ class HeldSignals:
         number, self.pending = self.pending, None
         if number is None:
             return
-        current = signal.signal(number, self._handlers[number])
+        handler = self._handlers[number]
+        current = signal.signal(number, _tidy_up_and_die if handler == signal.SIG_DFL else handler)
         try:
             signal.raise_signal(number)
         finally:

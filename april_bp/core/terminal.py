@@ -8,6 +8,13 @@ from pathlib import Path
 from typing import Any
 
 _HARMLESS = re.compile(r" *(?:[-+]+|[-+]?[0-9.,]+(?:[eE][-+]?[0-9]+)?%?) *")
+# What steers a terminal: control codes, changes of writing direction, and a name's undecoded bytes.
+_STEERING = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str, keep: str = "\n") -> str:
+    """Spell out what would steer a terminal, as Python does, but for the characters to `keep`."""
+    return _STEERING.sub(lambda found: found[0] if found[0] in keep else repr(found[0])[1:-1], text)
 
 
 def tell(text: str) -> None:
@@ -17,7 +24,7 @@ def tell(text: str) -> None:
     """
     if sys.stderr is not None:
         with suppress(OSError):
-            print(text, file=sys.stderr, flush=True)
+            print(printable(text), file=sys.stderr, flush=True)
 
 
 def is_terminal() -> bool:
@@ -35,7 +42,7 @@ def warn(message: str, category: type[Warning]) -> None:
     frame, level, package = sys._getframe(), 1, Path(__file__).parents[1]
     while frame.f_back and Path(frame.f_code.co_filename).is_relative_to(package):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(printable(message), category, stacklevel=level)
 
 
 class Bar:
@@ -44,7 +51,8 @@ class Bar:
     def __init__(self, total: float, completed: float = 0, unit: str | None = None) -> None:
         from rich import console, progress
 
-        columns: list[Any] = [progress.BarColumn(bar_width=None), "{task.description}"]
+        text = progress.TextColumn("{task.description}", markup=False)
+        columns: list[Any] = [progress.BarColumn(bar_width=None), text]
         if unit:
             time_left = progress.TimeRemainingColumn(compact=True, elapsed_when_finished=True)
             columns = [unit, progress.MofNCompleteColumn(), *columns, time_left]
@@ -60,7 +68,7 @@ class Bar:
             self._bar.start()
 
     def update(self, completed: float | None = None, text: str | None = None) -> None:
-        self._bar.update(self._task, completed=completed, description=text)
+        self._bar.update(self._task, completed=completed, description=text and printable(text))
 
     def stop(self) -> None:
         with suppress(OSError):

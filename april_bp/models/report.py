@@ -9,6 +9,7 @@ import numpy as np
 
 from april_bp.backends import formulas
 from april_bp.backends.memory import HostArray
+from april_bp.core.terminal import printable
 from april_bp.datasets.source import FLOAT32, Source
 from april_bp.datasets.tables.targets import Classes, Flags, Target, Values
 from april_bp.nn.network import MLP
@@ -187,7 +188,7 @@ def _written(value: float | None, form: str) -> str:
 
 def _aligned(rows: list[list[str]]) -> str:
     """Lay out a table: its first column to the left, the others to the right."""
-    rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
+    rows = [[printable(cell, keep="") for cell in row] for row in rows]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return "\n".join(
         "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows
