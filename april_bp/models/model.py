@@ -21,8 +21,8 @@ from april_bp.datasets.source import Source
 from april_bp.datasets.tables.preprocessing import Preprocessing
 from april_bp.datasets.tables.targets import Classes, Flags, Values
 from april_bp.nn.network import MLP
-from april_bp.nn.objective import decide, probabilities
-from april_bp.nn.topology import parse_topology
+from april_bp.nn.objective import Objective, decide, probabilities
+from april_bp.nn.topology import Topology, parse_topology
 
 if TYPE_CHECKING:
     from april_bp.models.report import Report
@@ -117,9 +117,8 @@ class Model:
     def save(self, path: PathLike) -> None:
         """Write a safetensors file, atomically."""
         settings = {"topology": self.net.topology, **self._stored()}
-        save_tensors(
-            path, "model", self.net._topology.format_version, net_tensors(self.net), settings
-        )
+        version = max(self.net._topology.format_version, self._preprocessing.format_version)
+        save_tensors(path, "model", version, net_tensors(self.net), settings)
 
     def export(self, path: PathLike) -> None:
         """Write an ONNX file that holds the preprocessing, the net and the labels."""
@@ -129,7 +128,7 @@ class Model:
 
     def _stored(self) -> dict[str, Any]:
         """Return what the task restores this model from. Any task but tables adds "task"."""
-        return {"preprocessing": self._given and self._given.to_json()}
+        return self._given.to_json() if self._given else {"preprocessing": None}
 
     def _inputs(self, data: Any, reading: Mapping[str, Any]) -> Any:
         options = _read_options(reading) if reading else None
@@ -151,7 +150,7 @@ class Model:
 def model_with(net: MLP, preprocessing: Preprocessing | None) -> Model:
     model = Model(net)
     if preprocessing:
-        _check_fits(net, preprocessing)
+        check_ends(net._topology, preprocessing)
         model._given = model._preprocessing = preprocessing
     return model
 
@@ -178,9 +177,9 @@ def net_from_tensors(topology: str, tensors: Mapping[str, HostArray]) -> MLP:
     return net
 
 
-def _check_fits(net: MLP, preprocessing: Preprocessing) -> None:
+def check_ends(topology: Topology, preprocessing: Preprocessing) -> None:
     """Refuse a net whose ends do not suit the data's inputs and target."""
-    topology, target = net._topology, preprocessing.target
+    target = preprocessing.target
     if preprocessing.width not in (None, topology.inputs):
         raise DataError(
             f"the net has {topology.inputs} inputs, but the table makes {preprocessing.width}"
@@ -189,7 +188,7 @@ def _check_fits(net: MLP, preprocessing: Preprocessing) -> None:
     count = len(target.scales if isinstance(target, Values) else target.labels)
     if not isinstance(target, Classes) and outputs != count:
         raise DataError(f"the net has {outputs} outputs, but the data has {count} targets")
-    if isinstance(target, Flags) and net._objective.is_exclusive:
+    if isinstance(target, Flags) and Objective.of(topology.output_activation).is_exclusive:
         raise DataError("several yes-or-no targets can hold at once, so end the net in logistic")
     if isinstance(target, Classes) and max(outputs, 2) != count:
         raise DataError(f"the net has {outputs} outputs, but the data has {count} classes")

@@ -13,7 +13,15 @@ import numpy as np
 
 from april_bp.core.errors import BackendError, TooLargeError
 from april_bp.datasets.readers.missing import MISSING_TEXTS, numeric_marks
-from april_bp.datasets.tables.features import LINEAR_LIMIT, Category, Feature, Id, Number
+from april_bp.datasets.tables.cycles import Cycle, cycle
+from april_bp.datasets.tables.features import (
+    LINEAR_LIMIT,
+    Category,
+    Feature,
+    Id,
+    Number,
+    match_levels,
+)
 from april_bp.datasets.tables.preprocessing import Preprocessing
 from april_bp.datasets.tables.targets import Classes, Flags, Values
 from april_bp.nn.network import MLP
@@ -45,6 +53,10 @@ class _Graph:
         self.constants.append(numpy_helper.from_array(np.asarray(values, dtype), name))
         return name
 
+    def column(self, matrix: str, index: int | list[int]) -> str:
+        """Return (rows,), or (rows, 1) for an index in a list."""
+        return self.add("Gather", matrix, self.constant(index, np.int64), axis=1)
+
     def input(self, name: str, kind: int, width: int) -> str:
         self.inputs.append(helper.make_tensor_value_info(name, kind, ["rows", width]))
         return name
@@ -61,7 +73,7 @@ def onnx_bytes(net: MLP, preprocessing: Preprocessing) -> bytes:
     if features is None or topology.id_count:
         values = graph.input("inputs", TensorProto.FLOAT, topology.inputs)
     else:
-        values = _encode(graph, features, preprocessing.missing)
+        values = _encode(graph, features, preprocessing)
     with net._parameters.held() as block:
         for layer, weights in zip(topology.layers, topology.split(block.read()), strict=True):
             values = layer.to_onnx(graph, weights, values)
@@ -88,34 +100,60 @@ def onnx_bytes(net: MLP, preprocessing: Preprocessing) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def _encode(graph: _Graph, features: Sequence[Feature], missing: Sequence[str]) -> str:
+def _encode(graph: _Graph, features: Sequence[Feature], preprocessing: Preprocessing) -> str:
     """Do what the features' `encode` does, and put the results into the features' order."""
     numbers = [feature for feature in features if isinstance(feature, Number)]
     categories = [feature for feature in features if isinstance(feature, Category)]
-    parts = [_encode_numbers(graph, numbers, missing)] if numbers else []
+    parts, further = [], []
+    if numbers:
+        filled, is_present = _fill(graph, numbers, preprocessing.missing)
+        parts.append(_scale(graph, filled, numbers))
+        further = _further_inputs(graph, filled, is_present, numbers)
     if categories:
         texts = graph.input("categories", TensorProto.STRING, len(categories))
         for index, category in enumerate(categories):
-            column = graph.add("Gather", texts, graph.constant(index, np.int64), axis=1)
-            parts.append(_encode_category(graph, column, category, missing))
+            hot = _hot_inputs(category, preprocessing)
+            parts.append(_encode_category(graph, graph.column(texts, index), category, hot))
     place = {feature.name: index for index, feature in enumerate(features)}
-    made: list[Feature] = [*numbers, *categories]
-    owners = [place[each.name] for each in made for _ in range(each.width)]
+    owners = [place[each.name] for each in numbers]
+    owners += [place[each.name] for each in categories for _ in range(each.width)]
     order = graph.constant(np.argsort(owners, kind="stable"), np.int64)
-    return graph.add("Gather", graph.add("Concat", *parts, axis=1), order, axis=1)
+    first = graph.add("Gather", graph.add("Concat", *parts, axis=1), order, axis=1)
+    return graph.add("Concat", first, *further, axis=1) if further else first
 
 
-def _encode_numbers(graph: _Graph, numbers: list[Number], missing: Sequence[str]) -> str:
-    def double(values: Any) -> str:
-        return graph.constant(values, np.float64)
-
+def _fill(graph: _Graph, numbers: list[Number], missing: Sequence[str]) -> tuple[str, str]:
+    """Return the numbers with their gaps filled, and where there was none."""
     raw = graph.input("numbers", TensorProto.DOUBLE, len(numbers))
     is_present = graph.add("Equal", raw, raw)  # which NaN is not
     for mark in numeric_marks(missing):
-        differs = graph.add("Not", graph.add("Equal", raw, double(mark)))
+        differs = graph.add("Not", graph.add("Equal", raw, graph.constant(mark, np.float64)))
         is_present = graph.add("And", is_present, differs)
-    filled = graph.add("Where", is_present, raw, double([each.fill for each in numbers]))
-    centered = graph.add("Sub", filled, double([each.center for each in numbers]))
+    fills = graph.constant([each.fill for each in numbers], np.float64)
+    return graph.add("Where", is_present, raw, fills), is_present
+
+
+def _further_inputs(
+    graph: _Graph, filled: str, is_present: str, numbers: list[Number]
+) -> list[str]:
+    further = []
+    for index, number in enumerate(numbers):
+        if number.has_flag:
+            is_missing = graph.add("Not", graph.column(is_present, [index]))
+            further.append(graph.add("Cast", is_missing, to=TensorProto.FLOAT))
+        for name in number.cycles:
+            further.append(_look_up(graph, graph.column(filled, index), cycle(name)))
+    return further
+
+
+def _scale(graph: _Graph, values: str, numbers: list[Number]) -> str:
+    def double(values: Any) -> str:
+        return graph.constant(values, np.float64)
+
+    if any(each.bounds for each in numbers):
+        lows, highs = zip(*(each.bounds or (-np.inf, np.inf) for each in numbers), strict=True)
+        values = graph.add("Min", graph.add("Max", values, double(lows)), double(highs))
+    centered = graph.add("Sub", values, double([each.center for each in numbers]))
     scaled = graph.add("Div", centered, double([each.scale for each in numbers]))
     # clip(s) + sign(s) * log(1 + |s - clip(s)|)
     near = graph.add("Clip", scaled, double(-LINEAR_LIMIT), double(LINEAR_LIMIT))
@@ -126,9 +164,28 @@ def _encode_numbers(graph: _Graph, numbers: list[Number], missing: Sequence[str]
     return graph.add("Cast", graph.add("Add", near, far), to=TensorProto.FLOAT)
 
 
-def _encode_category(graph: _Graph, column: str, category: Category, missing: Sequence[str]) -> str:
-    hot = dict.fromkeys(["", *sorted(missing or MISSING_TEXTS)], category.missing_input)
-    hot |= {level: index for index, level in enumerate(category.levels)}
+def _look_up(graph: _Graph, seconds: str, each: Cycle) -> str:
+    # Older runtimes lack Floor for doubles. Cast rounds towards 0, which is too high before 1970.
+    steps = graph.add("Div", seconds, graph.constant(each.step, np.float64))
+    whole = graph.add("Cast", steps, to=TensorProto.INT64)
+    is_high = graph.add("Less", steps, graph.add("Cast", whole, to=TensorProto.DOUBLE))
+    floor = graph.add("Sub", whole, graph.add("Cast", is_high, to=TensorProto.INT64))
+    slots = graph.add("Mod", floor, graph.constant(len(each.table), np.int64))
+    return graph.add("Gather", graph.constant(each.table), slots)
+
+
+def _hot_inputs(category: Category, preprocessing: Preprocessing) -> dict[str, int]:
+    """Map texts to their input. A graph cannot respell a text, so it lists the likely spellings."""
+    marks = {"", *(preprocessing.missing or MISSING_TEXTS)}
+    cases = (str, str.lower, str.upper, str.title, str.capitalize)
+    cells = {case(level) for level in category.levels for case in cases}
+    texts = sorted(cells.union(marks, (preprocessing.spellings or {}).get(category.name, ())))
+    places = match_levels(category.levels, [text.strip() for text in texts]).tolist()
+    hot = {text: place for text, place in zip(texts, places, strict=True) if place >= 0}
+    return hot | {text: category.missing_input for text in texts if text.strip() in marks}
+
+
+def _encode_category(graph: _Graph, column: str, category: Category, hot: dict[str, int]) -> str:
     chosen = graph.add(
         "LabelEncoder",
         column,

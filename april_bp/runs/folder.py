@@ -9,7 +9,6 @@ from pathlib import Path
 from april_bp.core import checks
 from april_bp.core.errors import SettingError, StorageError
 from april_bp.core.files import csv_bytes, locked, remove_leftovers, write_atomically
-from april_bp.models.model import Model
 from april_bp.runs import plots
 from april_bp.training.history import HISTORY_COLUMNS, History
 
@@ -19,6 +18,8 @@ MODEL, CHECKPOINT, HISTORY, CURVES = FILES = (
     "history.csv",
     "curves.png",
 )
+# Marks a run that was let in and has not ended. It may resume even before its first checkpoint.
+UNFINISHED = ".unfinished"
 
 
 def check_folder(folder: Path | None, *, resume: bool, overwrite: bool) -> None:
@@ -29,8 +30,10 @@ def check_folder(folder: Path | None, *, resume: bool, overwrite: bool) -> None:
     if folder is None:
         if resume:
             raise SettingError("resume needs the run's folder; name it with --out")
-    elif not (overwrite or (resume and os.path.lexists(folder / CHECKPOINT))):
-        advice = "--resume to go on, " if os.path.lexists(folder / CHECKPOINT) else ""
+        return
+    may_resume = any(os.path.lexists(folder / name) for name in (CHECKPOINT, UNFINISHED))
+    if not (overwrite or (resume and may_resume)):
+        advice = "--resume to go on, " if may_resume else ""
         refuse_existing(folder, FILES, f"pass {advice}--overwrite to replace, or another --out")
 
 
@@ -44,9 +47,16 @@ def claimed(folder: Path) -> AbstractContextManager[None]:
     return locked(folder / ".lock", folder)
 
 
-def write_results(folder: Path, model: Model, history: History) -> None:
-    for name in FILES:
+def start(folder: Path, *, overwrite: bool) -> None:
+    """An earlier run's model stays until this one has its own."""
+    for name in (*FILES, UNFINISHED):
         remove_leftovers(folder / name)
-    model.save(folder / MODEL)
+    write_atomically(folder / UNFINISHED, b"")
+    if overwrite:
+        (folder / CHECKPOINT).unlink(missing_ok=True)
+
+
+def finish(folder: Path, history: History) -> None:
     write_atomically(folder / HISTORY, csv_bytes([HISTORY_COLUMNS, *map(astuple, history)]))
     write_atomically(folder / CURVES, plots.learning_curves(history))
+    (folder / UNFINISHED).unlink(missing_ok=True)

@@ -1,7 +1,8 @@
 """One whole run: read the data, complete the settings, fit, test, and fill the folder."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -11,9 +12,10 @@ from april_bp.core.errors import SettingError
 from april_bp.core.files import PathLike, as_path
 from april_bp.core.storage import naming_damage
 from april_bp.core.terminal import is_terminal, tell
+from april_bp.datasets.recipes import NEWEST_RECIPE
 from april_bp.models.model import Model
 from april_bp.runs import settings
-from april_bp.runs.folder import CHECKPOINT, check_folder, claimed, write_results
+from april_bp.runs.folder import CHECKPOINT, MODEL, check_folder, claimed, finish, start
 from april_bp.tasks import OPTIONS, prepare
 from april_bp.tasks.base import Prepared
 from april_bp.training.checkpoints import Checkpointing, earlier_settings
@@ -44,8 +46,10 @@ class Run:
         if self.splits.test is not None:
             self.trainer.net._examples(self.splits.test, loop.backend.dtype)
 
-    def train(self, checkpointing: Checkpointing | None = None) -> None:
-        self.history = self._fit.run(checkpointing)
+    def train(self, checkpointing: Checkpointing | None = None, model: Path | None = None) -> None:
+        """The `model` file is written before the last checkpoint, which is larger."""
+        keep = partial(self.model.save, model) if model else lambda: None
+        self.history = self._fit.run(checkpointing, keep)
         self.test = self.trainer.evaluate(self.splits.test) if self.splits.test else None
 
     def measures(self) -> dict[str, Any]:
@@ -91,30 +95,31 @@ def train_run(
     if folder is None and checkpoint_interval is not None:
         raise SettingError("checkpoint_interval needs the run's folder; name it with --out")
     saving = Checkpointing(folder / CHECKPOINT, checkpoint_interval, resume) if folder else None
-    earlier = _earlier_settings(folder / CHECKPOINT) if folder and resume else {}
-    prepared = prepare(data, about_data, earlier | given, data_dir)
-    for listener in listeners if prepared.notes else ():
-        listener(Note("\n".join(prepared.notes)))
+    earlier, recipe_version = _earlier_run(folder / CHECKPOINT if folder and resume else None)
+    prepared = prepare(data, about_data, earlier | given, data_dir, recipe_version)
+    prepared.announce(lambda notes: [listener(Note(notes)) for listener in listeners])
     defaults = prepared.defaults
     if earlier:  # a run keeps the defaults that it started with, whatever they are today
         defaults = {name: defaults[name] for name in defaults if name == "epochs"} | earlier
     run = Run(prepared, settings.complete(given, prepared.splits, defaults), listeners)
-    with claimed(folder) if folder else nullcontext():
+    if not (folder and saving):
+        run.train()
+        return run
+    with claimed(folder):
         check_folder(folder, resume=resume, overwrite=overwrite)  # another run may have come
-        if folder and overwrite:
-            (folder / CHECKPOINT).unlink(missing_ok=True)
-        run.train(saving)
-        if folder:
-            write_results(folder, run.model, run.history)
+        start(folder, overwrite=overwrite)
+        run.train(replace(saving, recipe_version=prepared.recipe_version), folder / MODEL)
+        finish(folder, run.history)
     return run
 
 
-def _earlier_settings(checkpoint: Path) -> settings.Values:
-    if not checkpoint.is_file():
-        return {}
-    earlier = earlier_settings(checkpoint)
+def _earlier_run(checkpoint: Path | None) -> tuple[settings.Values, int]:
+    """Return the settings and the recipe to go on with."""
+    if not (checkpoint and checkpoint.is_file()):
+        return {}, NEWEST_RECIPE
+    earlier, recipe_version = earlier_settings(checkpoint)
     with naming_damage(checkpoint):
-        return settings.from_checkpoint(earlier)
+        return settings.from_checkpoint(earlier), recipe_version
 
 
 def train(

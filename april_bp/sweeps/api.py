@@ -8,6 +8,7 @@ from april_bp.core.errors import StorageError
 from april_bp.core.files import PathLike, as_path, write_atomically
 from april_bp.core.interrupts import HeldSignals
 from april_bp.core.terminal import tell
+from april_bp.datasets.recipes import NEWEST_RECIPE
 from april_bp.models.model import net_from_tensors
 from april_bp.runs.folder import MODEL
 from april_bp.runs.run import split_options
@@ -53,18 +54,17 @@ def sweep(
     resources = Resources(workers, max_gpus, scheduler, checkpoint_interval)
     is_shown = checks.flag("progress", progress)
     folder = Folder(as_path(out))
-    folder.check()
+    recipe_version = folder.check() or NEWEST_RECIPE
 
-    prepared = prepare(data, about_data, fixed | _first_topology(points), data_dir)
-    if is_shown and prepared.notes:
-        tell("\n".join(prepared.notes))
+    prepared = prepare(data, about_data, fixed | _first_topology(points), data_dir, recipe_version)
+    prepared.announce(tell if is_shown else lambda notes: None)
     jobs = make_jobs(points, fixed, prepared)
     varied = list(dict.fromkeys(name for job in jobs for name in job.point))
     dispatcher = Scheduler(prepared.splits, folder, resources)
     unsettled = [job for job in jobs if not folder.is_settled(job)]
     places = dispatcher.divide(unsettled)
 
-    with folder.claimed():
+    with folder.claimed(prepared.recipe_version):
         with HeldSignals() as signals:
             with Progress(unsettled, len(jobs) - len(unsettled), is_shown) as shown:
                 dispatcher.run(places, shown, signals)
@@ -93,8 +93,8 @@ def sweep(
 
 
 def _first_topology(points: Sequence[Values]) -> Values:
-    """All trials share one reading of the data, which a net that reads ids changes."""
-    return {name: value for name, value in points[0].items() if name == "topology"}
+    """All trials share one reading of the data, which has to suit a net that is given whole."""
+    return next(({"topology": each["topology"]} for each in points if "topology" in each), {})
 
 
 def _stored_trial(folder: Folder, job: Job) -> Trial:

@@ -1,6 +1,6 @@
 """A sweep's folder, which is all that a sweep remembers.
 
-sweep.json                    marks the folder, and holds the format's version
+sweep.json                    marks the folder, and holds the format's version and the recipe's
 trials/ID.safetensors         an ended trial: its findings, curves and weights
 checkpoints/ID/               a trial that is under way
 results.csv, report.html, model.safetensors       made anew from trials/ by every command
@@ -16,6 +16,7 @@ from pathlib import Path
 from april_bp.core.errors import FormatError, StorageError
 from april_bp.core.files import reading, remove_leftovers, write_atomically
 from april_bp.core.storage import NEWEST_VERSION, load_tensors, save_tensors
+from april_bp.datasets.recipes import recipe_entry, recipe_of
 from april_bp.nn.topology import parse_topology
 from april_bp.runs.folder import MODEL, claimed, refuse_existing
 from april_bp.sweeps.jobs import Job
@@ -31,13 +32,16 @@ class Folder:
         self.path = path
         self.checkpoints = path.absolute() / CHECKPOINTS
 
-    def check(self) -> None:
-        """Refuse a folder whose files are not a sweep's, or are a newer sweep's."""
+    def check(self) -> int | None:
+        """Refuse a folder whose files are not a sweep's, or are a newer sweep's.
+
+        Return the recipe that its sweep started with, if one has.
+        """
         marker = self.path / MARKER
         if not os.path.lexists(marker):
             ours = (RESULTS, REPORT, MODEL, TRIALS, CHECKPOINTS)
             refuse_existing(self.path, ours, "no sweep made that, so choose another folder")
-            return
+            return None
         with reading(marker) as file:
             try:
                 header = json.loads(file.read(1 << 16))
@@ -51,14 +55,15 @@ class Folder:
                 f"{self.path} has sweep format {header['version']}, but this april_bp reads "
                 f"formats up to {VERSION}; upgrade april_bp"
             )
+        return recipe_of(header, marker)
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def claimed(self, recipe_version: int) -> Iterator[None]:
         with claimed(self.path):
-            self.check()
+            recipe = recipe_entry(self.check() or recipe_version)
             for name in (MARKER, RESULTS, REPORT, MODEL):
                 remove_leftovers(self.path / name)
-            header = {"kind": "april_bp sweep", "version": VERSION}
+            header = {"kind": "april_bp sweep", "version": VERSION, **recipe}
             write_atomically(self.path / MARKER, f"{json.dumps(header)}\n".encode())
             try:
                 for name in (TRIALS, CHECKPOINTS):

@@ -10,6 +10,7 @@ from april_bp.core.errors import FormatError, SettingError
 from april_bp.core.files import PathLike, as_path
 from april_bp.core.storage import NEWEST_VERSION, load_tensors, naming_damage
 from april_bp.datasets import Splits, builtin
+from april_bp.datasets.recipes import NEWEST_RECIPE
 from april_bp.datasets.source import Source
 from april_bp.datasets.tables.preprocessing import Preprocessing
 from april_bp.datasets.tables.targets import Classes
@@ -29,6 +30,7 @@ def prepare(
     options: Mapping[str, Any] | None = None,
     settings: Mapping[str, Any] | None = None,
     root: PathLike | None = None,
+    recipe_version: int = NEWEST_RECIPE,
 ) -> Prepared:
     """The one way in for data to train on: a built-in set, its parts, or what a task reads."""
     given = {name: value for name, value in (options or {}).items() if value is not None}
@@ -38,7 +40,7 @@ def prepare(
         checks.choice("option", name, [option.name for option in fields(task.options)])
     checked = task.options(**given)
     if not (builtin.is_builtin(data) or isinstance(data, Splits | Source)):
-        return task.prepare(data, checked, settings or {})
+        return task.prepare(data, checked, settings or {}, recipe_version)
     for name in given:
         if getattr(checked, name) != ():
             raise SettingError(f"{name} is for files and frames; this data is already prepared")

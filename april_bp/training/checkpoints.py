@@ -4,9 +4,10 @@ import json
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ from april_bp.core import checks
 from april_bp.core.errors import DataError, FormatError, SettingError, StorageError
 from april_bp.core.files import PathLike, as_path, locked, remove_leftovers
 from april_bp.core.storage import NEWEST_VERSION, load_tensors, naming_damage, save_tensors
+from april_bp.datasets.recipes import FIRST_RECIPE, recipe_entry, recipe_of
 from april_bp.datasets.source import Source
 from april_bp.training.history import HISTORY_COLUMNS, EpochRecord
 from april_bp.training.loop import Loop
@@ -53,6 +55,7 @@ class Checkpointing:
     interval: float | None = None  # seconds
     resume: bool = False
     saves_at_end: bool = True
+    recipe_version: int = FIRST_RECIPE  # of the rules that the run's data was prepared by
 
     def __post_init__(self) -> None:
         checks.flag("final_checkpoint", self.saves_at_end)
@@ -86,13 +89,14 @@ def run_settings(state: TrainState) -> dict[str, Any]:
     }
 
 
-def earlier_settings(path: Path) -> dict[str, Any]:
-    """Return the settings of a checkpoint's run, and its `epochs` if it has not reached them."""
+def earlier_settings(path: Path) -> tuple[dict[str, Any], int]:
+    """Return a checkpoint's settings, with `epochs` if it has not reached them, and its recipe."""
     tensors, contents = load_tensors(path, KIND, NEWEST_VERSION)
+    recipe_version = recipe_of(contents, path)
     with naming_damage(path):
         epochs = contents["schedule"]["first_fit_epochs"]
         unfinished = {"epochs": epochs} if len(tensors["history"]) < epochs else {}
-        return dict(contents["settings"]) | unfinished
+        return dict(contents["settings"]) | unfinished, recipe_version
 
 
 class Checkpoint:
@@ -135,7 +139,14 @@ class Checkpoint:
         return time.monotonic() - self._saved_at >= interval
 
     def save(self, found: FitState) -> None:
-        state, started = self._loop.state, time.monotonic()
+        started = time.monotonic()
+        self.snapshot(found)()
+        self._saved_at = time.monotonic()
+        self._seconds_to_save = self._saved_at - started
+
+    def snapshot(self, found: FitState) -> Callable[[], None]:
+        """Return what writes the run as it stands. Call that before the run trains on."""
+        state = self._loop.state
         with state.weights() as block:
             weights = block.read().copy()
         rows = [list(vars(record).values()) for record in found.records]
@@ -155,10 +166,10 @@ class Checkpoint:
             "standing": {
                 name: getattr(found, name) for name in ("best_epoch", "best_score", "epoch_seconds")
             },
+            **recipe_entry(self.options.recipe_version),
         }
-        save_tensors(self.path, KIND, state.net._topology.format_version, tensors, contents)
-        self._saved_at = time.monotonic()
-        self._seconds_to_save = self._saved_at - started
+        version = state.net._topology.format_version
+        return partial(save_tensors, self.path, KIND, version, tensors, contents)
 
     def restore(self, epochs: int) -> FitState:
         """Put the trainer where the file's run stood, if it exists. A refusal changes nothing."""

@@ -8,7 +8,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from april_bp.backends.memory import HostArray
 from april_bp.core import checks
 from april_bp.core.errors import DivergedError, SettingError, StorageError
 from april_bp.core.interrupts import HeldSignals
@@ -65,18 +64,21 @@ class Fit:
         self._checkpoint: Checkpoint | None = None
         self._signals = HeldSignals()
 
-    def run(self, checkpointing: Checkpointing | None = None) -> History:
+    def run(
+        self, checkpointing: Checkpointing | None = None, keep: Callable[[], object] = lambda: None
+    ) -> History:
+        """`keep` is called once the net has its best weights, before the last checkpoint."""
         if checkpointing is None:
-            return self._run()
+            return self._run(keep)
         settings = run_settings(self._state) | stored_fields(self._goal)
         del settings["epochs"]  # a resumed run may go further
         data = {"training": self._train, "validation": self._validation}
         self._checkpoint = Checkpoint(checkpointing, self._loop, settings, data)
         with self._checkpoint.locked():
             self._found = self._checkpoint.restore(self._goal.epochs)
-            return self._run()
+            return self._run(keep)
 
-    def _run(self) -> History:
+    def _run(self, keep: Callable[[], object]) -> History:
         state, found = self._state, self._found
         self._last_epoch = state.cursor.epoch + self._goal.epochs - len(found.records)
         schedule = state.schedule_state
@@ -84,31 +86,38 @@ class Fit:
         with self._signals:
             self._emit(Started(state.cursor.epoch, self._last_epoch))
             try:
-                reason = self._train_to_the_end()
+                reason, save_last = self._train_to_the_end()
             except (DivergedError, StorageError):
                 self._restore_best()
                 raise
             finally:
                 self._emit(Stopped())
             self._restore_best()
+            try:
+                keep()
+            finally:
+                save_last()
         history = History(found.records, found.best_epoch, reason)
-        self._compare_with_majority(history.best)
+        advice.check_result(self._loop, self._train, self._validation, history, self._goal.metric)
+        advice.check_schedule(state, history)
         return history
 
     def _emit(self, event: Event) -> None:
         for listener in self._listeners:
             listener(event)
 
-    def _train_to_the_end(self) -> str:
+    def _train_to_the_end(self) -> tuple[str, Callable[[], None]]:
+        """Return the reason to stop, and what writes the last checkpoint."""
         while not (reason := self._reason_to_stop() or self._train_epoch()):
             pass
-        if self._checkpoint and self._checkpoint.options.saves_at_end:
-            self._checkpoint.save(self._found)
+        checkpoint = self._checkpoint
+        is_saved = checkpoint and checkpoint.options.saves_at_end
+        save_last = checkpoint.snapshot(self._found) if checkpoint and is_saved else lambda: None
         if self._state.cursor.position and reason == "time_budget":
             # The part of an epoch is reported, and may be the best. The checkpoint knows nothing
             # of that, so a resumed run goes on as if it had never stopped.
             self._call_back(self._record_epoch())
-        return reason
+        return reason, save_last
 
     def _reason_to_stop(self) -> str | None:
         found, goal = self._found, self._goal
@@ -139,7 +148,7 @@ class Fit:
         except BaseException:
             self._try_saving()
             raise
-        self._pause()
+        self._pause(is_last=is_told_to_stop or bool(self._reason_to_stop()))
         if is_told_to_stop:
             return "callback"
         is_late = time.monotonic() >= self._deadline
@@ -187,11 +196,11 @@ class Fit:
         answers = [callback(record) for callback in self._callbacks]
         return any(answer is True or answer is np.True_ for answer in answers)
 
-    def _pause(self) -> None:
+    def _pause(self, is_last: bool = False) -> None:
         """See to progress, checkpoints and signals, at a point from which the run could resume."""
         cursor, checkpoint = self._state.cursor, self._checkpoint
         self._emit(Advanced(cursor.epoch + cursor.position / len(self._train)))
-        if checkpoint and checkpoint.is_due():
+        if checkpoint and checkpoint.is_due() and not (is_last and checkpoint.options.saves_at_end):
             checkpoint.save(self._found)
         if self._signals.pending or self._state.is_interrupted:
             self._emit(Stopped())
@@ -217,17 +226,14 @@ class Fit:
             with self._state.weights() as weights:
                 self._loop.backend.copy_block(self._found.best_weights, weights)
 
-    def _classes(self, data: Source) -> HostArray | None:
-        targets = self._state.net._examples(data, self._state.options.dtype).targets.read()
-        return self._state.objective.true_classes(targets)
-
     def _check_metric(self) -> None:
         goal = self._goal
         if self._validation is None:
             if goal.patience is not None or goal.metric != "loss":
                 raise SettingError("patience and metric watch validation data, but none was given")
             return
-        classes = self._classes(self._validation)
+        examples = self._state.net._examples(self._validation, self._state.options.dtype)
+        classes = self._state.objective.true_classes(examples.targets.read())
         if goal.metric == "loss":
             return
         if classes is None:
@@ -235,20 +241,6 @@ class Fit:
         weights = self._validation.sample_weight
         if goal.metric == "roc_auc" and metrics.majority_error(classes, weights) == 0:
             raise SettingError("metric='roc_auc' needs two classes or more in the validation data")
-
-    def _compare_with_majority(self, record: EpochRecord) -> None:
-        state = self._state
-        data = self._train if self._validation is None else self._validation
-        classes = self._classes(data)
-        # With class weights or ROC-AUC the user has said that the plain error is not the point.
-        if classes is None or state.class_weight or self._goal.metric == "roc_auc":
-            return
-        baseline = metrics.majority_error(classes, data.sample_weight)
-        if record.validation_error is not None:
-            advice.check_error(record.validation_error, baseline, "validation")
-        # A wrong row has a cross-entropy of log 2 or more, so a low mean spares an evaluation.
-        elif state.plan.loss != "cross_entropy" or record.train_loss >= baseline * math.log(2):
-            advice.check_error(self._loop.evaluate(data).error or 0.0, baseline, "training")
 
 
 def _checked_callbacks(callbacks: Iterable[Callback]) -> tuple[Callback, ...]:

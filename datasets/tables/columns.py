@@ -74,6 +74,7 @@ class Columns:
         self._proven: dict[str, str] = {}  # the decimal mark of each column that shows one
         self._plain: set[str] = set()  # columns like 1.5 so far, which need no cleaning
         self._columns: dict[str, Column] = {}
+        self.symbols: dict[str, str] = {}  # the % or $ of a column that has been read as numbers
         require_memory(8 * table.max_rows * len(wishes), f"reading {table.source}")
         self._last_row: list[str] = []
         late = self._scan(wishes)
@@ -93,6 +94,9 @@ class Columns:
 
     def take(self, name: str) -> Column:
         return self._columns.pop(name)
+
+    def peek(self, name: str) -> Column:
+        return self._columns[name]
 
     def take_texts(self, name: str) -> Texts:
         column = self.take(name)
@@ -116,6 +120,7 @@ class Columns:
                 f"the mark in {quoted(texts.text_at(row))}, in the column {name!r}, could part "
                 "decimals or thousands; name the decimal mark with --decimal . or --decimal ,",
             )
+        self.symbols[name] = notation.symbol(texts.levels)
         return notation.parse_numbers(texts.levels, decimal)
 
     def numbers(self, name: str, column: Column, advice: str = "", unit: str = "") -> HostArray:
@@ -249,6 +254,7 @@ class Columns:
                 decimals[name] = decimal
                 if decimal == "." and not cells.null_count:
                     self._plain.add(name)
+        self.symbols[name] = self.symbols.get(name) or notation.symbol(cells)
         values = notation.parse_numbers(cells, decimal)
         return values if _all_parsed(values, cells) else None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,9 @@ from ..readers.table import Table, counted, listing, quoted
 from . import target_columns
 from .columns import Columns, Texts, Wish
 from .features import Category, Feature, Id, Number
-from .kinds import as_dates
+from .kinds import as_dates, as_durations
 from .preprocessing import Preprocessing
+from .profiles import Profile
 from .targets import Values
 
 ASSEMBLED_AT_ONCE = 1 << 19  # values; a block of rows that stays in the cache
@@ -32,11 +34,17 @@ class Encoded:
 
     values: HostArray
     width: int = 1
+    further: Sequence[HostArray] = ()  # (rows, inputs) each
+
+    @classmethod
+    def of(cls, number: Number, values: HostArray) -> "Encoded":
+        return cls(number.encode(values), further=number.further_inputs(values))
 
 
 def assemble(encoded: Sequence[Encoded], rows: HostArray) -> HostArray:
     """Return the (rows, inputs) float32 matrix of the given rows."""
-    width = sum(column.width for column in encoded)
+    further = [inputs for column in encoded for inputs in column.further]
+    width = sum(column.width for column in encoded) + sum(inputs.shape[1] for inputs in further)
     require_memory(4 * len(rows) * width, f"a table of {len(rows):,} rows and {width:,} inputs")
     matrix = np.zeros((len(rows), width), np.float32)
     step = max(256, ASSEMBLED_AT_ONCE // width)
@@ -50,6 +58,9 @@ def assemble(encoded: Sequence[Encoded], rows: HostArray) -> HostArray:
                 hot = np.flatnonzero(values >= 0)
                 block[hot, at + values[hot]] = 1
             at += column.width
+        for inputs in further:
+            block[:, at : at + inputs.shape[1]] = inputs[chosen]
+            at += inputs.shape[1]
     return matrix
 
 
@@ -77,8 +88,9 @@ def read_dataset(
     inputs, targets = _match(preprocessing, width, table, (), needs_target=True)
     wishes = _wishes(preprocessing, inputs) | target_columns.wishes(targets)
     columns = Columns(table, wishes, options, preprocessing.missing)
+    written = [columns.peek(name) for name in targets]
     y = target_columns.read_answers(columns, targets, preprocessing.target)
-    rows = target_columns.answered_rows(columns, y)
+    rows = target_columns.answered_rows(columns, y, written)
     y = preprocessing.target.encode(y) if isinstance(preprocessing.target, Values) else y
     return Dataset(assemble(_encode(preprocessing, columns, inputs), rows), y[rows])
 
@@ -106,7 +118,8 @@ def _encode(preprocessing: Preprocessing, columns: Columns, inputs: list[str]) -
     if preprocessing.features is None:
         return [encode_unchanged(columns, name) for name in inputs]
     pairs = zip(preprocessing.features, inputs, strict=True)
-    return [_encode_feature(feature, columns, name) for feature, name in pairs]
+    profiles = preprocessing.profiles or {}
+    return [_encode_feature(each, profiles.get(each.name), columns, name) for each, name in pairs]
 
 
 def encode_ids(columns: Columns, name: str, count: int) -> Encoded:
@@ -120,24 +133,59 @@ def encode_ids(columns: Columns, name: str, count: int) -> Encoded:
     return Encoded(values.astype(np.float32))
 
 
-def _encode_feature(feature: Feature, columns: Columns, name: str) -> Encoded:
+def _encode_feature(
+    feature: Feature, profile: Profile | None, columns: Columns, name: str
+) -> Encoded:
     if isinstance(feature, Id):
         return encode_ids(columns, name, feature.count)
+    if isinstance(feature, Category):
+        return _encode_category(feature, columns, name)
+    values = _read_numbers(feature, columns, name)
+    if count := int(np.isnan(values).sum()):
+        columns.table.note(
+            f"{name!r}: filled {counted(count, 'missing value')} with training's median",
+            is_surprise=True,
+        )
+    if profile:
+        _compare(feature, profile, columns, name, values)
+    return Encoded.of(feature, values)
+
+
+def _read_numbers(number: Number, columns: Columns, name: str) -> HostArray:
     column = columns.take(name)
-    if isinstance(feature, Number):
-        if feature.is_date and isinstance(column, Texts):
-            values = as_dates(columns, name, column, feature.date_order).seconds
-        else:
-            advice = f" of {feature.unit}" * bool(feature.unit) + " in the model"
-            values = columns.numbers(name, column, advice, feature.unit)
-        if count := int(np.isnan(values).sum()):
-            columns.table.note(
-                f"{name!r}: filled {counted(count, 'missing value')} with training's median",
-                is_surprise=True,
-            )
-        return Encoded(feature.encode(values))
-    assert isinstance(column, Texts)
-    texts = column.cleaned(columns.missing_texts)
+    if number.is_date and isinstance(column, Texts):
+        return as_dates(columns, name, column, number.date_order).seconds
+    if number.clock and isinstance(column, Texts):
+        return as_durations(columns, name, column, number.clock).seconds
+    advice = f" of {number.unit}" * bool(number.unit) + " in the model"
+    return columns.numbers(name, column, advice, number.unit)
+
+
+def _compare(
+    number: Number, profile: Profile, columns: Columns, name: str, values: HostArray
+) -> None:
+    """Warn of values that are unlike training's in range, size, sign or notation."""
+    shown = partial(_shown, number)
+    if found := profile.difference(values, columns.symbols.get(name, ""), shown):
+        row, how = found
+        advice = "check its unit and sign, or train on such rows"
+        if number.is_date:
+            advice = "train on rows from that time"
+        elif profile.symbol == "%":
+            advice = "12.5% is read as 0.125, so write the % as training did"
+        columns.table.note(
+            f"{name!r} {how} ({columns.place(row)}: {shown(values[row])}), so the answers may be "
+            f"wrong; {advice}, or train without it (--ignore)",
+            is_surprise=True,
+        )
+
+
+def _shown(number: Number, value: float) -> str:
+    return str(np.datetime64(int(value), "s"))[:10] if number.is_date else f"{value:.6g}"
+
+
+def _encode_category(feature: Category, columns: Columns, name: str) -> Encoded:
+    texts = columns.take_texts(name).cleaned(columns.missing_texts)
     hot, is_unknown = feature.encode(texts)
     if is_unknown.any():
         row = int(is_unknown.argmax())

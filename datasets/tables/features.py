@@ -12,6 +12,8 @@ import numpy as np
 
 from april_bp.backends.memory import HostArray
 
+from .cycles import cycle
+
 if TYPE_CHECKING:  # loading a model must not load pyarrow
     from .columns import Texts
 
@@ -25,7 +27,10 @@ FEW_LEVELS = 10  # among so few, even a level that occurs once gets its own inpu
 
 @dataclass(frozen=True)
 class Number:
-    """One input: compress((value - center) / scale), with `fill` for a missing value."""
+    """One input: compress((value - center) / scale), with `fill` for a missing value.
+
+    Its further inputs, the flag and then the cycles', follow the first inputs of all features.
+    """
 
     name: str
     center: float
@@ -34,8 +39,14 @@ class Number:
     is_date: bool = False
     date_order: str | None = None  # as the training file wrote its dates, if it showed
     unit: str = ""  # what followed each number in the training file
+    has_flag: bool = False  # an input that is 1 where the value is missing
+    cycles: Sequence[str] = ()  # of the calendar, each with inputs of its own
+    bounds: Sequence[float] = ()  # (low, high), at which the first input is held
+    clock: str = ""  # of durations and times of day: what 12:30 stands for
 
-    width = 1
+    @property
+    def width(self) -> int:
+        return 1 + self.has_flag + sum(cycle(name).table.shape[1] for name in self.cycles)
 
     @classmethod
     def fit(cls, name: str, values: HostArray) -> Number:
@@ -57,6 +68,8 @@ class Number:
         """Return (rows,) float32. It scales in float64, so that close large values stay apart."""
         scaled = values.astype(np.float64)
         scaled[np.isnan(scaled)] = self.fill
+        if self.bounds:
+            np.clip(scaled, self.bounds[0], self.bounds[1], out=scaled)
         with np.errstate(over="ignore"):
             scaled -= self.center
             scaled /= self.scale
@@ -64,6 +77,14 @@ class Number:
         excess = np.minimum(np.abs(scaled[far]), 1e300) - LINEAR_LIMIT
         scaled[far] = np.copysign(LINEAR_LIMIT + np.log1p(excess), scaled[far])
         return scaled.astype(np.float32)
+
+    def further_inputs(self, values: HostArray) -> list[HostArray]:
+        """Return (rows, inputs) arrays: the flag's, and each cycle's."""
+        is_missing = np.isnan(values)
+        further = [is_missing[:, None]] if self.has_flag else []
+        for each in map(cycle, self.cycles):
+            further.append(each.table[each.slots(np.where(is_missing, self.fill, values))])
+        return further
 
 
 @dataclass(frozen=True)
@@ -94,7 +115,9 @@ class Category:
 
     def encode(self, texts: Texts) -> tuple[HostArray, HostArray]:
         """Return each row's input that is 1, or -1 for none; and whether its level is unknown."""
-        inputs = texts.spread(match_levels(self.levels, texts), self.missing_input)
+        inputs = texts.spread(
+            match_levels(self.levels, texts.levels.to_pylist()), self.missing_input
+        )
         is_unknown = (inputs < 0) & (texts.codes >= 0)
         if self.has_pool:
             inputs[is_unknown] = len(self.levels)
@@ -119,8 +142,8 @@ def magnitude(values: HostArray) -> float:
     return float(np.ldexp(1.0, np.frexp(max(values.max(), -values.min()))[1] - 1))
 
 
-def match_levels(known: Sequence[str], texts: Texts) -> HostArray:
-    """Return the place in `known` of each of the texts' levels, or -1.
+def match_levels(known: Sequence[str], levels: Sequence[str]) -> HostArray:
+    """Return the place in `known` of each of the `levels`, or -1.
 
     A level that is not known as it stands matches the one known level, if there is just one, that
     is another spelling of it or the same number: programs respell TRUE, 1.0 and 007,
@@ -133,8 +156,7 @@ def match_levels(known: Sequence[str], texts: Texts) -> HostArray:
     if similar.keys() == {"false", "true"}:
         similar |= {0: similar["false"], 1: similar["true"]}
     places = [
-        exact[level] if level in exact else similar.get(level_key(level), -1)
-        for level in texts.levels.to_pylist()
+        exact[level] if level in exact else similar.get(level_key(level), -1) for level in levels
     ]
     return np.array(places, np.int32)
 

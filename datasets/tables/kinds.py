@@ -1,36 +1,55 @@
-"""Decides what a column is: numbers, dates, categories, or an identifier that teaches nothing."""
+"""Decides what a column is: numbers, dates, durations, categories, or a mere identifier."""
 
 import re
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from april_bp.backends.memory import HostArray
+from april_bp.core.errors import DataError
 
 from ..readers.options import DATE_ORDERS
-from ..readers.table import counted, quoted
-from . import notation
+from ..readers.table import LISTED, counted, quoted
+from ..recipes import FIRST_RECIPE, NEWEST_RECIPE
+from . import evidence, notation
 from .columns import Column, Columns, Texts
 from .dates import parse_dates
+from .durations import parse_durations, usual_clock
 from .features import FEW_LEVELS, level_key
 from .totals import is_total_word
 
 STRAY_SHARE = 0.05  # so little text among numbers is a mistake, and not a kind of category
 MANY_NUMBERS, FEW_TEXTS = 20, 3  # distinct ones; the same holds for so few texts among so many
+NUMBERS_PER_TEXT, SOME_TEXTS = 5, 10  # and for more texts, or any limits such as <5, among more
 DISTINCT_SHARE = 0.95  # of an identifier's values
 MIN_IDENTIFIED_ROWS = 8
+GAP_SHARE = 0.1  # with so many gaps a column is no key, and the gaps may say something
 MAX_ROW_NUMBER = 10**8  # Unix times are larger
 _IDENTIFIER_WORDS = {"id", "uid", "uuid", "key", "no", "nr", "index", "idx", "row", "unnamed"}
-_TIME_WORDS = {"year", "month", "week", "day", "date", "time", "timestamp", "hour", "age", "t"}
+TIME_WORDS = {"year", "month", "week", "day", "date", "time", "timestamp", "hour", "age", "t"}
 _MEASURE = re.compile(r"[-+\u2212]?[\d.,]*\d\s?((?:[^\W\d]|°)(?:[^\W\d]|[/.]){0,11}[23]?)")
 
 
 class Dates(NamedTuple):
     seconds: HostArray
     order: str | None  # None where the dates read the same in both
+    texts: Texts
 
 
-def typed(columns: Columns, name: str, column: Column, advice: str) -> HostArray | Dates | Texts:
+class Durations(NamedTuple):
+    seconds: HostArray
+    clock: str
+    texts: Texts
+
+
+Typed: TypeAlias = HostArray | Dates | Durations | Texts
+
+
+def name_words(name: str) -> list[str]:
+    return re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def typed(columns: Columns, name: str, column: Column, advice: str, recipe: int) -> Typed:
     """Return a column as what it is. A few texts among numbers or dates are an error."""
     if not isinstance(column, Texts):
         return columns.numbers(name, column)
@@ -38,10 +57,14 @@ def typed(columns: Columns, name: str, column: Column, advice: str) -> HostArray
         texts = column.cleaned(columns.missing_numbers)
         if len(texts.levels) and not notation.has_codes(texts.levels):
             is_number = ~np.isnan(columns.parse(name, texts))
-            if _has_only_strays(texts, is_number):
+            is_later = recipe > FIRST_RECIPE
+            if _has_only_strays(texts, is_number) or (is_later and _is_measured(texts, is_number)):
                 return columns.numbers(name, texts, advice)
-            if _looks_like_dates(texts):
-                return as_dates(columns, name, texts, columns.options.date_order, advice)
+            order = columns.options.date_order
+            if _looks_like_dates(texts, any_spelling=False):
+                return as_dates(columns, name, texts, order, advice, recipe)
+            if is_later and (times := _as_times(columns, name, texts)):
+                return times
             if texts.counts()[is_number].sum() * 2 > len(columns):
                 row = int(texts.spread(~is_number, False).argmax())
                 columns.table.note(
@@ -67,13 +90,18 @@ def shared_unit(columns: Columns, column: Column, is_numeric: bool) -> str:
 
 
 def as_dates(
-    columns: Columns, name: str, column: Texts, order: str | None, advice: str = ""
+    columns: Columns,
+    name: str,
+    column: Texts,
+    order: str | None,
+    advice: str = "",
+    recipe: int = NEWEST_RECIPE,
 ) -> Dates:
     """Read dates in the one order that fits them all; if both fit and differ, in `order`."""
     texts = column.cleaned(columns.missing_numbers)
     levels = texts.levels.to_pylist()
     orders = [columns.options.date_order] if columns.options.date_order else DATE_ORDERS
-    readings = {each: parse_dates(levels, each) for each in orders}
+    readings = {each: parse_dates(levels, each, recipe > FIRST_RECIPE) for each in orders}
     failures = {each: int(np.isnan(seconds).sum()) for each, seconds in readings.items()}
     best = min(failures, key=lambda each: (failures[each], each != order))
     if failures[best]:
@@ -88,7 +116,31 @@ def as_dates(
             f"the date {quoted(texts.text_at(row))}, in the column {name!r}, could start with its "
             "day or its month; say which with --date-order dmy or --date-order mdy",
         )
-    return Dates(texts.spread(readings[best], np.nan), best if differs.any() else order)
+    return Dates(texts.spread(readings[best], np.nan), best if differs.any() else order, texts)
+
+
+def as_durations(
+    columns: Columns, name: str, column: Texts, clock: str = "", advice: str = ""
+) -> Durations:
+    texts = column.cleaned(columns.missing_numbers)
+    levels = texts.levels.to_pylist()
+    clock = clock or usual_clock(levels)
+    seconds = texts.spread(parse_durations(levels, clock), np.nan)
+    if (is_stray := np.isnan(seconds) & (texts.codes >= 0)).any():
+        row = int(is_stray.argmax())
+        problem = f"{quoted(texts.text_at(row))} is not a time, but the column {name!r} holds times"
+        raise columns.error(row, problem + advice)
+    return Durations(seconds, clock, texts)
+
+
+def note_merged(columns: Columns, name: str, pairs: list[tuple[str, str]]) -> None:
+    """Quote each (spelling, the one that it was merged into)."""
+    if pairs:
+        listed = ", ".join(f"{quoted(old)} into {quoted(new)}" for old, new in pairs[:LISTED])
+        columns.table.note(
+            f"{name!r}: merged {counted(len(pairs), 'other spelling')}, such as {listed} "
+            "(--categorical keeps them apart)"
+        )
 
 
 def with_one_spelling(columns: Columns, name: str, texts: Texts) -> Texts:
@@ -102,11 +154,7 @@ def with_one_spelling(columns: Columns, name: str, texts: Texts) -> Texts:
     merged = np.flatnonzero(chosen != np.arange(len(levels)))
     if not len(merged):
         return texts
-    columns.table.note(
-        f"{name!r}: merged {counted(len(merged), 'other spelling')}, such as "
-        f"{quoted(levels[merged[0]])} into {quoted(levels[chosen[merged[0]]])} "
-        "(--categorical keeps them apart)"
-    )
+    note_merged(columns, name, [(levels[at], levels[chosen[at]]) for at in merged])
     return Texts(texts.levels.take(chosen), texts.codes, texts.origin).cleaned(())
 
 
@@ -123,25 +171,41 @@ def refuse_totals(columns: Columns, name: str, texts: Texts) -> None:
             )
 
 
-def is_identifier(name: str, column: HostArray | Texts, training_rows: HostArray) -> bool:
-    """Text that hardly ever repeats; or distinct whole numbers, named as a key or counting rows."""
+def is_identifier(
+    name: str, column: HostArray | Texts, rows: HostArray, answers: HostArray, recipe: int
+) -> bool:
+    """Text that hardly ever repeats; or distinct whole numbers, named as a key or counting rows.
+
+    `rows` are those to train on, and `answers` their targets.
+    """
+    is_later = recipe > FIRST_RECIPE
     if isinstance(column, Texts):
-        counts = column.counts(training_rows)
+        counts = column.counts(rows)
         present = counts.sum()
+        if is_later and present <= (1 - GAP_SHARE) * len(rows):
+            return False
         return bool(np.count_nonzero(counts) >= DISTINCT_SHARE * present >= MIN_IDENTIFIED_ROWS)
     if (column[:100] % 1 > 0).any():
         return False
-    column = column[~np.isnan(column)]
-    if len(column) < MIN_IDENTIFIED_ROWS:
+    values = column[~np.isnan(column)]
+    if len(values) < MIN_IDENTIFIED_ROWS:
         return False
-    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    is_named = bool(_IDENTIFIER_WORDS & set(words[-1:] + words[:1]) - {"no"}) or words[-1:] == [
-        "no"
-    ]
-    counts_rows = column.max() < MAX_ROW_NUMBER and np.ptp(column) < 1.1 * len(column)
-    if not (is_named or (counts_rows and not _TIME_WORDS & set(words))):
+    words = name_words(name)
+    is_named = bool(_IDENTIFIER_WORDS & {*words[-1:], *set(words[:1]) - {"no"}})
+    counts_rows = values.max() < MAX_ROW_NUMBER and np.ptp(values) < 1.1 * len(values)
+    if not (is_named or (counts_rows and not TIME_WORDS & set(words))):
         return False
-    return bool((column % 1 == 0).all()) and len(np.unique(column)) == len(column)
+    if (values % 1 != 0).any() or len(np.unique(values)) < len(values):
+        return False
+    if not is_later:
+        return True
+    if len(values) <= (1 - GAP_SHARE) * len(column):
+        return False
+    if is_named or evidence.is_ordered(values):
+        return True
+    # Shuffled, they may be a measure. Row numbers start at 0 or 1, and say nothing of the target.
+    in_order = answers[np.argsort(column[rows])]
+    return values.min() in (0, 1) and not evidence.has_alike_neighbours(in_order)
 
 
 def _has_only_strays(texts: Texts, fits: HostArray) -> bool:
@@ -151,7 +215,38 @@ def _has_only_strays(texts: Texts, fits: HostArray) -> bool:
     return bool(good > bad and (bad <= max(2, STRAY_SHARE * (good + bad)) or has_few_texts))
 
 
-def _looks_like_dates(texts: Texts) -> bool:
+def _is_measured(texts: Texts, is_number: HostArray) -> bool:
+    """Whether there are too many distinct numbers beside the texts for a category."""
+    if (numbers := is_number.sum()) <= MANY_NUMBERS:
+        return False
+    others = texts.levels.filter(~is_number).to_pylist()
+    words = sum(not text.startswith(("<", ">", "\u2264", "\u2265", "~")) for text in others)
+    return bool(words <= min(SOME_TEXTS, numbers / NUMBERS_PER_TEXT) and len(others) <= numbers)
+
+
+def _looks_like_dates(texts: Texts, any_spelling: bool) -> bool:
     sample = texts.levels[:200].to_pylist()
-    failures = min(np.isnan(parse_dates(sample, order)).sum() for order in DATE_ORDERS)
-    return bool(failures <= len(sample) // 5)
+    return any(_most(parse_dates(sample, order, any_spelling)) for order in DATE_ORDERS)
+
+
+def _as_times(columns: Columns, name: str, texts: Texts) -> Dates | Durations | None:
+    """Read durations, and dates in rarer spellings. A few such texts are levels.
+
+    A column that cannot be read so stays text, which is how it trained under the first recipe.
+    """
+    if len(texts.levels) <= FEW_LEVELS:
+        return None
+    advice = "; mend it, or pass --missing with that text"
+    try:
+        if _most(parse_durations(texts.levels[:200].to_pylist(), "h:m")):
+            return as_durations(columns, name, texts, advice=advice)
+        if _looks_like_dates(texts, any_spelling=True):
+            return as_dates(columns, name, texts, columns.options.date_order, advice)
+    except DataError as error:
+        cause = str(error).removeprefix(f"{columns.table.source}, ")
+        columns.table.note(f"{name!r} is taken for text, because of {cause}")
+    return None
+
+
+def _most(seconds: HostArray) -> bool:
+    return bool(np.isnan(seconds).sum() <= len(seconds) // 5)

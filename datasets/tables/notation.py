@@ -1,5 +1,6 @@
 """Numbers as people write them: 1,234.5 and 1.234,5, with a currency, or as a percentage."""
 
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
@@ -14,6 +15,7 @@ from ..readers.table import Cells
 
 _GAPS = " \u00a0\u202f\u2009'\u2019"  # between thousands, in any country
 _MONEY = "[$\u20ac\u00a3\u00a5\u20b9]|\\b(?:USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD)\\b"
+_SIGN_OF = {"USD": "$", "EUR": "\u20ac", "GBP": "\u00a3", "JPY": "\u00a5", "INR": "\u20b9"}
 _CURRENCY = f"[\\s\u00a0\u202f]*(?:{_MONEY}|%$)[\\s\u00a0\u202f]*"
 _FULL_WIDTH = "[\uff0b-\uff19]"  # digits, signs and marks, as East Asian keyboards type them
 _CODE = r"^0\d+$"
@@ -76,6 +78,13 @@ def has_codes(cells: Cells) -> bool:
     if not pc.starts_with(cells, "0").true_count or pc.ascii_is_decimal(cells).false_count:
         return False
     return bool(pc.match_substring_regex(cells, _CODE).true_count)
+
+
+def symbol(cells: Cells) -> str:
+    """Return the percent or currency sign of the first of some cleaned texts, if it has one."""
+    first = (cells.drop_null() if cells.null_count else cells)[:1].to_pylist()
+    found = re.search(f"{_MONEY}|%$", first[0]) if first else None
+    return _SIGN_OF.get(found[0], found[0]) if found else ""
 
 
 def _in_one_currency(cells: Cells) -> Cells:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..readers.options import DATE_ORDERS
+from .cycles import MIN_DAYS
+from .durations import CLOCKS
 from .features import Category, Feature, Id, Number
+from .profiles import Profile
 from .targets import LABEL_TYPES, Classes, Flags, Target, Values
 
 _KINDS = {
@@ -19,6 +22,8 @@ _KINDS = {
     "flags": Flags,
     "values": Values,
 }
+# Version 1 of a model's file lacks these fields, so they are left out while they are empty.
+_LATER_FIELDS = ("has_flag", "cycles", "bounds", "clock")
 
 
 @dataclass(frozen=True)
@@ -28,21 +33,38 @@ class Preprocessing:
     columns: Sequence[str] = ()  # all of the training table's, to place those of a headless file
     has_names: bool = False
     missing: Sequence[str] = ()  # the user's marks of a missing value, if not the usual ones
+    # What training saw, by column. Neither changes an answer, and older models have neither.
+    profiles: Mapping[str, Profile] | None = None
+    spellings: Mapping[str, Sequence[str]] | None = None  # other ones, of a category's levels
 
     @property
     def width(self) -> int | None:
         """The number of inputs that it makes."""
         return None if self.features is None else sum(feature.width for feature in self.features)
 
+    @property
+    def format_version(self) -> int:
+        numbers = [feature for feature in self.features or () if isinstance(feature, Number)]
+        return 2 if any(getattr(each, name) for each in numbers for name in _LATER_FIELDS) else 1
+
     def to_json(self) -> dict[str, Any]:
+        """Return entries for a model's file. Readers of version 1 pass over all but the first."""
         features = None if self.features is None else [_tagged(part) for part in self.features]
-        return {**vars(self), "target": _tagged(self.target), "features": features}
+        whole = {**vars(self), "target": _tagged(self.target), "features": features}
+        seen = {name: value for name in ("profiles", "spellings") if (value := whole.pop(name, 0))}
+        return {"preprocessing": whole, **seen}
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Preprocessing:
+    def from_json(cls, entries: Mapping[str, Any]) -> Preprocessing:
         """What `to_json` cannot give raises ValueError, TypeError, KeyError or ArithmeticError."""
+        stored = entries["preprocessing"]
         features = stored["features"] and [_untagged(part) for part in stored["features"]]
-        whole = cls(**{**stored, "target": _untagged(stored["target"]), "features": features})
+        profiles = {name: Profile(*row) for name, row in dict(entries.get("profiles", {})).items()}
+        whole = replace(
+            cls(**{**stored, "target": _untagged(stored["target"]), "features": features}),
+            profiles=profiles or None,
+            spellings=dict(entries.get("spellings", {})) or None,
+        )
         whole._check()
         return whole
 
@@ -50,9 +72,14 @@ class Preprocessing:
         texts: list[str] = [*self.columns, *self.missing, *self.target.columns]
         numbers: list[float] = []
         scales: list[float] = []
+        texts += [text for spellings in (self.spellings or {}).values() for text in spellings]
+        for profile in (self.profiles or {}).values():
+            numbers += [profile.low, profile.high, profile.small, profile.large]
+            scales.append(profile.rows)
+            texts.append(profile.symbol)
         for feature in self.features or ():
-            if isinstance(feature, Number) and feature.date_order in (None, *DATE_ORDERS):
-                numbers += [feature.center, feature.fill]
+            if isinstance(feature, Number) and _is_well_formed(feature):
+                numbers += [feature.center, feature.fill, *feature.bounds]
                 scales.append(feature.scale)
                 texts.append(feature.unit)
             elif isinstance(feature, Category) and {feature.has_pool, feature.has_missing} <= {
@@ -83,9 +110,20 @@ class Preprocessing:
             self.target.typed_labels()
 
 
+def _is_well_formed(number: Number) -> bool:
+    return (
+        number.date_order in (None, *DATE_ORDERS)
+        and number.clock in ("", *CLOCKS)
+        and isinstance(number.has_flag, bool)
+        and set(number.cycles) <= MIN_DAYS.keys()
+        and len(number.bounds) in (0, 2)
+    )
+
+
 def _tagged(part: Feature | Target) -> dict[str, Any]:
     kind = next(name for name, cls in _KINDS.items() if isinstance(part, cls))
-    return {"kind": kind, **asdict(part)}
+    kept = {name: value for name, value in vars(part).items() if value or name not in _LATER_FIELDS}
+    return {"kind": kind, **kept}
 
 
 def _untagged(stored: Mapping[str, Any]) -> Any:

@@ -1,6 +1,7 @@
 """Reads a table's target columns: finds the task, and encodes each row's right answer."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from decimal import Decimal
 
 import numpy as np
@@ -11,13 +12,15 @@ from april_bp.backends.memory import HostArray
 from april_bp.core.errors import DataError
 
 from ..readers.table import counted, listing, quoted
+from ..recipes import FIRST_RECIPE
 from . import notation
 from .columns import Column, Columns, Texts, Wish
 from .features import level_key, magnitude, match_levels
-from .kinds import DISTINCT_SHARE, Dates, typed, with_one_spelling
+from .kinds import DISTINCT_SHARE, Dates, name_words, note_merged, typed, with_one_spelling
 from .targets import Classes, Flags, Target, Values
 
 MAX_NUMBERED_CLASSES = 20  # a target with more distinct whole numbers is a quantity
+CLASS_WORDS = {"class", "category", "cluster", "digit", "letter", "species", "type"}  # unless named
 MAX_CLASSES = 10_000
 NO_AND_YES = (("no", "yes"), ("false", "true"), ("n", "y"), ("f", "t"))
 _TRUTH = {word: truth for pair in NO_AND_YES for truth, word in enumerate(pair)}
@@ -29,7 +32,7 @@ def wishes(names: Sequence[str]) -> dict[str, Wish]:
 
 
 def find_target(
-    columns: Columns, names: Sequence[str], task: str | None, is_exact: bool
+    columns: Columns, names: Sequence[str], task: str | None, is_exact: bool, recipe: int
 ) -> tuple[Classes | Flags | None, HostArray]:
     """Return classes and (rows,) class numbers; or flags, or None, and (rows, columns) values.
 
@@ -43,19 +46,21 @@ def find_target(
         return None, columns.numbers(name, column)[:, None]
     if task is None:
         advice = "; mend it, or pass --missing with that text, or --task classification"
-        found = typed(columns, name, column, advice) if _has_many_labels(column) else column
+        # Months and times are labels here, as the first recipe reads them.
+        is_typed = _has_many_labels(column)
+        found = typed(columns, name, column, advice, FIRST_RECIPE) if is_typed else column
         if isinstance(found, Dates):
             raise DataError(
                 f"{source}: the target {name!r} holds dates; name another with --target"
             )
-        if not isinstance(found, Texts):
-            if _is_quantity(found):
+        if isinstance(found, np.ndarray):
+            if _is_quantity(found, name if recipe > FIRST_RECIPE else ""):
                 return None, found[:, None]
             column = column.cleaned(columns.missing_numbers)
     texts = column.cleaned(columns.missing_texts)
-    return _find_classes(
-        columns, name, texts if is_exact else with_one_spelling(columns, name, texts), task
-    )
+    texts = texts if is_exact else with_one_spelling(columns, name, texts)
+    keeps_apart = recipe > FIRST_RECIPE and _has_distinct_spellings(texts, is_exact)
+    return _find_classes(columns, name, texts, task, keeps_apart)
 
 
 def fit_values(names: Sequence[str], values: HostArray) -> Values:
@@ -83,7 +88,7 @@ def read_answers(columns: Columns, names: Sequence[str], target: Target) -> Host
     are_numbers = target.label_type in ("integer", "real")
     missing = columns.missing_numbers if are_numbers else columns.missing_texts
     texts = columns.take_texts(names[0]).cleaned(missing)
-    numbers = texts.spread(match_levels(target.labels, texts), -1)
+    numbers = texts.spread(match_levels(target.labels, texts.levels.to_pylist()), -1)
     if (is_unknown := (numbers < 0) & (texts.codes >= 0)).any():
         row = int(is_unknown.argmax())
         raise columns.error(
@@ -94,17 +99,27 @@ def read_answers(columns: Columns, names: Sequence[str], target: Target) -> Host
     return numbers
 
 
-def answered_rows(columns: Columns, answers: HostArray) -> HostArray:
-    """Return the rows that have an answer, and report the others."""
-    is_empty = np.isnan(answers).any(axis=1) if answers.ndim == 2 else answers < 0
+def answered_rows(columns: Columns, answers: HostArray, written: Collection[Column]) -> HostArray:
+    """Return the rows that have an answer, and quote what the target columns hold in the others."""
+    is_empty = np.asarray(np.isnan(answers).any(axis=1) if answers.ndim == 2 else answers < 0)
     if is_empty.all():
         raise DataError(f"{columns.table.source}: no row has a value for the target")
     if is_empty.any():
         first = columns.place(int(is_empty.argmax()))
+        marks = sorted({mark for column in written for mark in _marks(columns, column, is_empty)})
         columns.table.note(
             f"skipped {counted(int(is_empty.sum()), 'row')} with a missing target (first: {first})"
+            + f", written as {listing(marks)}; --missing names other marks instead" * bool(marks)
         )
     return np.flatnonzero(~is_empty)
+
+
+def _marks(columns: Columns, column: Column, is_skipped: HostArray) -> list[str]:
+    if not isinstance(column, Texts):
+        return []
+    held = column.levels.filter(column.counts(is_skipped) > 0).to_pylist()
+    known = {level_key(mark) for mark in columns.missing_numbers}
+    return [text.strip() for text in held if level_key(text.strip()) in known]
 
 
 def _find_several(
@@ -198,17 +213,31 @@ def _has_many_labels(column: Texts) -> bool:
     return len(column.cleaned(()).levels) > 2
 
 
-def _is_quantity(values: HostArray) -> bool:
+def _is_quantity(values: HostArray, name: str) -> bool:
     present = values[~np.isnan(values)]
     distinct = len(np.unique(present))
-    are_labels = (present % 1 == 0).all() and distinct <= min(
-        MAX_NUMBERED_CLASSES, len(present) / 2
+    if distinct <= 2:
+        return False
+    last_word = set([word for word in name_words(name) if word not in ("id", "code")][-1:])
+    # Some tools call every target a label, so that name counts only if the values number a list.
+    is_list = present.min() in (0, 1) and np.ptp(present) < distinct
+    is_named = last_word & CLASS_WORDS or (last_word == {"label"} and is_list)
+    most = MAX_CLASSES if is_named else MAX_NUMBERED_CLASSES
+    return not ((present % 1 == 0).all() and distinct <= min(most, len(present) / 2))
+
+
+def _has_distinct_spellings(texts: Texts, is_exact: bool) -> bool:
+    """Whether labels that are equal as numbers differ: 1.1 and 1.10 do, and 1 and 1.0 do not."""
+    keys = Counter(map(level_key, texts.levels.to_pylist()))
+    repeated = [key for key, count in keys.items() if count > 1]
+    return any(
+        is_exact or (isinstance(key, Decimal) and key != key.to_integral_value())
+        for key in repeated
     )
-    return distinct > 2 and not are_labels
 
 
 def _find_classes(
-    columns: Columns, name: str, texts: Texts, task: str | None
+    columns: Columns, name: str, texts: Texts, task: str | None, keeps_apart: bool
 ) -> tuple[Classes, HostArray]:
     source, count, rows = columns.table.source, len(texts.levels), texts.counts().sum()
     is_unique = task is None and count > MAX_NUMBERED_CLASSES and count >= DISTINCT_SHARE * rows
@@ -219,16 +248,18 @@ def _find_classes(
         )
     labels: list[str] = texts.levels.to_pylist()
     keys = {label: level_key(label) for label in labels}
-    label_type = _label_type(texts, keys)
+    label_type = "text" if keeps_apart else _label_type(texts, keys)
     if label_type == "text":
         labels.sort()
     else:  # 1 and 1.0 are one class, spelled as it first was
         firsts = {keys[label]: label for label in reversed(labels)}
+        pairs = [(label, firsts[key]) for label, key in keys.items() if label != firsts[key]]
+        note_merged(columns, name, pairs)
         labels = [firsts[key] for key in sorted(firsts)]
     if len(labels) < 2:
         found = f"is {quoted(labels[0])} in every row" if labels else "is empty"
         raise DataError(f"{source}: the target {name!r} {found}, so there is nothing to learn")
-    return Classes([name], labels, label_type), texts.spread(match_levels(labels, texts), -1)
+    return Classes([name], labels, label_type), texts.spread(match_levels(labels, list(keys)), -1)
 
 
 def _label_type(texts: Texts, keys: dict[str, Decimal | str]) -> str:

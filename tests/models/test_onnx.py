@@ -68,3 +68,27 @@ def test_onnxruntime_gives_pythons_answers_from_raw_columns(targets, options, tm
     else:
         assert prediction.tolist() == model.predict(new).tolist()
         np.testing.assert_allclose(probabilities[0], model.predict_proba(new), atol=1e-5)
+
+
+def test_gaps_dates_durations_and_respelled_levels_give_pythons_answers(tmp_path):
+    random = np.random.RandomState(1)
+    seconds = random.randint(-4e7, 4e7, 400).astype(float)  # on both sides of 1970
+    laps, gaps = random.randint(0, 3600, 400), np.where(seconds % 3, np.sin(seconds), np.nan)
+    seconds[::9] = np.nan
+    table = {
+        "city": ["Paris", "paris", " pARIS.", "Rome", "Rome", "Paris", " NA", "Köln"] * 50,
+        "day": seconds.astype("datetime64[s]").astype(str),
+        "gaps": gaps,
+        "lap": [f"0:{lap // 60:02}:{lap % 60:02}" for lap in laps],
+    }
+    ab.train(table | {"y": laps / 3600}, epochs=2, quiet=True).save(tmp_path / "model")
+    model = ab.load(tmp_path / "model")
+    assert len(model._preprocessing.features[1].cycles) == 4
+    seconds[1:3], table["day"][1:3] = (2e9, -2e9), ("2033-05-18T03:33:20", "1906-08-16T20:26:40")
+    table["city"][:2] = "KÖLN", "Oslo"
+    feed = {
+        "numbers": np.column_stack([seconds, gaps, laps]),
+        "categories": np.array(table["city"], object)[:, None],
+    }
+    (prediction,) = session_of(model, tmp_path).run(None, feed)
+    np.testing.assert_allclose(prediction, model.predict(table), atol=1e-5)

@@ -39,7 +39,12 @@ def verdict(result, name):
         ("v", ["0", "1", "2", "3+"] * 10, {}, "category: '0', '1', '2', '3+'"),
         ("v", ["None", "Mild", "NA", ""] * 10, {}, "category: 'Mild', 'None'; 20 missing"),
         ("v", ["NA", "EU"] * 20, {"missing": "?"}, "category: 'EU', 'NA'"),
-        ("v", [5, -999] * 20, {"missing": -999}, "number; 20 missing, filled with the median 5"),
+        (
+            "v",
+            [5, -999] * 20,
+            {"missing": -999},
+            "number; 20 missing, filled with the median 5 and flagged",
+        ),
         ("v", ["Köln", "Köln", "KÖLN.", "Ko\u0308ln", "Bonn"] * 8, {}, "category: 'Bonn', 'Köln'"),
         ("v", ["Co", "CO"] * 20, {"categorical": "v"}, "category: 'CO', 'Co'"),
         ("v", ["p", "P"] * 20, {}, "category: 'P', 'p'"),

@@ -2,36 +2,52 @@
 
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from april_bp.core.errors import SettingError
+from april_bp.core.errors import DataError, SettingError
 from april_bp.core.files import replacing
 from april_bp.core.terminal import tell
 from april_bp.datasets.tables.preprocessing import Preprocessing
-from april_bp.models.model import Model, model_with
+from april_bp.models.model import Model, check_ends, model_with
 from april_bp.nn.network import MLP
-from april_bp.nn.topology import parse_topology
+from april_bp.nn.topology import Topology, parse_topology
 from april_bp.tasks.base import Prepared, Task
 from april_bp.tasks.table.options import TASKS, TableOptions
 from april_bp.tasks.table.recipe import recipe
 
 OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".parquet", ".json", ".npy", ".npz", ".tsv", ".gz"}
+EARLIER_RECIPE = (
+    "to suit the topology, the columns are read by earlier rules, without flags for missing values "
+    "or the calendar; --hidden names the hidden layers alone"
+)
 
 
 class TableTask(Task):
     names, options, options_title = TASKS, TableOptions, "Columns and split of a file"
 
-    def prepare(self, data: Any, options: TableOptions, settings: Mapping[str, Any]) -> Prepared:
-        from april_bp.tasks.table.fitting import from_table
-
-        ids = parse_topology(settings["topology"]).id_count if "topology" in settings else 0
-        splits, preprocessing, notes = from_table(data, options, settings.get("seed", 0), ids)
-        return Prepared(splits, recipe(splits.train, preprocessing), preprocessing, notes)
+    def prepare(
+        self, data: Any, options: TableOptions, settings: Mapping[str, Any], recipe_version: int
+    ) -> Prepared:
+        """A net that is given whole gets the newest recipe that makes its inputs and outputs."""
+        topology = parse_topology(settings["topology"]) if "topology" in settings else None
+        read = partial(_prepare, data, options, settings.get("seed", 0), topology)
+        try:
+            return read(recipe_version)
+        except DataError:
+            for earlier in range(recipe_version - 1, 0, -1) if topology else ():
+                with suppress(DataError):
+                    prepared = read(earlier)
+                    prepared.notes.append(EARLIER_RECIPE)
+                    return prepared
+            raise
 
     def restore(self, net: MLP, stored: Mapping[str, Any]) -> Model:
-        described = stored["preprocessing"]
-        return model_with(net, None if described is None else Preprocessing.from_json(described))
+        is_bare = stored["preprocessing"] is None
+        return model_with(net, None if is_bare else Preprocessing.from_json(stored))
 
     def write_answers(self, model: Model, file: Path, output: Path | None, **flags: Any) -> None:
         from april_bp.tasks.table.predictions import prediction_csv
@@ -47,3 +63,15 @@ class TableTask(Task):
         else:
             with replacing(output) as written:
                 written.writelines(parts)
+
+
+def _prepare(
+    data: Any, options: TableOptions, seed: int, topology: Topology | None, recipe_version: int
+) -> Prepared:
+    from april_bp.tasks.table.fitting import from_table
+
+    prepared = from_table(data, options, seed, topology.id_count if topology else 0, recipe_version)
+    assert prepared.preprocessing is not None
+    if topology:
+        check_ends(topology, prepared.preprocessing)
+    return replace(prepared, defaults=recipe(prepared.splits.train, prepared.preprocessing))

@@ -1,7 +1,6 @@
 """Turns a user's table into data sets, with preprocessing fitted on its training part."""
 
 from dataclasses import replace
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -10,41 +9,34 @@ from april_bp.backends.memory import HostArray
 from april_bp.core.errors import DataError, SettingError
 from april_bp.datasets import Dataset, Splits
 from april_bp.datasets.readers.detection import open_table
-from april_bp.datasets.readers.table import Table, counted, listing, numbered
+from april_bp.datasets.readers.table import Table, counted
 from april_bp.datasets.splitting import PARTS, split_rows
-from april_bp.datasets.tables import target_columns
-from april_bp.datasets.tables.columns import Columns, Texts, Wish
+from april_bp.datasets.tables import evidence, target_columns
+from april_bp.datasets.tables.columns import Columns, Wish
 from april_bp.datasets.tables.encoding import (
     TARGET_WORDS,
-    Encoded,
     assemble,
     encode_ids,
     encode_unchanged,
     open_for,
     read_dataset,
 )
-from april_bp.datasets.tables.features import Category, Feature, Id, Number
-from april_bp.datasets.tables.kinds import (
-    Dates,
-    is_identifier,
-    shared_unit,
-    typed,
-    with_one_spelling,
-)
+from april_bp.datasets.tables.features import Feature, Id
 from april_bp.datasets.tables.preprocessing import Preprocessing
-from april_bp.datasets.tables.targets import Classes, Flags, Target, Values
+from april_bp.datasets.tables.targets import Target, Values
+from april_bp.tasks.base import Prepared
+from april_bp.tasks.table import notices
+from april_bp.tasks.table.inputs import Fitter, spelled_number
 from april_bp.tasks.table.options import TableOptions
 
-MIN_SHARED_LINE = 8  # so many neighbouring columns with one verdict share a line of the notes
-ADVICE = "; mend it, or pass --missing with that text, or --categorical with the column"
 _WISHES: dict[str | None, Wish] = {None: "any", "numeric": "number", "categorical": "text"}
 _COMPATIBLE_ROLES = {("target", "numeric"), ("target", "categorical"), ("ignore", "group")}
 
 
 def from_table(
-    data: Any, options: TableOptions, seed: int, id_count: int
-) -> tuple[Splits, Preprocessing, list[str]]:
-    """Return the parts, the preprocessing, and notes on all that was decided for the user.
+    data: Any, options: TableOptions, seed: int, id_count: int, recipe_version: int
+) -> Prepared:
+    """Read and split a table, and note all that was decided for the user.
 
     With an `id_count` the net reads ids, so every input column is taken for those.
     """
@@ -59,14 +51,18 @@ def from_table(
     columns = Columns(table, wishes, options, options.missing)
 
     task = _task_by_kind(table, targets, options)
+    written = [columns.peek(name) for name in targets]
     classes, y = target_columns.find_target(
-        columns, targets, options.task or task, is_exact=task == "classification"
+        columns, targets, options.task or task, task == "classification", recipe_version
     )
-    parts = _split(columns, y, group, options, seed)
+    answered = target_columns.answered_rows(columns, y, written)
+    del written
+    parts = _split(columns, y, answered, group, options, seed)
+    codes = {} if classes else _codes_among(targets, y)
     target: Target = classes or target_columns.fit_values(targets, y[parts[0]])
     y = target.encode(y) if isinstance(target, Values) else y
 
-    fitter = _Fitter(columns, parts[0], roles)
+    fitter = Fitter(columns, parts[0], y, roles, recipe_version)
     features: list[Feature] | None
     if id_count:
         features = [Id(name, id_count) for name in inputs]
@@ -76,11 +72,18 @@ def from_table(
         features, encoded = None, [encode_unchanged(columns, name) for name in inputs]
     else:
         features, encoded = fitter.fit(inputs)
-    preprocessing = Preprocessing(target, features, table.names, table.has_names, options.missing)
+    seen = fitter.profiles or None, fitter.spellings or None
+    preprocessing = Preprocessing(
+        target, features, table.names, table.has_names, options.missing, *seen
+    )
     made = [Dataset(assemble(encoded, rows), y[rows]) if len(rows) else None for rows in parts]
-    width = sum(column.width for column in encoded)
+    width = preprocessing.width or len(encoded)
     del encoded
-    notes = [*table.notes, f"{table.source}: {counted(len(columns), 'row')}", *fitter.lines(target)]
+    notes = [*table.notes, f"{table.source}: {counted(len(columns), 'row')}"]
+    notes += fitter.lines(target, is_guessed=not (options.task or task))
+    warnings = notices.about_codes(fitter.codes | codes)
+    if options.split != "ordered" and not group and len(parts[0]) < len(answered):
+        warnings += notices.about_time_order(fitter.timelines, y[answered])
     for part, other in enumerate((options.validation, options.test), start=1):
         if other is not None:
             made[part] = _read_other(other, preprocessing, width, options, notes)
@@ -92,7 +95,14 @@ def from_table(
     )
     train, validation, test = made
     assert train is not None
-    return Splits(train, validation, test), preprocessing, notes
+    warnings = [f"{table.source}: {warning}" for warning in warnings]
+    splits = Splits(train, validation, test)
+    return Prepared(splits, {}, preprocessing, notes, warnings, recipe_version)
+
+
+def _codes_among(targets: list[str], y: HostArray) -> dict[str, list[str]]:
+    found = zip(targets, map(evidence.missing_codes, y.T), strict=True)
+    return {name: [spelled_number(code) for code in codes] for name, codes in found}
 
 
 def _roles(table: Table, options: TableOptions) -> dict[str, str]:
@@ -132,9 +142,13 @@ def _usual_target(table: Table) -> str:
 
 
 def _split(
-    columns: Columns, y: HostArray, group: str | None, options: TableOptions, seed: int
+    columns: Columns,
+    y: HostArray,
+    rows: HostArray,
+    group: str | None,
+    options: TableOptions,
+    seed: int,
 ) -> list[HostArray]:
-    rows = target_columns.answered_rows(columns, y)
     groups = columns.take_texts(group).cleaned(()).codes[rows] if group else None
     shares = (
         options.validation_share if options.validation is None else 0,
@@ -159,100 +173,3 @@ def _read_other(
     dataset = read_dataset(preprocessing, width, table, options)
     notes += table.notes
     return dataset
-
-
-class _Fitter:
-    """Fits a feature to each column in turn, and keeps a line on what it took the column for."""
-
-    def __init__(self, columns: Columns, training_rows: HostArray, roles: dict[str, str]) -> None:
-        self._columns, self._rows, self._roles = columns, training_rows, roles
-        self.verdicts = {
-            name: "left out: it names the groups" if role == "group" else "left out, as asked"
-            for name, role in roles.items()
-        }
-
-    def fit(self, names: list[str]) -> tuple[list[Feature], list[Encoded]]:
-        fitted = [pair for name in names if (pair := self._fit(name, is_alone=len(names) == 1))]
-        if not fitted:
-            reasons = "".join(f"; {name!r} is {self.verdicts[name]}" for name in names[:5])
-            raise DataError(
-                f"{self._columns.table.source} has no column to learn from beside the target"
-                f"{reasons or '; if its cells are not parted as they should be, see --separator'}"
-            )
-        return [feature for feature, _ in fitted], [encoded for _, encoded in fitted]
-
-    def lines(self, target: Target) -> list[str]:
-        verdicts = self.verdicts | dict.fromkeys(target.columns, "target: regression (see --task)")
-        if isinstance(target, Classes):
-            about = f"target: classification into {len(target.labels)} classes"
-            about += (
-                f": {listing(target.labels)}" if len(target.columns) == 1 else ", one column each"
-            )
-            verdicts |= dict.fromkeys(target.columns, about)
-        elif isinstance(target, Flags):
-            for name, labels in zip(target.columns, target.labels, strict=True):
-                verdicts[name] = f"target: yes-or-no: {listing(labels)}"
-        lines = []
-        for verdict, run in groupby(
-            self._columns.table.names, lambda name: verdicts.get(name, "number")
-        ):
-            names = [name if name.isprintable() else repr(name) for name in run]
-            if len(names) >= MIN_SHARED_LINE:
-                names = [f"{names[0]} ... {names[-1]} ({len(names):,} columns)"]
-            lines += [(name, verdict) for name in names]
-        width = min(40, max(len(name) for name, _ in lines))
-        return [f"  {name:<{width}}  {verdict}" for name, verdict in lines]
-
-    def _fit(self, name: str, is_alone: bool) -> tuple[Feature, Encoded] | None:
-        columns, role = self._columns, self._roles.get(name)
-        column, unit = self._read(name, role)
-        values = column.seconds if isinstance(column, Dates) else column
-        is_missing = values.codes < 0 if isinstance(values, Texts) else np.isnan(values)
-        if is_missing[self._rows].all():
-            self.verdicts[name] = "left out: it is empty in the training rows"
-            return None
-        may_drop = (
-            role is None
-            and not unit
-            and not isinstance(column, Dates)
-            and (isinstance(column, Texts) or not is_alone)
-        )
-        is_index = columns.table.has_names and name == numbered(0)  # as pandas and R write one
-        if may_drop and is_identifier("index" if is_index else name, values, self._rows):
-            flag = "--categorical" if isinstance(values, Texts) else "--numeric"
-            self.verdicts[name] = f"left out: it looks like an identifier ({flag} keeps it)"
-            return None
-        missing = int(is_missing.sum())
-        if isinstance(values, Texts):
-            texts = values if role else with_one_spelling(columns, name, values)
-            return self._fit_category(name, texts, missing)
-        number = replace(Number.fit(name, values[self._rows]), unit=unit)
-        if isinstance(column, Dates):
-            number = replace(number, is_date=True, date_order=column.order)
-        median = "" if number.is_date else f" {number.fill:g}"
-        filled = f"; {missing:,} missing, filled with the median{median}" * bool(missing)
-        kind = "date" if number.is_date else f"number, in {unit}" if unit else "number"
-        self.verdicts[name] = kind + filled
-        return number, Encoded(number.encode(values))
-
-    def _read(self, name: str, role: str | None) -> tuple[HostArray | Dates | Texts, str]:
-        """Return a column as what it is taken for, and its numbers' unit."""
-        columns = self._columns
-        if role == "categorical":
-            return columns.take_texts(name).cleaned(columns.missing_texts), ""
-        column = columns.take(name)
-        unit = shared_unit(columns, column, is_numeric=role == "numeric")
-        if role == "numeric" or unit:
-            advice = "; mend it, or pass --missing with that text" if role else ADVICE
-            return columns.numbers(name, column, advice, unit), unit
-        return typed(columns, name, column, ADVICE), ""
-
-    def _fit_category(self, name: str, texts: Texts, missing: int) -> tuple[Feature, Encoded]:
-        category = Category.fit(name, texts, self._rows)
-        hot, is_unknown = category.encode(texts)
-        verdict = f"category: {listing(category.levels)}"
-        if rare := len(np.unique(texts.codes[is_unknown])):
-            fate = "pooled" if category.has_pool else "unseen in training"
-            verdict += f"; {counted(rare, 'rare level')} {fate}"
-        self.verdicts[name] = verdict + f"; {missing:,} missing" * bool(missing)
-        return category, Encoded(hot, category.width)

@@ -1,0 +1,55 @@
+"""The calendar as inputs. Each cycle is a table to look up, in NumPy and in ONNX alike."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from april_bp.backends.memory import HostArray
+
+DAY = 86_400  # seconds
+LEAP_CYCLE = 1461  # days, after which the calendar repeats from 1901 to 2099
+ROWS_PER_INPUT = 10  # with fewer, a cycle's inputs would be learned by heart
+# Training must span so many days, or the date itself says all that the cycle could.
+MIN_DAYS = {"weekday": 7, "hour": 1, "season": 360, "day of month": 90}
+
+
+class Cycle(NamedTuple):
+    """A time's inputs are table[floor(seconds / step) % len(table)]. Saved models rely on these."""
+
+    step: int
+    table: HostArray  # (slots, inputs) float32
+
+    def slots(self, seconds: HostArray) -> HostArray:
+        return np.asarray(np.floor(seconds / self.step).astype(np.int64) % len(self.table))
+
+
+@cache
+def cycle(name: str) -> Cycle:
+    if name == "weekday":
+        return Cycle(DAY, np.roll(np.eye(7, dtype=np.float32), 3, axis=1))  # from a Thursday
+    if name == "hour":
+        return Cycle(300, _waves(np.arange(0, DAY, 300) / DAY, harmonics=3))
+    days = np.arange(LEAP_CYCLE).astype("datetime64[D]")
+    period = days.astype({"season": "datetime64[Y]", "day of month": "datetime64[M]"}[name])
+    start, end = period.astype(days.dtype), (period + 1).astype(days.dtype)
+    return Cycle(DAY, _waves((days - start) / (end - start), harmonics=2))
+
+
+def cycles_in(seconds: HostArray) -> list[str]:
+    """Name the cycles that these training times, none of them missing, can teach."""
+    names, inputs = [], 0
+    for name, days in MIN_DAYS.items():
+        table = cycle(name).table
+        met = table[np.flatnonzero(np.bincount(cycle(name).slots(seconds)))]
+        if np.ptp(seconds) >= days * DAY and np.ptp(met, axis=0).any():
+            inputs += table.shape[1]
+            if inputs * ROWS_PER_INPUT <= len(seconds):
+                names.append(name)
+    return names
+
+
+def _waves(phases: HostArray, harmonics: int) -> HostArray:
+    angles = 2 * np.pi * np.outer(phases, np.arange(1, harmonics + 1))
+    # Rounded, so that a run resumes on a machine whose sine differs in the last bit.
+    return np.hstack([np.sin(angles), np.cos(angles)]).round(4).astype(np.float32) + np.float32(0)
