@@ -1,4 +1,4 @@
-"""Reads the .net files of APRIL 2013. They are Lua text, which is parsed here and never run."""
+"""Reads the .net files of APRIL up to 0.2. They are Lua text, which is parsed and never run."""
 
 import math
 import os
@@ -18,9 +18,13 @@ ALPHABET = bytes(code for code in range(33, 124) if chr(code) not in '"#-[\\]') 
 _GAP = r"(?:\s|--[^\n]*+)*+"  # white space and Lua's comments
 _START = re.compile(rf"{_GAP}return{_GAP}\{{")
 _MATRIX = rf"matrix\.fromString{_GAP}\[\[([^\]]*+)\]\]{_GAP},?{_GAP}"
+# Release 0.2 adds fields that only name its components.
+_FIELDS = rf"""(?:(?:first_count|prefix){_GAP}={_GAP}(?:\d++|"[^"]*+"|'[^']*+'){_GAP},?{_GAP})*+"""
 _WHOLE = re.compile(
-    rf"{_START.pattern}{_GAP}[\"']([^\"']*+)[\"']{_GAP},{_GAP}{_MATRIX}(?:{_MATRIX})?\}}{_GAP}"
+    rf"{_START.pattern}{_GAP}{_FIELDS}[\"']([^\"']*+)[\"']{_GAP},{_GAP}"
+    rf"{_FIELDS}{_MATRIX}{_FIELDS}(?:{_MATRIX})?{_FIELDS}\}}{_GAP}"
 )
+_LOG_OUTPUT = re.compile(r"\blog_(?=(?:softmax|logistic)\s*+$)")
 
 
 def is_april_net(path: Path) -> bool:
@@ -38,8 +42,9 @@ def read_april_net(path: Path) -> MLP:
             "topology, one or two `matrix.fromString[[ ... ]]`, and `}`"
         )
     try:
-        # What APRIL calls tanh is tanh(x / 2).
-        topology = parse_topology(str(parse_topology(found[1])).replace("tanh", "bipolar"))
+        # What APRIL calls tanh is tanh(x / 2). Its log outputs become the probabilities themselves.
+        written = parse_topology(_LOG_OUTPUT.sub("", found[1]))
+        topology = parse_topology(str(written).replace("tanh", "bipolar"))
         if topology.format_version > 1:
             raise DataError("APRIL has only dense layers")
         values = _matrix_values(found[2])  # a second matrix is the previous step's weights
@@ -60,7 +65,7 @@ def read_april_net(path: Path) -> MLP:
 
 def _matrix_values(text: str) -> HostArray:
     lines = [line for line in map(str.strip, text.splitlines()) if line and line[0] != "#"]
-    words = "\n".join(lines[1:]).split(maxsplit=1)
+    words = re.sub(r"^(\w++)\s++row_major\b", r"\1", "\n".join(lines[1:])).split(maxsplit=1)
     if len(words) < 2 or not re.fullmatch(r"(?:[0-9]{1,12}+\s*+){1,16}", lines[0]):
         raise DataError("a matrix must have its dimensions, the word ascii or binary, and values")
     if words[0] not in ("ascii", "binary"):
