@@ -1,7 +1,7 @@
 """Measures what `ab.train` does with tables.
 
     python experiments/tables.py quality    its defaults beside scikit-learn's MLP, over seeds
-    python experiments/tables.py load       the time and memory to load a million rows
+    python experiments/tables.py load       the time and memory to load tall and wide tables
 
 `quality` uses scikit-learn's bundled tables, and each NAME.train with its NAME.test in the folder
 fann/ under --data-dir. Both trainers get the same training rows and are scored on the same test
@@ -30,6 +30,7 @@ Array: TypeAlias = NDArray[Any]
 Rows: TypeAlias = Sequence[Array]  # x and y
 
 BUNDLED = ("iris", "wine", "breast_cancer", "digits", "diabetes", "linnerud")
+WIDE = 500, 20_000  # rows and columns, as in a table of gene expressions
 
 
 def read_fann(path: Path) -> Rows:
@@ -121,22 +122,22 @@ def measure_load(arguments: argparse.Namespace) -> None:
 
 
 def load(arguments: argparse.Namespace) -> None:
-    matrix = 4 * arguments.rows * arguments.columns
-    print(f"The float32 matrix has {matrix / 1e6:.0f} MB. The fixed memory is that of 100 rows.\n")
-    print(
-        "| File | Seconds | Peak, MB | Fixed, MB | (Peak - fixed) / matrix |\n|---|---|---|---|---|"
-    )
-    for suffix in ("csv", "parquet"):
+    print("The matrix is the table as float32. The fixed memory is that of 100 x 50 numbers.\n")
+    print("| File | Matrix, MB | Seconds | Peak, MB | Fixed, MB | (Peak - fixed) / matrix |")
+    print("|---|---|---|---|---|---|")
+    tall = arguments.rows, arguments.columns
+    for suffix, (rows, columns) in (("csv", tall), ("parquet", tall), ("csv", WIDE)):
         results = []
-        for rows in (100, arguments.rows):
+        for shape in ((100, 50), (rows, columns)):
             with tempfile.TemporaryDirectory() as folder:
-                write_table(path := Path(folder, f"table.{suffix}"), rows, arguments.columns)
+                write_table(path := Path(folder, f"table.{suffix}"), *shape)
                 command = [sys.executable, __file__, "measure-load", path]
                 results.append(json.loads(subprocess.check_output(command)))
         (_, fixed), (seconds, peak) = results
+        matrix = 4 * rows * columns
         print(
-            f"| {suffix} | {seconds:.1f} | {peak / 1e6:.0f} | {fixed / 1e6:.0f} "
-            f"| {(peak - fixed) / matrix:.2f} |"
+            f"| {suffix}, {rows:,} x {columns:,} | {matrix / 1e6:.0f} | {seconds:.1f} "
+            f"| {peak / 1e6:.0f} | {fixed / 1e6:.0f} | {(peak - fixed) / matrix:.2f} |"
         )
 
 

@@ -23,6 +23,7 @@ from .totals import ends_in_totals
 
 # "any" and "number" give numbers if every cell is one. Only "any" takes 007 for text.
 Wish: TypeAlias = Literal["any", "number", "text"]
+BUNDLE = 256  # columns; a wider table's are parsed so many at a time, since each call has a price
 
 
 @dataclass(frozen=True)
@@ -181,12 +182,16 @@ class Columns:
                 continue
             if done + rows > len(places):
                 raise DataError(f"{self.table.source} grew while it was read")
+            open_names = indices.keys() - texts.keys() - set(late)
+            parsed = self._as_bundles(batch, open_names, decimals)
             if not done:
-                self._gather_evidence(zip(self.table.names, batch.columns, strict=True))
+                pairs = zip(self.table.names, batch.columns, strict=True)
+                self._gather_evidence(pair for pair in pairs if pair[0] not in parsed)
             for name, index in indices.items():
                 cells = batch.columns[index]
-                if name not in texts and name not in late:
-                    values = self._as_numbers(name, cells, wishes[name], decimals)
+                if name in open_names:
+                    if (values := parsed.get(name)) is None:
+                        values = self._as_numbers(name, cells, wishes[name], decimals)
                     if values is not None:
                         if not done:
                             numbers[name] = np.empty(self.table.max_rows, values.dtype)
@@ -201,8 +206,9 @@ class Columns:
                     texts[name].append(self._as_text(name, cells).dictionary_encode())
             places[done : done + rows] = batch.places
             done += rows
-            if self.table.is_text:
-                self._last_row = [cells[-1].as_py() for cells in batch.columns]
+            last = batch
+        if done and self.table.is_text:
+            self._last_row = [cells[-1].as_py() for cells in last.columns]
         self._places = places[:done]
         self._columns |= {name: values[:done] for name, values in numbers.items()}
         for name in origins:
@@ -219,6 +225,40 @@ class Columns:
                 proven = notation.decimal_evidence(sample)[0]
                 if proven and _all_parsed(notation.parse_numbers(sample, proven), sample):
                     self._proven[name] = proven
+
+    def _as_bundles(
+        self, batch: Batch, names: Collection[str], decimals: dict[str, str]
+    ) -> dict[str, HostArray]:
+        """Parse a wide batch's neighbouring columns as one, where all are numbers alike."""
+        parsed: dict[str, HostArray] = {}
+        if len(names) <= BUNDLE or not self.table.is_text:
+            return parsed
+        everything = zip(self.table.names, batch.columns, strict=True)
+        pairs = [(name, cells) for name, cells in everything if name in names]
+        for start in range(0, len(pairs), BUNDLE):
+            bundle, columns = zip(*pairs[start : start + BUNDLE], strict=True)
+            if (values := self._as_one(bundle, pa.concat_arrays(columns), decimals)) is not None:
+                parsed |= zip(bundle, values.reshape(len(bundle), -1), strict=True)
+        return parsed
+
+    def _as_one(
+        self, bundle: tuple[str, ...], cells: Cells, decimals: dict[str, str]
+    ) -> HostArray | None:
+        known = set(map(decimals.get, bundle))
+        if known == {"."} and (plain := notation.parse_plain(cells)) is not None:
+            return plain
+        cells = notation.cleaned(cells, self.missing_numbers)
+        if len(known) > 1 or notation.has_codes(cells.filter(pc.ascii_is_decimal(cells))):
+            return None
+        proven = known.pop() or notation.decimal_evidence(cells[:1000])[0]
+        proven, first_open = (proven, None) if proven else notation.decimal_evidence(cells)
+        decimal = self._decimal(bundle[0], cells, proven, first_open)
+        if not decimal or not _all_parsed(values := notation.parse_numbers(cells, decimal), cells):
+            return None
+        if proven:
+            decimals |= dict.fromkeys(bundle, decimal)
+            self._proven[bundle[0]] = proven
+        return values
 
     def _as_numbers(
         self, name: str, cells: Cells, wish: Wish, decimals: dict[str, str]
