@@ -1,1 +1,1 @@
-"""One reader for each kind of file."""
+"""Turns files, frames and arrays into a `Table`. `detection.READERS` lists the file formats."""

@@ -1,9 +1,7 @@
 """Tables whose columns have types: Parquet files, and pandas, Polars and Arrow frames."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
-from pathlib import Path
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -11,9 +9,9 @@ import pyarrow as pa
 
 from april_bp.core.errors import DataError, FormatError
 
-from .table import CELLS_PER_BATCH, Batch, Cells, Table, check_width
-
-_PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+from .compression import inflated
+from .file import DataFile
+from .table import CELLS_PER_BATCH, Batch, Cells, Table, check_width, listing
 
 
 def is_frame(data: object) -> bool:
@@ -51,36 +49,43 @@ def table_of(source: str, names: list[str], given: Iterable[Any]) -> Table:
     return Table(source, names, rows, batches)
 
 
-def read_parquet(path: Path) -> Table:
-    from pyarrow import parquet
+def is_parquet(file: DataFile) -> bool:
+    return file.start.startswith(b"PAR1") and not file.start[4:8].decode("latin-1").isprintable()
 
-    def damaged(error: Exception) -> FormatError:
-        return FormatError(f"{path} is a cut or damaged Parquet file: {error}")
 
-    try:
-        with parquet.ParquetFile(path) as file:
-            names, rows = file.schema_arrow.names, file.metadata.num_rows
-    except (pa.ArrowException, OSError, ValueError) as error:
-        raise damaged(error) from error
-    kept = [at for at, name in enumerate(names) if not _PANDAS_INDEX.fullmatch(name)]
+def read_parquet(file: DataFile) -> Table:
+    """As in a frame, the index that pandas stored is no column, unless it is asked for by name."""
+    with _opened_parquet(file) as parquet:
+        stored, rows = parquet.schema_arrow.names, parquet.metadata.num_rows
+        indices = (parquet.schema_arrow.pandas_metadata or {}).get("index_columns", [])
+        index = [name for name in stored if name in indices or name.startswith("__index_level_")]
+    names = [name for name in stored if name not in index]
 
     def batches() -> Iterator[Batch]:
-        done = 0
-        try:
-            with parquet.ParquetFile(path, buffer_size=1 << 16, pre_buffer=False) as file:
-                for batch in file.iter_batches(rows_per_batch(len(names)), use_threads=False):
-                    batch.validate(full=True)
-                    if done + len(batch) > rows:
-                        raise ValueError(f"it has more than the {rows} rows that it declares")
-                    yield Batch(batch.select(kept).columns, np.arange(done, done + len(batch)) + 1)
-                    done += len(batch)
-        except (pa.ArrowException, OSError, ValueError) as error:
-            raise damaged(error) from error
+        done, kept = 0, names + table.names[len(names) :]
+        with _opened_parquet(file) as parquet:
+            for batch in parquet.iter_batches(rows_per_batch(len(stored)), use_threads=False):
+                batch.validate(full=True)
+                if done + len(batch) > rows:
+                    raise ValueError(f"it has more than the {rows} rows that it declares")
+                yield Batch(batch.select(kept).columns, np.arange(done, done + len(batch)) + 1)
+                done += len(batch)
 
-    table = Table(str(path), [names[at] for at in kept], max(rows, 0), batches)
-    if len(kept) < len(names):
-        table.note("left out the unnamed index that pandas stored")
+    table = Table(str(file.path), names, max(rows, 0), batches, index_names=index)
+    if index:
+        table.note(f"{listing(index)} is the index that pandas stored: left out, unless named")
     return table
+
+
+@contextmanager
+def _opened_parquet(file: DataFile) -> Iterator[Any]:
+    from pyarrow import parquet
+
+    with inflated(file.path) as content:
+        try:
+            yield parquet.ParquetFile(content, buffer_size=1 << 16, pre_buffer=False)
+        except (pa.ArrowException, OSError, ValueError, TypeError, AttributeError) as error:
+            raise FormatError(f"{file.path} is a cut or damaged Parquet file: {error}") from error
 
 
 def rows_per_batch(columns: int) -> int:

@@ -1,27 +1,42 @@
 """Opens a file's content, compressed or not."""
 
+import bz2
 import gzip
+import lzma
+import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO
 
-from april_bp.core.errors import FormatError, StorageError
+from april_bp.core.errors import AprilError, FormatError, StorageError
 from april_bp.core.files import reading
 
-GZIP_MAGIC = b"\x1f\x8b"
+METHODS: dict[str, tuple[bytes, Callable[[BinaryIO], Any]]] = {
+    "gzip": (rb"\x1f\x8b", gzip.open),
+    "bzip2": (rb"BZh[1-9](?:1AY&SY|\x17rE8P)", bz2.open),
+    "xz": (rb"\xfd7zXZ\0", lzma.open),
+}
+SUFFIXES = (".gz", ".bz2", ".xz")
+
+
+def compression_of(path: Path) -> str | None:
+    with reading(path) as file:
+        if not file.seekable():
+            raise StorageError(f"cannot read {path}: it is a pipe; save the data to a file first")
+        start = file.read(10)
+    return next((name for name, (magic, _) in METHODS.items() if re.match(magic, start)), None)
 
 
 @contextmanager
 def inflated(path: Path) -> Iterator[BinaryIO]:
-    """Read a file's content, through gzip if it is compressed, whatever its name."""
+    """Read a file's content, whatever its name says of its compression."""
+    method = compression_of(path)
     with reading(path) as file:
-        if not file.seekable():
-            raise StorageError(f"cannot read {path}: it is a pipe; save the data to a file first")
-        is_gzip = file.read(2) == GZIP_MAGIC
-        file.seek(0)
         try:
-            yield cast(BinaryIO, gzip.GzipFile(fileobj=file)) if is_gzip else file
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise FormatError(f"{path} is a cut or damaged gzip file: {error}") from error
+            yield METHODS[method][1](file) if method else file
+        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+            if not method or isinstance(error, AprilError):
+                raise
+            raise FormatError(f"{path} is a cut or damaged {method} file: {error}") from error

@@ -6,8 +6,7 @@ Python's csv module takes any other: it is slower, but follows quotes over lines
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 import numpy as np
@@ -15,143 +14,142 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from april_bp.core.errors import DataError
-
-from .layout import HEAD_ROWS, Record, TableLayout, find_layout, looks_numeric, usual_width
-from .options import SEPARATOR_NAMES, ReadOptions
+from .dialect import COMMENT, commented_header, find_separator, has_row_names, records
+from .file import DataFile
+from .layout import HEAD_ROWS, Record, find_layout, looks_numeric, usual_width
+from .options import SEPARATOR_NAMES
 from .table import Batch, Table, counted
-from .text import TextFile
 
 RUN = 1 << 22  # characters
-SEPARATORS = "\t;|,"  # a tie goes to the first: commas also occur inside numbers
+RUN_PER_COLUMN = 384  # characters; each batch costs time for each column, so wide ones are longer
+HEAD_CELLS, MIN_HEAD_ROWS = 1 << 17, 8  # fewer rows of a wide table tell its layout
 
 
-def read_delimited(file: TextFile, options: ReadOptions, expected: Sequence[str]) -> Table:
-    source, skipped = str(file.path), options.skip_lines or 0
-    with file.open() as text:
-        lines = list(islice(text, skipped, skipped + HEAD_ROWS))
-    separator = options.separator
-    if lines and (declared := re.fullmatch(r'"?sep=([\t -!#-~])"?\W*', lines[0], re.IGNORECASE)):
-        separator, skipped, lines = separator or declared[1], skipped + 1, lines[1:]  # Excel's
-    separator = separator or _find_separator(lines)
-    with file.open() as text:
-        records = _records(source, islice(text, skipped, None), skipped + 1, separator)
-        head = list(islice((record for record in records if record.filled), HEAD_ROWS))
-    layout = find_layout(source, "line", head, options, expected)
+def read_delimited(file: DataFile) -> Table:
+    source, options, skipped = str(file.path), file.options, file.options.skip_lines or 0
+    separator, header = options.separator, options.header
+    with file.text() as text:
+        lines = islice(text, skipped, None)
+        top = list(islice(lines, 1))
+        if top and (declared := re.fullmatch(r'(?i)"?sep=([\t -!#-~])"?\W*', top[0])):  # Excel's
+            separator, skipped, top = separator or declared[1], skipped + 1, []
+        comments, top = _split_comments(chain(top, lines))
+    separator = separator or find_separator([line for line in top if not COMMENT.match(line)])
+    start = skipped + len(comments)
+    with file.text() as text:
+        head = _head(records(source, islice(text, start, None), start + 1, separator))
+    # Among rows that start with numbers, one that starts with "# " can only be a comment.
+    rows = [record for record in head if not _is_comment(record, separator)]
+    has_comments = bool(rows) and all(looks_numeric(row.cells[0]) for row in rows[1:] or rows)
+    head = rows if has_comments else head
+    if header is not False:
+        if comments and (named := commented_header(comments[-1], start, separator, head)):
+            head, header = [named, *head], True
+        elif head and has_row_names(head, is_quoted=top[-1].startswith('"')):
+            head[0].cells.insert(0, "")
+            file.notes.append(f"{source}: the header is a cell short, so column 1 names the rows")
+    layout = find_layout(file, "line", head, header)
+    width, cells = len(layout.names), usual_width(head)
+
+    def is_record(record: Record) -> bool:
+        if record.extent:
+            return not (has_comments and _is_comment(record, separator))
+        return len(record.cells) >= width and (width > 1 or record.cells != [])
 
     def batches() -> Iterator[Batch]:
-        line, empty = _line_after(head[layout.skipped - 1]) if layout.skipped else skipped + 1, 0
-        with file.open() as text:
+        line, blank = max(layout.first_line, start + 1), 0
+        with file.text() as text:
             for _ in islice(text, line - 1):
                 pass
-            while run := text.readlines(RUN):
-                batch = _parse_regular(run, line, separator, layout, usual_width(head))
+            while run := text.readlines(max(RUN, RUN_PER_COLUMN * width)):
+                batch = _parse_regular(run, line, separator, width, cells, has_comments)
                 if batch is None:
-                    found = list(_records(source, chain(run, text), line, separator, len(run)))
-                    batch = layout.batch(record for record in found if record.filled)
-                    empty += len(found) - len(batch.places)
-                    line = _line_after(found[-1])
+                    lines = (each if each.strip(" \n\xa0") else "\n" for each in chain(run, text))
+                    found = list(records(source, lines, line, separator, len(run)))
+                    batch = layout.batch(filter(is_record, found))
+                    blank, line = blank + len(found) - len(batch.places), found[-1].next_line
                 else:
-                    empty += len(run) - len(batch.places)
-                    line += len(run)
-                yield layout.without_headers(batch, table)
-        if empty:
-            table.note(f"skipped {counted(empty, 'empty line')}")
+                    blank, line = blank + len(run) - len(batch.places), line + len(run)
+                yield batch
+        if blank:
+            table.note(f"skipped {counted(blank, 'line')} without a record")
 
-    table = Table(
-        source,
-        layout.names,
-        file.line_count,
-        batches,
-        unit="line",
-        is_text=True,
-        has_names=layout.has_header,
-        usual_decimal=None if separator == ";" else ".",
-        notes=file.notes + layout.notes,
-    )
+    table = layout.table(file.size.lines, batches)
+    table.usual_decimal = None if separator == ";" else "."
     if separator != ",":
         names = {character: name for name, character in SEPARATOR_NAMES.items()}
         table.note(f"the separator is {names.get(separator, separator)}")
     return table
 
 
-def _records(
-    source: str, lines: Iterable[str], first_line: int, separator: str, limit: int | None = None
-) -> Iterator[Record]:
-    """Yield the records that start within `limit` lines."""
-    padded = re.compile(f'("(?:[^"]|"")*+")(?: +(?={re.escape(separator)}|$))?')  # "a" , "b"
-    if separator == " ":
-        tidy = (f"{line.strip()}\n".replace("\t", " ") for line in lines)
-    else:
-        tidy = (padded.sub(r"\1", line) if '" ' in line else line for line in lines)
-    reader = csv.reader(tidy, delimiter=separator, skipinitialspace=True, strict=True)
-    done = 0
-    try:
-        for cells in reader:
-            yield Record(first_line + done, cells)
-            done = reader.line_num
-            if limit is not None and done >= limit:
-                return
-    except csv.Error as error:
-        raise DataError(
-            f"{source}, line {first_line + done}: a quoted cell does not end as it should "
-            f'({error}); a quote inside quotes is written ""'
-        ) from error
+def _split_comments(lines: Iterator[str]) -> tuple[list[str], list[str]]:
+    """Return the comments that open the text, and enough further lines to find the separator."""
+    comments: list[str] = []
+    top: list[str] = []
+    for line in lines:
+        if not top and COMMENT.match(line):
+            comments.append(line)
+        else:
+            top.append(line)
+            if len(top) >= HEAD_ROWS or (len(top) >= MIN_HEAD_ROWS and sum(map(len, top)) > 1e6):
+                break
+    return comments, top
 
 
-def _line_after(record: Record) -> int:
-    return record.line + 1 + sum(cell.count("\n") for cell in record.cells)
+def _head(found: Iterable[Record]) -> list[Record]:
+    head: list[Record] = []
+    for record in filter(lambda record: record.extent, found):
+        head.append(record)
+        if len(head) >= min(HEAD_ROWS, max(MIN_HEAD_ROWS, HEAD_CELLS // len(record.cells))):
+            break
+    return head
 
 
-def _find_separator(lines: list[str]) -> str:
-    """Choose the separator that gives the most records one width."""
-    scores = {separator: _regular_records(lines, separator) for separator in SEPARATORS}
-    best = max(scores, key=scores.__getitem__)
-    words = " ".join(lines[-5:]).split()
-    if any(map(looks_numeric, words)) and not any(re.search("[,;|\t]$", word) for word in words):
-        is_spaced = not scores[best] and _regular_records(lines, " ")
-        if is_spaced and not any(":" in word for word in words):  # a date and its time are one cell
-            return " "
-    return best if scores[best] else ","
-
-
-def _regular_records(lines: list[str], separator: str) -> int:
-    records: list[Record] = []
-    with suppress(DataError):  # what was read so far still tells
-        records.extend(record for record in _records("", lines, 1, separator) if record.filled)
-    parted = [record for record in records if len(record.cells) > 1]
-    if not parted:
-        return 0
-    width = usual_width(parted)
-    count = sum(len(record.cells) == width for record in parted)
-    return count if 2 * count >= len(records) - records.index(parted[0]) else 0
+def _is_comment(record: Record, separator: str) -> bool:
+    return bool(COMMENT.match(separator.join(record.cells[:2])))
 
 
 def _parse_regular(
-    run: list[str], first_line: int, separator: str, layout: TableLayout, cells: int
+    run: list[str], first_line: int, separator: str, width: int, cells: int, has_comments: bool
 ) -> Batch | None:
-    """Parse lines that each hold `cells` cells, or return None if they need a closer look."""
-    blank = f'{separator}" \t\n\xa0'
+    """Parse lines that each hold `cells` cells, or return None if they need a closer look.
+
+    Arrow pays for each column, so it gets one: a cell on each line, and a zero after each record.
+    """
+    blank = " \t\n\xa0".replace(separator, "") if separator != " " else " \t\n\xa0"
     kept = [at for at, line in enumerate(run) if line[0] not in blank or line.lstrip(blank)]
-    text, width = "".join([run[at] for at in kept]), len(layout.names)
-    if separator == " " or not kept or cells < width:
+    if not kept or cells < width or (has_comments and any(line[0] == "#" for line in run)):
         return None
-    if '"' in text and (text.count('"') % 2 or f'{separator} "' in text or '  "' in text):
+    content = "".join([run[at] for at in kept]).encode()
+    if separator == " ":
+        content = b"\n".join([b" ".join(line.split()) for line in content.splitlines()])
+    content += b"" if content.endswith(b"\n") else b"\n"
+    content = content.replace(b"\n", b"\n\0\n").replace(separator.encode(), b"\n")
+    if b'"' in content and (separator == " " or b'\n "' in content or b'  "' in content):
         return None
-    names, content = list(map(str, range(cells))), text.encode()
     try:
-        parsed = arrow_csv.read_csv(
+        (flat,) = arrow_csv.read_csv(
             pa.BufferReader(content),
-            arrow_csv.ReadOptions(use_threads=False, block_size=len(content), column_names=names),
-            arrow_csv.ParseOptions(delimiter=separator),
-            arrow_csv.ConvertOptions(
-                check_utf8=False, column_types=dict.fromkeys(names, pa.string())
+            arrow_csv.ReadOptions(use_threads=False, block_size=len(content), column_names=["0"]),
+            arrow_csv.ParseOptions(
+                delimiter="\x1f", newlines_in_values=True, ignore_empty_lines=False
             ),
-        )
+            arrow_csv.ConvertOptions(check_utf8=False, column_types={"0": pa.string()}),
+        ).columns
     except pa.ArrowInvalid:
         return None
-    columns = [column.combine_chunks() for column in parsed.columns]
-    has_more = any(pc.any(pc.not_equal(column, "")).as_py() for column in columns[width:])
-    if parsed.num_rows != len(kept) or has_more:
+    rows, flat = len(kept), flat.chunk(0) if flat.num_chunks == 1 else flat.combine_chunks()
+    if len(flat) != rows * (cells + 1):
         return None
-    return Batch(columns[:width], first_line + np.array(kept))
+    del content
+    if b"\n" in flat.buffers()[2].to_pybytes():  # separators within quotes
+        flat = pc.replace_substring(flat, "\n", separator)
+    by_column = flat.take(np.arange(len(flat), dtype=np.int32).reshape(rows, -1).T.ravel())
+    ends, surplus = by_column[rows * cells :], by_column[rows * width : rows * cells]
+    if pc.not_equal(ends, "\0").true_count or pc.not_equal(surplus, "").true_count:
+        return None
+    if pc.max(pc.binary_length(flat)).as_py() > csv.field_size_limit():
+        return None
+    return Batch(
+        [by_column.slice(at * rows, rows) for at in range(width)], first_line + np.array(kept)
+    )

@@ -3,33 +3,55 @@
 import codecs
 import os
 import re
-import zipfile
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 from april_bp.core.errors import DataError, FormatError, SettingError
 from april_bp.core.files import as_path
 
-from . import columnar, matrices, patterns
-from .compression import inflated
-from .delimited import read_delimited
-from .idx import is_idx
+from . import arff, columnar, delimited, libsvm, matrices, patterns, ts, workbook
+from .file import DataFile
 from .options import ReadOptions
 from .table import Table
-from .text import TextFile
-from .workbook import read_workbook
 
-ZIP_MAGIC, OLD_EXCEL_MAGIC, PARQUET_MAGIC = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
-# What is often taken for a table, and would else be refused as a broken CSV.
-UNREAD = {
-    "JSON": rb'\s*(?:\[\s*)?\{\s*"',
-    "HTML or XML": rb"(?i)\s*<(?:\?xml|!doctype|html|table)[\s>]",
-    "an Arrow or Feather file": rb"ARROW1\0",
-    "an SQLite database": rb"SQLite format 3\0",
-    "a pickle": rb"\x80[\x02-\x05]",
-}
+
+class Reader(NamedTuple):
+    recognizes: Callable[[DataFile], object]
+    read: Callable[[DataFile], Table]
+
+
+def _refused(kind: str, signature: bytes) -> Reader:
+    """What is often taken for a table, and would else be refused as a broken CSV."""
+
+    def refuse(file: DataFile) -> NoReturn:
+        raise FormatError(f"{file.path} is {kind}; save its table as CSV, Excel or Parquet")
+
+    return Reader(
+        lambda file: re.match(signature, file.start.removeprefix(codecs.BOM_UTF8)), refuse
+    )
+
+
+# The first that recognizes a file reads it. Binary formats go first, since the others decode it.
+READERS = (
+    Reader(matrices.is_array_file, matrices.read_array_file),
+    Reader(columnar.is_parquet, columnar.read_parquet),
+    Reader(matrices.is_npz, matrices.read_npz),
+    Reader(workbook.is_workbook, workbook.read_workbook),
+    _refused("JSON", rb'\s*(?:\[\s*)?\{\s*"'),
+    _refused("HTML or XML", rb"(?i)\s*<(?:\?xml|!doctype|html|table)[\s>]"),
+    _refused("an Arrow or Feather file", rb"ARROW1\0"),
+    _refused("an SQLite database", rb"SQLite format 3\0"),
+    _refused("an HDF5 file", rb"\x89HDF"),
+    _refused("an RDS or RData file", rb"(?:RDX\d\n)?X\n\0\0\0"),
+    _refused("compressed with Zstandard", rb"\x28\xb5\x2f\xfd"),
+    _refused("a pickle", rb"\x80[\x02-\x05]"),
+    Reader(arff.is_arff, arff.read_arff),
+    Reader(ts.is_ts, matrices.read_ts),
+    Reader(patterns.is_snns, patterns.read_snns),
+    Reader(patterns.is_fann, patterns.read_fann),
+    Reader(libsvm.is_libsvm, libsvm.read_libsvm),
+    Reader(lambda file: True, delimited.read_delimited),
+)
 
 
 def open_table(data: Any, options: ReadOptions, expected: Sequence[str] = ()) -> Table:
@@ -38,7 +60,7 @@ def open_table(data: Any, options: ReadOptions, expected: Sequence[str] = ()) ->
     `expected` holds names that the columns may have, which helps to tell a header from data.
     """
     if isinstance(data, str | os.PathLike):
-        return _open_file(as_path(data), options, expected)
+        return _open_file(DataFile(as_path(data), options, expected))
     if isinstance(data, Mapping) and data and not any(map(_is_column, data.values())):
         data = [data]  # one record
     if columnar.is_frame(data):
@@ -75,40 +97,9 @@ def _open_pair(x: Any, y: Any) -> Table:
     return table
 
 
-def _open_file(path: Path, options: ReadOptions, expected: Sequence[str]) -> Table:
-    with inflated(path) as file:
-        start = file.read(64)
-    if is_idx(start) or start.startswith(matrices.NPY_MAGIC):
-        return matrices.read_array_file(path, options)
-    if options.labels is not None:
-        raise SettingError(f"labels goes with an IDX or NPY file; for {path}, name the target")
-    if start.startswith(PARQUET_MAGIC) and not start[4:8].decode("latin-1").isprintable():
-        return columnar.read_parquet(path)
-    if start.startswith(ZIP_MAGIC) and _is_npz(path):
-        return matrices.read_npz(path, options)
-    if start.startswith((ZIP_MAGIC, OLD_EXCEL_MAGIC)):
-        return read_workbook(path, options, expected)
-    for kind, signature in UNREAD.items():
-        if re.match(signature, start.removeprefix(codecs.BOM_UTF8)):
-            raise FormatError(f"{path} is {kind}; save its table as CSV, Excel or Parquet")
-    text = TextFile(path, options.encoding)
-    if patterns.is_snns(text):
-        return patterns.read_snns(text)
-    if options.separator is None and patterns.is_fann(text):
-        return patterns.read_fann(text)
-    return read_delimited(text, options, expected)
-
-
-def _is_npz(path: Path) -> bool:
-    names = []
-    with (
-        suppress(zipfile.BadZipFile, OSError, ValueError, RuntimeError),
-        zipfile.ZipFile(path) as archive,
-    ):
-        names = [name.lower() for name in archive.namelist()]
-    if not names:
-        raise FormatError(f"{path} is a cut or damaged workbook, NPZ or zip file")
-    is_npz = any(name.endswith(".npy") for name in names)
-    if not is_npz and not any(name.endswith(".xml") for name in names):
-        raise FormatError(f"{path} is a zip archive; unpack it, and name the table's file")
-    return is_npz
+def _open_file(file: DataFile) -> Table:
+    if file.options.labels is not None and not matrices.is_array_file(file):
+        raise SettingError(f"labels goes with an IDX or NPY file; for {file.path}, name the target")
+    table = next(reader for reader in READERS if reader.recognizes(file)).read(file)
+    table.notes[:0] = file.notes
+    return table

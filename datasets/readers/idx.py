@@ -10,11 +10,10 @@ from april_bp.backends.memory import HostArray
 from april_bp.core.errors import FormatError
 from april_bp.core.machine import require_memory
 
-from .compression import inflated
+from .compression import compression_of, inflated
 
 TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 MAX_DIMENSIONS = 32
-MAX_INFLATION = 1032  # the most that gzip's method can compress
 READ_AT_ONCE = 1 << 20  # bytes
 
 
@@ -23,12 +22,12 @@ def is_idx(start: bytes) -> bool:
 
 
 def read_idx(path: Path) -> HostArray:
-    """Return the array in an IDX file, gzipped or not, in this machine's byte order."""
+    """Return the array in an IDX file, compressed or not, in this machine's byte order."""
     with inflated(path) as file:
         dtype, shape = _read_header(file, path)
         size = math.prod(shape) * dtype.itemsize
         promise = f"its header promises {' x '.join(map(str, shape))} values"
-        if size > path.stat().st_size * MAX_INFLATION:
+        if size > path.stat().st_size and not compression_of(path):
             raise FormatError(f"{path} is cut short: {promise}")
         require_memory(size, str(path))
         content = np.empty(size, np.uint8)

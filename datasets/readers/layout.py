@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import NamedTuple
@@ -11,16 +11,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from april_bp.backends.memory import HostArray
 from april_bp.core.errors import DataError
 
+from .file import DataFile
 from .missing import MISSING_NUMBERS
-from .options import ReadOptions
 from .table import Batch, Table, check_width, counted, is_position, name_key, quoted
 
 HEAD_ROWS = 200
 MAX_WIDE_TITLES = 10
 MAX_UNIT_LENGTH = 16
-_AROUND_NAMES = ' "\ufeff'
+_PADDING = ' \t\xa0"\ufeff'
 _NUMBER_OR_DATE = re.compile(r"[^\w]{0,4}\d[\d.,:/'\u2019\sT+-]*+(?:[eE][-+]?\d+)?Z?[^\w]{0,3}")
 
 
@@ -30,12 +31,16 @@ class Record(NamedTuple):
 
     @property
     def filled(self) -> list[str]:
-        return [cell.strip() for cell in self.cells if cell.strip()]
+        return list(filter(None, map(str.strip, self.cells)))
+
+    @property
+    def next_line(self) -> int:
+        return self.line + 1 + "".join(self.cells).count("\n")
 
     @property
     def extent(self) -> int:
         """The number of cells up to the last that is not empty."""
-        return max((at for at, cell in enumerate(self.cells, start=1) if cell.strip()), default=0)
+        return next((at for at in range(len(self.cells), 0, -1) if self.cells[at - 1].strip()), 0)
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class TableLayout:
     unit: str
     names: list[str]  # empty texts where there is no header
     has_header: bool
-    skipped: int  # the records above the data: titles, the header and its units
+    first_line: int  # of the data, below titles, the header and its units
     notes: list[str]
 
     def batch(self, records: Iterable[Record]) -> Batch:
@@ -61,17 +66,47 @@ class TableLayout:
         columns = [pa.array([row.cells[at] for row in kept], pa.string()) for at in range(width)]
         return Batch(columns, np.array([record.line for record in kept], np.int64))
 
-    def without_headers(self, batch: Batch, table: Table) -> Batch:
-        """Leave out the rows that repeat the header, as those of joined files do."""
-        is_header = np.full(len(batch.places), self.has_header and len(self.names) > 1)
-        for name, cells in zip(self.names, batch.columns, strict=True):
-            if not is_header.any():
-                break
-            same = pc.equal(pc.utf8_trim(cells, _AROUND_NAMES), name.strip(_AROUND_NAMES))
-            is_header &= same.to_numpy(zero_copy_only=False)
-        if is_header.any():
-            table.note("skipped the rows that repeat the header")
-        return batch.only(~is_header)
+    def table(self, max_rows: int, batches: Callable[[], Iterator[Batch]]) -> Table:
+        table: Table = Table(
+            self.source,
+            self.names,
+            max_rows,
+            lambda: self._records(batches(), table),
+            unit=self.unit,
+            is_text=True,
+            has_names=self.has_header,
+            notes=self.notes,
+        )
+        return table
+
+    def _records(self, batches: Iterator[Batch], table: Table) -> Iterator[Batch]:
+        """Leave out totals, the headers of joined files, and the empty rows that end the table."""
+        empty = np.empty(0, np.int64)  # the places of empty rows that nothing has followed so far
+        for batch in batches:
+            is_kept = batch.places != table.totals_place
+            if self.has_header and len(self.names) > 1:
+                if (repeats := _rows_holding(batch, self.names)).any():
+                    table.note("skipped the rows that repeat the header")
+                is_kept &= ~repeats
+            filled = np.flatnonzero(is_kept & ~_rows_holding(batch, [""] * len(self.names)))
+            end = filled[-1] + 1 if len(filled) else 0
+            if end and len(empty):
+                yield Batch([pa.repeat("", len(empty))] * len(self.names), empty)
+            empty = np.append(empty[:0] if end else empty, batch.places[end:][is_kept[end:]])
+            is_kept[end:] = False
+            yield batch.only(is_kept)
+        if len(empty):
+            table.note(f"skipped {counted(len(empty), f'empty {self.unit}')} at the end")
+
+
+def _rows_holding(batch: Batch, texts: list[str]) -> HostArray:
+    is_same = np.ones(len(batch.places), bool)
+    for text, cells in zip(texts, batch.columns, strict=True):
+        if not is_same.any():
+            break
+        same = pc.equal(pc.utf8_trim(cells, _PADDING), text.strip(_PADDING))
+        is_same &= same.to_numpy(zero_copy_only=False)
+    return is_same
 
 
 def usual_width(records: Sequence[Record]) -> int:
@@ -83,19 +118,18 @@ def looks_numeric(cell: str) -> bool:
     return bool(_NUMBER_OR_DATE.fullmatch(cell.strip()))
 
 
-def find_layout(
-    source: str, unit: str, head: list[Record], options: ReadOptions, expected: Sequence[str]
-) -> TableLayout:
-    """`head` is the first records that are not empty, and `expected` names that may head them."""
+def find_layout(file: DataFile, unit: str, head: list[Record], header: bool | None) -> TableLayout:
+    """`head` is the first records that are not empty, and `header` whether they have one."""
+    source, options = str(file.path), file.options
     if not head:
         raise DataError(f"{source} is empty")
     check_width(source, usual_width(head))
-    keys = {name_key(name) for name in expected if not is_position(name, usual_width(head))}
+    keys = {name_key(name) for name in file.expected if not is_position(name, usual_width(head))}
     start = 0 if options.skip_lines is not None else _find_named(head, keys) or _count_titles(head)
     titles, (first, *body) = head[:start], head[start:]
-    has_header = options.header
+    has_header = header
     if has_header is None:
-        has_header = bool(_named(first, keys)) or _is_header(first, body)
+        has_header = bool(_named(first, keys)) or is_header(first, body)
     if titles and not has_header and len(titles[-1].filled) > 1:
         raise DataError(
             f"{source}, {unit} {titles[-1].line}: {counted(len(titles[-1].filled), 'filled cell')}"
@@ -110,17 +144,19 @@ def find_layout(
     width = max(row.extent for row in (first, *body) if len(row.cells) == len(first.cells))
     if not has_header:
         notes.append(f"{source}: no header, so the columns are numbered from 1 (see --header)")
-        return TableLayout(source, unit, [""] * width, False, start, notes)
-    if options.header is None and any(map(looks_numeric, first.filled)):
+        line = first.line if titles else 1 + (options.skip_lines or 0)
+        return TableLayout(source, unit, [""] * width, False, line, notes)
+    if header is None and any(map(looks_numeric, first.filled)):
         notes.append(f"{source}, {unit} {first.line}: taken for the header (see --no-header)")
     if has_units := len(body) > 1 and _is_units(body[0], body[1:]):
         units = quoted(" ".join(body[0].filled))
         notes.append(f"{source}, {unit} {body[0].line}: skipped as a row of units: {units}")
-    return TableLayout(source, unit, first.cells[:width], True, start + 1 + has_units, notes)
+    line = (body[0] if has_units else first).next_line
+    return TableLayout(source, unit, first.cells[:width], True, line, notes)
 
 
 def _named(record: Record, keys: set[str]) -> int:
-    return len(keys & set(map(name_key, record.filled)))
+    return len(keys and keys & set(map(name_key, record.filled)))
 
 
 def _find_named(head: list[Record], keys: set[str]) -> int:
@@ -152,7 +188,7 @@ def _count_titles(head: list[Record]) -> int:
     return len(head) - 1
 
 
-def _is_header(first: Record, body: list[Record]) -> bool:
+def is_header(first: Record, body: list[Record]) -> bool:
     cells, below = [cell.strip() for cell in first.cells], _values_by_column(body)
     pairs = list(zip(cells, below, strict=False))
     over_numbers = [cell for cell, rest in pairs if _are_numbers(rest)]

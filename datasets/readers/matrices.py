@@ -1,4 +1,4 @@
-"""Arrays as tables: NumPy's in memory, and NPY, NPZ and IDX files."""
+"""Arrays as tables: NumPy's in memory, and NPY, NPZ, IDX and .ts files."""
 
 import os
 import tokenize
@@ -9,19 +9,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from april_bp.backends.memory import HostArray
 from april_bp.core.errors import DataError, FormatError
 from april_bp.core.files import as_path
 from april_bp.core.machine import require_memory
 
-from .columnar import as_cells, read_frame, rows_per_batch
-from .compression import inflated
+from .columnar import as_cells, read_frame, rows_per_batch, table_of
+from .compression import SUFFIXES, compression_of, inflated
+from .file import DataFile
 from .idx import is_idx, pixel_fractions, read_idx
-from .options import ReadOptions
 from .table import Batch, Table, check_width, listing, numbered
+from .ts import read_recordings
 
-NPY_MAGIC = b"\x93NUMPY"
+NPY_MAGIC, ZIP_MAGIC = b"\x93NUMPY", b"PK\x03\x04"
 INPUT_KEYS = ("x", "inputs", "data", "features", "images", "arr_0")
 TARGET_KEYS = ("y", "targets", "target", "labels", "label", "outputs", "arr_1")
 _NUMPY_ERRORS = (
@@ -64,8 +66,13 @@ def as_array(data: Any, name: str) -> HostArray:
         raise DataError(f"{name} is not a file's path, a frame or an array: {error}") from error
 
 
-def read_array_file(path: Path, options: ReadOptions) -> Table:
+def is_array_file(file: DataFile) -> bool:
+    return is_idx(file.start) or file.start.startswith(NPY_MAGIC)
+
+
+def read_array_file(file: DataFile) -> Table:
     """Read an IDX or NPY file, with its labels from the given file or the one beside it."""
+    path, options = file.path, file.options
     x, is_from_idx = _read_array(path)
     labels = _labels_beside(path) if options.labels is None else as_path(options.labels)
     y = None if labels is None else _read_array(labels)[0]
@@ -79,15 +86,54 @@ def read_array_file(path: Path, options: ReadOptions) -> Table:
     return table
 
 
-def read_npz(path: Path, options: ReadOptions) -> Table:
+def read_ts(file: DataFile) -> Table:
+    """Make a row of each recording: its first step's channels, then its second's, and so on."""
+    source, recordings = str(file.path), read_recordings(file)
+    steps, channels = recordings.series[0].shape
+    for line, series in zip(recordings.lines, recordings.series, strict=True):
+        if len(series) != steps:
+            raise file.error(
+                line,
+                f"this recording has {len(series):,} steps, but the first has {steps:,}; only "
+                "recordings of equal length can be the rows of a table",
+            )
+    check_width(source, steps * channels)
+    columns = list(np.stack([series.ravel() for series in recordings.series], axis=1))
+    names = [numbered(index) for index in range(len(columns))]
+    targets = [] if recordings.labels is None else target_names(1)
+    if targets:
+        labels = pa.array(recordings.labels)
+        columns.append(labels.dictionary_encode() if recordings.classes else labels)
+    table = table_of(source, names + targets, columns)
+    table.unit, table.has_names, table.targets = "recording", False, targets
+    table.note(f"each row is a recording of {steps:,} steps x {channels:,} channels")
+    return table
+
+
+def is_npz(file: DataFile) -> bool:
+    return file.start.startswith(ZIP_MAGIC) and any(
+        name.endswith(".npy") for name in zip_entries(file.path)
+    )
+
+
+def zip_entries(path: Path) -> list[str]:
+    with inflated(path) as content:
+        try:
+            return [name.lower() for name in zipfile.ZipFile(content).namelist()]
+        except _NUMPY_ERRORS as error:
+            raise FormatError(f"{path} is a cut or damaged workbook, NPZ or zip file") from error
+
+
+def read_npz(file: DataFile) -> Table:
     """Read the arrays x and y, or x_train and y_train; or else take each array for a column."""
+    path, options = file.path, file.options
     try:
-        with zipfile.ZipFile(path) as archive:
+        with inflated(path) as content, zipfile.ZipFile(content) as archive:
             require_memory(sum(entry.file_size for entry in archive.infolist()), str(path))
             arrays = {}
             for entry in archive.namelist():
-                with archive.open(entry) as file:
-                    arrays[entry.removesuffix(".npy")] = np.lib.format.read_array(file)
+                with archive.open(entry) as member:
+                    arrays[entry.removesuffix(".npy")] = np.lib.format.read_array(member)
     except _NUMPY_ERRORS as error:
         raise FormatError(f"{path} is not an NPZ file that can be read: {error}") from error
     part = str(options.sheet or "train").lower()
@@ -131,6 +177,9 @@ def _read_array(path: Path) -> tuple[HostArray, bool]:
     if start != NPY_MAGIC:
         raise FormatError(f"{path} is neither an IDX nor an NPY file")
     try:
+        if compression_of(path):
+            with inflated(path) as file:
+                return np.lib.format.read_array(file), False
         return np.lib.format.open_memmap(path, "r"), False
     except _NUMPY_ERRORS as error:
         raise FormatError(f"{path} is not an NPY file that can be read: {error}") from error
@@ -139,5 +188,7 @@ def _read_array(path: Path) -> tuple[HostArray, bool]:
 def _labels_beside(path: Path) -> Path | None:
     if "images" not in path.name:
         return None
-    stem = path.name.replace("images", "labels").replace("idx3", "idx1").removesuffix(".gz")
-    return next(filter(os.path.isfile, (path.with_name(stem + end) for end in ("", ".gz"))), None)
+    name = path.stem if path.suffix in SUFFIXES else path.name
+    stem = name.replace("images", "labels").replace("idx3", "idx1")
+    paths = (path.with_name(stem + suffix) for suffix in ("", *SUFFIXES))
+    return next(filter(os.path.isfile, paths), None)

@@ -40,7 +40,8 @@ class Table:
     usual_decimal: str | None = "."  # how 1.234 is read when nothing else in the table tells
     is_text: bool = False  # True where the source gives no types, so that 1 may be a number
     is_scaled: bool = False  # pixels, which need no preprocessing
-    has_totals: bool = False  # True once a last row of sums is found, and left out
+    index_names: list[str] = field(default_factory=list)  # each joins `names` once it is asked for
+    totals_place: int | None = None  # of a last row of sums, once it is found
     notes: list[str] = field(default_factory=list)
     surprises: list[str] = field(default_factory=list)  # the notes that also deserve a warning
 
@@ -56,9 +57,18 @@ class Table:
         for name in self.names:
             self._spellings.setdefault(name_key(name), []).append(name)
 
+    @property
+    def has_totals(self) -> bool:
+        return self.totals_place is not None
+
     def match(self, name: str) -> str | None:
         """Find a column by name. Spaces and letter case matter only where they tell two apart."""
-        similar = self._spellings.get(name_key(name), [])
+        key = name_key(name)
+        if key not in self._spellings:
+            for index in (index for index in self.index_names if name_key(index) == key):
+                self.names.append(index)
+                self._spellings[key] = [index]
+        similar = self._spellings.get(key, [])
         return name if name in similar else similar[0] if len(similar) == 1 else None
 
     def find(self, name: str) -> str:
@@ -77,9 +87,8 @@ class Table:
         raise DataError(f"{self.source} has no column {name!r}{hint}; {known}")
 
     def skip_totals(self, place: int) -> None:
-        """Leave the row at `place` out from now on."""
-        batches, self.has_totals = self.batches, True
-        self.batches = lambda: (batch.only(batch.places != place) for batch in batches())
+        """Have the reader of a text file or a sheet leave the row at `place` out from now on."""
+        self.totals_place = place
         self.note(f"skipped {self.unit} {place} as a row of totals", is_surprise=True)
 
     def note(self, text: str, is_surprise: bool = False) -> None:
@@ -104,7 +113,7 @@ def is_position(name: str, columns: int) -> bool:
 
 
 def name_key(name: str) -> str:
-    return re.sub(r"[\s_\-\u200b\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(r"^#|[\s_\-\u200b\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def quoted(text: str) -> str:

@@ -1,65 +1,65 @@
 """Excel and OpenDocument workbooks. Their cells become text, and are then typed as a CSV's are."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 from april_bp.core.errors import DataError, FormatError
-from april_bp.core.files import reading
 
+from .columnar import rows_per_batch
+from .compression import inflated
+from .file import DataFile
 from .layout import HEAD_ROWS, Record, find_layout
-from .options import ReadOptions
-from .table import CELLS_PER_BATCH, Batch, Table, counted, listing, name_key
+from .matrices import ZIP_MAGIC, zip_entries
+from .table import Batch, Table, listing, name_key
+
+OLD_EXCEL_MAGIC = b"\xd0\xcf\x11\xe0"
 
 
-def read_workbook(path: Path, options: ReadOptions, expected: Sequence[str]) -> Table:
-    sheets, chosen, rows = _read_sheet(path, options.sheet, expected)
-    lines = enumerate(rows[options.skip_lines :], start=1 + (options.skip_lines or 0))
+def is_workbook(file: DataFile) -> bool:
+    is_zip = file.start.startswith(ZIP_MAGIC)
+    if is_zip and not any(name.endswith(".xml") for name in zip_entries(file.path)):
+        raise FormatError(f"{file.path} is a zip archive; unpack it, and name the table's file")
+    return is_zip or file.start.startswith(OLD_EXCEL_MAGIC)
+
+
+def read_workbook(file: DataFile) -> Table:
+    sheets, chosen, rows = _read_sheet(file)
+    skipped = file.options.skip_lines or 0
+    lines = enumerate(rows[skipped:], start=1 + skipped)
     records = [Record(line, [_as_text(cell) for cell in row]) for line, row in lines]
-    records = [record for record in records if record.filled]
-    margin = min((_margin(record) for record in records), default=0)
+    margin = min((_margin(record) for record in records if record.filled), default=0)
     records = [Record(line, cells[margin:]) for line, cells in records]
-    layout = find_layout(str(path), "row", records[:HEAD_ROWS], options, expected)
-    data = records[layout.skipped :]
+    head = [record for record in records if record.filled][:HEAD_ROWS]
+    layout = find_layout(file, "row", head, file.options.header)
+    data = [record for record in records if record.line >= layout.first_line]
 
     def batches() -> Iterator[Batch]:
-        step = max(1, CELLS_PER_BATCH // len(layout.names))
-        for start in range(0, len(data), step):
-            yield layout.without_headers(layout.batch(data[start : start + step]), table)
+        for start in range(0, len(data), step := rows_per_batch(len(layout.names))):
+            yield layout.batch(data[start : start + step])
 
-    table = Table(
-        str(path),
-        layout.names,
-        len(data),
-        batches,
-        has_names=layout.has_header,
-        is_text=True,
-        notes=layout.notes,
-    )
+    table = layout.table(len(data), batches)
     if len(sheets) > 1:
         table.note(f"read the sheet {chosen!r}, of {listing(sheets)} (see --sheet)")
-    if data and (empty := data[-1].line - data[0].line + 1 - len(data)):
-        table.note(f"skipped {counted(empty, 'empty row')}")
     return table
 
 
-def _read_sheet(
-    path: Path, wanted: str | None, expected: Sequence[str]
-) -> tuple[list[str], str, list[list[Any]]]:
+def _read_sheet(file: DataFile) -> tuple[list[str], str, list[list[Any]]]:
     """Return all the sheets' names, and the name and rows of the one to read.
 
-    That is the wanted one, else the first that shows an expected name, else the first that is more
-    than a cover: it has several rows and columns.
+    That is the wanted one, else the first visible one that shows an expected name, else the first
+    that is more than a cover: it has several rows and columns.
     """
-    from python_calamine import CalamineError, CalamineWorkbook
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-    keys, best = set(map(name_key, expected)), None
+    path, wanted = file.path, file.options.sheet
+    keys, best = set(map(name_key, file.expected)), None
     try:
-        with reading(path) as file:
-            workbook = CalamineWorkbook.from_filelike(file)
+        with inflated(path) as content:
+            workbook = CalamineWorkbook.from_filelike(content)
         sheets = workbook.sheet_names
-        for name in sheets:
-            if wanted is None or name_key(name) == name_key(str(wanted)):
+        for name, sheet in zip(sheets, workbook.sheets_metadata, strict=True):
+            is_visible = sheet.visible == SheetVisibleEnum.Visible
+            if is_visible if wanted is None else name_key(name) == name_key(str(wanted)):
                 rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
                 top = [[_as_text(cell) for cell in row if cell != ""] for row in rows[:HEAD_ROWS]]
                 is_named = not keys or any(name_key(cell) in keys for row in top for cell in row)
@@ -71,7 +71,8 @@ def _read_sheet(
     except CalamineError as error:
         raise FormatError(f"{path} is not a workbook that can be read: {error}") from error
     if best is None:
-        raise DataError(f"{path} has no sheet {wanted!r}; its sheets are {listing(sheets)}")
+        lacking = "visible sheet" if wanted is None else f"sheet {wanted!r}"
+        raise DataError(f"{path} has no {lacking}; its sheets are {listing(sheets)}")
     return sheets, best[1], best[2]
 
 

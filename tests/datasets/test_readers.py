@@ -1,7 +1,9 @@
 """Every way of saving a table gives the same data, or a message that names the line and cause."""
 
+import bz2
 import gzip
 import io
+import lzma
 import zipfile
 from datetime import date
 
@@ -38,9 +40,10 @@ def clean(tmp_path_factory):
     return essence(prepared(write(tmp_path_factory.mktemp("clean"), CLEAN)))
 
 
-@pytest.fixture(params=[64, 1 << 22], ids=["in short runs", "at once"])
+@pytest.fixture(params=[200, 1 << 22], ids=["in short runs", "at once"])
 def run_length(request, monkeypatch):
     monkeypatch.setattr(delimited, "RUN", request.param)
+    monkeypatch.setattr(delimited, "RUN_PER_COLUMN", 1)
 
 
 def respelled(column, spell, **dialect):
@@ -74,6 +77,10 @@ VARIANTS = {
     "Windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
     "carriage returns": CLEAN.replace("\n", "\r"),
     "gzip": gzip.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode("utf-16")),
+    "comments": f"# Customers, of May\n# Exported\n{CLEAN}# The end\n",
+    "a header in a comment": f"# Customers\n# {CLEAN}",
     "all quoted": csv_text([NAMES, *ROWS], quoting=1),
     "spaces around quotes": "".join(" , ".join(f'"{c}"' for c in r) + "\n" for r in [NAMES, *ROWS]),
     "title": f"Customers, as of May\n\n{CLEAN}",
@@ -81,6 +88,7 @@ VARIANTS = {
     "no header": csv_text(ROWS),
     "no final newline": CLEAN.rstrip(),
     "empty rows": CLEAN.replace("\n", "\n\n,,,,,\n  \n"),
+    "totals below an empty row": CLEAN + f",,,,,\nTotal,,{SPENT:.2f},,,\n",
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "totals": CLEAN + f"Total,,{SPENT:.2f},,,\n",
     "totals without a word": CLEAN + f",{YEARS},{SPENT:.0f},,,\n",
@@ -116,6 +124,11 @@ def test_the_clean_file_is_read_right(tmp_path):
     [
         ("cp1251", ["Москва", "Новосибирск", "Екатеринбург"]),
         ("cp1252", ["Málaga", "Köln", "Besançon"]),
+        ("cp1250", ["Łódź", "Kraków", "Gdańsk"]),
+        ("cp1253", ["Αθήνα", "Πάτρα", "Λάρισα"]),
+        ("cp932", ["東京", "大阪", "さいたま"]),
+        ("utf-16-le", ["東京", "大阪", "Köln"]),
+        ("utf-32", ["東京", "大阪", "Köln"]),
     ],
 )
 def test_code_pages_are_told_apart(encoding, names, tmp_path):
@@ -226,7 +239,7 @@ def test_a_workbook_with_a_title_and_a_margin_equals_csv(clean, tmp_path):
         (CLEAN + "061,old,1,Paris,2023-01-01,no\n", "line 62: 'old' is not a number.*'age'"),
         (CLEAN + "061,inf,1,Paris,2023-01-01,no\n", "line 62: the column 'age' holds an infinity"),
         (CLEAN + "061,5,1,Paris,2023-02-30,no\n", "line 62: '2023-02-30' is not a date"),
-        (CLEAN.encode() + b"061,5,1,Par\xeds,2023-01-01,no\n", "line 62: this is not utf-8"),
+        (b"a,y\n" + "é,1\n".encode() * 60_000 + b"\xed,1", "line 60002: this is not utf-8"),
         ("a,b\n1,2,3\n4,5,6\n7,8,9\n", "line 1: 2 filled cells, but the rows below have 3"),
         ("a;y\n7;p\n1.234;q\n", r"line 3: the mark in '1\.234'.*--decimal"),
         ('a,y\n"1,234",p\n7,q\n', "line 2: the mark in '1,234'.*--decimal"),

@@ -1,0 +1,86 @@
+"""The .ts files of the UEA and UCR archives: a header of @ lines, then a recording on each line."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from april_bp.backends.memory import HostArray
+from april_bp.core.errors import FormatError
+
+from .file import DataFile
+from .table import counted, listing, quoted
+
+COMMENTS = "#%"
+_TAG = re.compile(
+    r"@(?:problemname|timestamps|missing|univariate|dimensions?|equallength|serieslength"
+    r"|classlabel|targetlabel)\s",
+    re.IGNORECASE,
+)
+_STAMPED = re.compile(r"\([^(),]*+,([^(),]*+)\)")  # (time,value); the time may hold colons
+
+
+@dataclass(frozen=True)
+class Recordings:
+    series: list[HostArray]  # each (steps, channels) float64, with NaN where a value is missing
+    labels: list[str] | None  # as the file spells them
+    classes: list[str]  # as its header lists them; empty where the labels are quantities
+    lines: list[int]
+
+
+def is_ts(file: DataFile) -> bool:
+    return any(_TAG.match(line) for line in file.first_lines(1, COMMENTS))
+
+
+def read_recordings(file: DataFile) -> Recordings:
+    """Recordings may differ in length. Time stamps are dropped, and values keep their order."""
+    with file.text() as text:
+        numbered = enumerate(map(str.strip, text), start=1)
+        lines = ((number, line) for number, line in numbered if line and line[0] not in COMMENTS)
+        header = _read_header(file, lines)
+        flags = {tag for tag, words in header.items() if words and words[0].lower() == "true"}
+        classes = header["classlabel"][1:] if "classlabel" in flags else []
+        labels: list[str] | None = [] if flags & {"classlabel", "targetlabel"} else None
+        known = {"?", *map(str.casefold, classes)}
+        series: list[HostArray] = []
+        places = []
+        for number, line in lines:
+            channels = (_STAMPED.sub(r"\1", line) if "timestamps" in flags else line).split(":")
+            if labels is not None:
+                labels.append(label := channels.pop().strip())
+                if not channels or "," in label:
+                    raise file.error(number, "a recording must end in a colon and its label")
+                if classes and label.casefold() not in known:
+                    problem = f"{quoted(label)} is not among the classes {listing(classes)}"
+                    raise file.error(number, problem)
+            if series and len(channels) != series[0].shape[1]:
+                found = counted(len(channels), "channel")
+                raise file.error(number, f"{found}, but the first has {series[0].shape[1]}")
+            series.append(_values(file, number, channels))
+            places.append(number)
+    if not series:
+        raise FormatError(f"{file.path} has no recordings after a line @data")
+    return Recordings(series, labels, classes, places)
+
+
+def _read_header(file: DataFile, lines: Iterator[tuple[int, str]]) -> dict[str, list[str]]:
+    header = {}
+    for number, line in lines:
+        tag, *words = line.split()
+        if tag.lower() == "@data":
+            break
+        if not tag.startswith("@"):
+            raise file.error(number, "expected a line that starts with @, and @data after the last")
+        header[tag[1:].lower()] = words
+    return header
+
+
+def _values(file: DataFile, line: int, channels: list[str]) -> HostArray:
+    words = [channel.replace("?", "nan").split(",") for channel in channels]
+    if len(set(map(len, words))) > 1:
+        raise file.error(line, "its channels differ in length; fill the shorter ones with ?")
+    try:
+        return np.array(words, np.float64).T
+    except ValueError as error:
+        raise file.error(line, str(error)[:100]) from error
