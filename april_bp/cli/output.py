@@ -43,7 +43,10 @@ class _Printable:
 
 
 def print_json(result: Mapping[str, object]) -> None:
-    print(json.dumps(_finite(result)))
+    try:
+        print(json.dumps(result, allow_nan=False))
+    except ValueError:  # going through a large confusion matrix would take seconds
+        print(json.dumps(_finite(result)))
 
 
 def print_facts(facts: Mapping[str, object]) -> None:

@@ -12,8 +12,10 @@ from april_bp.backends.memory import HostArray
 from april_bp.core.terminal import printable
 from april_bp.datasets.source import FLOAT32, Source
 from april_bp.datasets.tables.targets import Classes, Flags, Target, Values
+from april_bp.models.confusion import SparseConfusion, count_confusion, row_totals
 from april_bp.nn.network import MLP
 from april_bp.nn.objective import Objective, decide
+from april_bp.nn.pieces import Pieces
 from april_bp.training import metrics
 
 MAX_SHOWN_CLASSES = 30  # a larger confusion matrix is left to `as_dict`
@@ -29,7 +31,7 @@ class Report:
     baseline_error: float | None = None  # of always answering these rows' commonest class
     roc_auc: float | None = None  # each class against the rest, averaged
     labels: list[str] | None = None
-    confusion: list[list[int]] | None = None  # [true class][predicted class]
+    confusion: Sequence[list[int]] | None = None  # [true class][predicted class]
     recall: list[float | None] | None = None  # None for a class without rows
     targets: list[str] | None = None  # the lists below have an item for each
     rmse: list[float] | None = None
@@ -42,7 +44,10 @@ class Report:
     def as_dict(self) -> dict[str, Any]:
         measures = {name: value for name, value in vars(self).items() if name != "notes"}
         parts = [part.as_dict() for part in self.parts or ()]
-        return deepcopy(measures) | {"parts": parts or None}
+        copied = deepcopy(measures | {"confusion": None}) | {"parts": parts or None}
+        if isinstance(self.confusion, SparseConfusion):
+            return copied | {"confusion_cells": self.confusion.cells.tolist()}
+        return copied | {"confusion": self.confusion and [list(row) for row in self.confusion]}
 
     def __str__(self) -> str:
         facts = [["rows", f"{self.rows:,}"], ["loss", f"{self.loss:.4g}"]]
@@ -72,10 +77,12 @@ class Report:
         labels = self.labels or []
         shown = len(labels) if len(labels) <= MAX_SHOWN_CLASSES else 0
         corner = "confusion: true \\ predicted" if shown else "class"
-        classes = zip(labels, self.confusion or [], self.recall or [], strict=True)
+        confusion = self.confusion or []
+        cells = confusion if shown else [[]] * len(labels)
+        classes = zip(labels, cells, row_totals(confusion), self.recall or [], strict=True)
         rows = [
-            [label, *map(str, counts[:shown]), str(sum(counts)), _written(recall, ".1%")]
-            for label, counts, recall in classes
+            [label, *map(str, counts), str(total), _written(recall, ".1%")]
+            for label, counts, total, recall in classes
         ]
         return _aligned([[corner, *labels[:shown], "rows", "recall"], *rows])
 
@@ -95,27 +102,27 @@ def make_report(
     objective, weights, count = net._objective, data.sample_weight, net._topology.outputs
     wanted = net._examples(data, FLOAT32).targets.read()
     # Losses and ranks come from the logits, where nothing has been rounded to 0 or 1.
-    logits = net._run(data, backend, up_to_logits=True)
-    measured = metrics.evaluate_logits(objective, logits, wanted, weights, with_roc_auc=True)
+    pieces = net._logits(data, backend)
+    measured, chosen = metrics.evaluate_logits(objective, pieces, wanted, weights, True)
     common: dict[str, Any] = {"rows": len(data), "loss": measured.loss, "notes": notes}
 
     if isinstance(target, Flags):
+        logits = pieces.joined()
         wanted = formulas.target_matrix(wanted, logits)
         return Report(**common, **_flag_measures(target, objective, logits, wanted, weights))
     true = objective.true_classes(wanted)
     if isinstance(target, Classes) and count == 1:
         true, chosen = (
-            decide(each, exclusive=True) for each in (wanted, objective.outputs(logits))
+            decide(each, exclusive=True) for each in (wanted, objective.outputs(pieces.joined()))
         )
-    elif isinstance(target, Values) or true is None or true.size > len(true):
+    elif isinstance(target, Values) or true is None or chosen is None or true.size > len(true):
         values = target if isinstance(target, Values) else Values((), [0] * count, [1] * count)
-        outputs = objective.outputs(logits)
+        outputs = objective.outputs(pieces.joined())
         wanted = formulas.target_matrix(wanted, outputs)
         return Report(**common, **_value_measures(values, outputs, wanted, weights))
-    else:
-        chosen = decide(logits, exclusive=True, boundary=0)
     classes = target if isinstance(target, Classes) else Classes.numbered(max(2, count))
-    measures = _class_measures(classes.labels, true.reshape(-1).astype(int), chosen, weights)
+    true, chosen = (each.reshape(-1).astype(int) for each in (true, chosen))
+    measures = _class_measures(classes.labels, true, chosen, weights)
     return Report(**common, roc_auc=measured.roc_auc, **measures)
 
 
@@ -125,12 +132,11 @@ def _class_measures(
     count, is_right = len(labels), true == chosen
     totals = np.bincount(true, weights, count)
     rights = np.bincount(true, is_right if weights is None else is_right * weights, count)
-    confusion = np.bincount(true * count + chosen, minlength=count * count).reshape(count, count)
     return {
         "error": metrics.error(true, chosen, weights),
         "baseline_error": metrics.majority_error(true, weights),
         "labels": list(labels),
-        "confusion": confusion.tolist(),
+        "confusion": count_confusion(true, chosen, count),
         "recall": [
             float(right / total) if total else None
             for right, total in zip(rights, totals, strict=True)
@@ -149,13 +155,14 @@ def _flag_measures(
     true, chosen = (decide(each, exclusive=False) for each in (wanted, objective.outputs(logits)))
     parts = []
     for at, labels in enumerate(target.labels):
-        alone = metrics.evaluate_logits(objective, logits[:, [at]], wanted[:, [at]], weights, True)
+        own = Pieces.of(logits[:, [at]])
+        alone, _ = metrics.evaluate_logits(objective, own, wanted[:, [at]], weights, True)
         measures = _class_measures(labels, true[:, at], chosen[:, at], weights)
         parts.append(Report(len(true), alone.loss, roc_auc=alone.roc_auc, **measures))
     return {
         "error": metrics.error(true, chosen, weights),
         "baseline_error": metrics.majority_error(true, weights),
-        "roc_auc": metrics.roc_auc(logits, true == 1, weights),
+        "roc_auc": metrics.roc_auc(Pieces.of(logits), true == 1, weights),
         "targets": list(target.columns),
         "parts": parts,
     }

@@ -8,7 +8,7 @@ import numpy as np
 
 from april_bp.backends import registry
 from april_bp.backends.base import Options, Predictor
-from april_bp.backends.memory import HostArray, MemoryBlock, Side
+from april_bp.backends.memory import Array, HostArray, MemoryBlock, Side
 from april_bp.backends.plan import Examples
 from april_bp.backends.rows import matrix_rows
 from april_bp.core import checks
@@ -19,6 +19,7 @@ from april_bp.datasets.source import FLOAT32, Source
 from april_bp.nn.backprop import make_predictor
 from april_bp.nn.objective import Objective
 from april_bp.nn.parameters import Parameters
+from april_bp.nn.pieces import Pieces
 from april_bp.nn.topology import parse_topology
 
 TYPICAL_FORWARD_ROWS = 256  # what a BLAS's thread count is chosen for
@@ -52,13 +53,6 @@ class MLP:
         It releases the GIL and is safe from several threads at once. While another thread trains
         the net, it sees the weights as they were between two updates. "auto" runs where `x` is.
         """
-        return self._run(x, backend, up_to_logits=False)
-
-    @property
-    def _objective(self) -> Objective:
-        return Objective.of(self._topology.output_activation)
-
-    def _run(self, x: Any, backend: str, up_to_logits: bool) -> HostArray:
         if isinstance(x, Source):
             self._check_source(x)
             inputs = x._x
@@ -71,19 +65,34 @@ class MLP:
                 )
             if self._topology.id_count:
                 check_ids(inputs, self._topology.id_count, "x")
+        predict, side, dtype = self._predictor(inputs, backend, up_to_logits=False)
+        if isinstance(x, Source):
+            return x._map_shards(lambda rows: predict(rows.read(side)), dtype)
+        if isinstance(inputs, np.ndarray) and side is None:
+            return predict(matrix_rows(finite_array(inputs, dtype, "x")))
+        return predict(matrix_rows(finite_block(inputs, dtype, "x").read(side)))
+
+    @property
+    def _objective(self) -> Objective:
+        return Objective.of(self._topology.output_activation)
+
+    def _logits(self, data: Source, backend: str) -> Pieces:
+        self._check_source(data)
+        predictor = self._predictor(data._x, backend, up_to_logits=True)
+        return Pieces.predicted(data, self._topology.outputs, *predictor)
+
+    def _predictor(
+        self, inputs: Array, backend: str, up_to_logits: bool
+    ) -> tuple[Predictor, Side, np.dtype[Any]]:
+        """Return the forward pass for such inputs, and the side and type on which it takes them."""
         backend = checks.choice("backend", backend, registry.NAMES)
-        snapshot, is_on_host = self._parameters.snapshot(), isinstance(inputs, np.ndarray)
-        if backend == "auto" and not is_on_host:
+        snapshot = self._parameters.snapshot()
+        if backend == "auto" and not isinstance(inputs, np.ndarray):
             backend = "cupy"
         if (key := (backend, up_to_logits)) not in snapshot.predictors:
             snapshot.predictors[key] = self._prepare(snapshot.block, *key)
-        predict, side = snapshot.predictors[key]
         dtype = snapshot.block.dtype if backend in ("auto", "numpy") else FLOAT32
-        if isinstance(x, Source):
-            return x._map_shards(lambda rows: predict(rows.read(side)), dtype)
-        if is_on_host and side is None:
-            return predict(matrix_rows(finite_array(inputs, dtype, "x")))
-        return predict(matrix_rows(finite_block(inputs, dtype, "x").read(side)))
+        return *snapshot.predictors[key], dtype
 
     def _check_source(self, data: Source) -> None:
         if not isinstance(data, Source):

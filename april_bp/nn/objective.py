@@ -10,6 +10,7 @@ from april_bp.core import checks
 from april_bp.core.errors import SettingError
 
 SCORED_AT_ONCE = 1 << 15  # values, which stay in the cache
+SHORT_ROW = 512  # values
 NO = {"logistic": 0, "tanh": -1, "bipolar": -1}  # the target for no of a yes-or-no output
 USUAL_LOSSES = {"softmax": "cross_entropy", "logistic": "cross_entropy", "exp": "poisson"}
 
@@ -56,8 +57,7 @@ class Objective:
         losses, at_once = np.empty(len(logits)), max(1, SCORED_AT_ONCE // logits.shape[1])
         for start in range(0, len(logits), at_once):
             rows = slice(start, start + at_once)
-            # By columns, because NumPy is slow at sums along short rows.
-            part = logits[rows].astype(np.float64, order="F")
+            part = _in_float64(logits[rows])
             losses[rows] = formulas.row_losses(self.loss, self.activation, part, targets[rows])
         return losses
 
@@ -76,11 +76,18 @@ class Objective:
         """Return each output's log-odds. They rank as it does, but are never rounded to a tie."""
         if not self.is_exclusive:
             return logits
-        z = logits.astype(np.float64)
-        before, after = np.full_like(z, -np.inf), np.full_like(z, -np.inf)
-        before[:, 1:] = np.logaddexp.accumulate(z[:, :-1], axis=1)
-        after[:, -2::-1] = np.logaddexp.accumulate(z[:, :0:-1], axis=1)
-        return np.asarray(z - np.logaddexp(before, after))
+        # z - log(the sum of exp over the others). Beside the peak that sum is the row's less one
+        # term. For the peak this would cancel, so the others are summed on their own scale.
+        z = _in_float64(logits)
+        peaks = np.arange(len(z)), logits.argmax(axis=1)
+        z -= z[peaks][:, None]
+        z[peaks] = -np.inf
+        second = z.max(axis=1, keepdims=True)
+        terms = np.exp(z - second)
+        rest = terms.sum(axis=1, keepdims=True)
+        z -= np.log1p(np.exp(second) * (rest - terms))
+        z[peaks] = -(second + np.log(rest))[:, 0]
+        return z
 
 
 def decide(outputs: HostArray, *, exclusive: bool, boundary: float = 0.5) -> HostArray:
@@ -112,6 +119,11 @@ def output_layer_for(y: HostArray, *others: HostArray) -> str:
     if not np.isin(y, (0, 1)).all():
         return f"{y.shape[1]} linear"
     return f"{y.shape[1]} {'softmax' if _is_one_hot(y) else 'logistic'}"
+
+
+def _in_float64(logits: HostArray) -> HostArray:
+    """Copy them, by columns if the rows are short: NumPy is slow at sums along a short axis."""
+    return logits.astype(np.float64, order="F" if logits.shape[1] < SHORT_ROW else "C")
 
 
 def _is_one_hot(flags: HostArray) -> bool:

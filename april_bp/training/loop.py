@@ -18,6 +18,7 @@ from april_bp.core.errors import DivergedError
 from april_bp.core.machine import require_memory
 from april_bp.datasets.source import Source
 from april_bp.nn.backprop import Backprop, make_predictor
+from april_bp.nn.pieces import Pieces
 from april_bp.training import advice
 from april_bp.training.metrics import Evaluation, evaluate_logits
 from april_bp.training.placement import Execution, Placement, placed_as_before
@@ -87,9 +88,10 @@ class Loop:
         targets = state.net._examples(data, backend.dtype).targets.read()
         objective = replace(state.objective, loss=loss or state.plan.loss)
         with state.weights() as weights:
-            predict = make_predictor(backend, state.net._topology.up_to_logits(), weights)
-            logits = data._map_shards(lambda rows: predict(rows.read(backend.side)), backend.dtype)
-        return evaluate_logits(objective, logits, targets, data.sample_weight, with_roc_auc)
+            topology = state.net._topology.up_to_logits()
+            predict = make_predictor(backend, topology, weights)
+            logits = Pieces.predicted(data, topology.outputs, predict, backend.side, backend.dtype)
+            return evaluate_logits(objective, logits, targets, data.sample_weight, with_roc_auc)[0]
 
     def epoch(self, data: Source, shuffle: bool) -> Iterator[None]:
         """Train on the rest of the epoch.

@@ -6,6 +6,7 @@ import numpy as np
 
 from april_bp.backends.memory import HostArray
 from april_bp.nn.objective import Objective, decide
+from april_bp.nn.pieces import Pieces
 
 METRICS = ("loss", "error", "roc_auc")
 
@@ -21,19 +22,24 @@ class Evaluation:
 
 def evaluate_logits(
     objective: Objective,
-    logits: HostArray,
+    logits: Pieces,
     targets: HostArray,
     weights: HostArray | None,
     with_roc_auc: bool = False,
-) -> Evaluation:
+) -> tuple[Evaluation, HostArray | None]:
+    """Return the measures, and the class that was chosen for each row, if there are classes."""
+    classes, losses = objective.true_classes(targets), np.empty(len(targets))
+    chosen = None if classes is None else np.empty_like(classes)
     with np.errstate(all="ignore"):
-        loss = float(np.average(objective.row_losses(logits, targets), weights=weights))
-        classes = objective.true_classes(targets)
-        if classes is None:
-            return Evaluation(loss, None)
-        chosen = decide(logits, exclusive=classes.ndim == 1, boundary=0)
-        area = roc_auc(objective.scores(logits), classes, weights) if with_roc_auc else None
-        return Evaluation(loss, error(classes, chosen, weights), area)
+        for rows, piece in logits:
+            losses[rows] = objective.row_losses(piece, targets[rows])
+            if chosen is not None:
+                chosen[rows] = decide(piece, exclusive=chosen.ndim == 1, boundary=0)
+        loss = float(np.average(losses, weights=weights))
+        if classes is None or chosen is None:
+            return Evaluation(loss, None), None
+        area = roc_auc(logits.map(objective.scores), classes, weights) if with_roc_auc else None
+        return Evaluation(loss, error(classes, chosen, weights), area), chosen
 
 
 def error(classes: HostArray, chosen: HostArray, weights: HostArray | None) -> float:
@@ -53,21 +59,58 @@ def majority_error(classes: HostArray, weights: HostArray | None) -> float:
     return float(1 - totals.max() / totals.sum())
 
 
-def roc_auc(scores: HostArray, classes: HostArray, weights: HostArray | None) -> float | None:
+def roc_auc(scores: Pieces, classes: HostArray, weights: HostArray | None) -> float | None:
     """Return the area under the ROC curve of each column against the rest, averaged.
 
     `scores` is (rows, columns), and `classes` is as `Objective` gives it. A column with no
     positive or no negative row has no curve and is left out; if all are, the result is None.
+
+    The area is the share of (positive, negative) pairs in the right order. A first pass collects
+    the positives' scores, and a second finds how many negatives of each piece they beat.
     """
-    weights = np.ones(len(scores)) if weights is None else weights
-    areas = []
-    for column in range(scores.shape[1]):
-        is_positive = classes == column if classes.ndim == 1 else classes[:, column]
-        # The weight of the positive and of the negative rows at each distinct score, ascending.
-        ranks = np.unique(scores[:, column], return_inverse=True)[1]
-        positive = np.bincount(ranks, weights * is_positive)
-        negative = np.bincount(ranks, weights * ~is_positive)
-        if pairs := positive.sum() * negative.sum():
-            beaten = np.cumsum(negative) - negative / 2  # a tie counts half
-            areas.append((positive * beaten).sum() / pairs)
-    return float(np.mean(areas)) if areas else None
+    own = np.concatenate([piece[_positives(classes[rows])] for rows, piece in scores])
+    rows_of, columns_of = _positives(classes)
+    order = np.argsort(own)
+    order = order[np.argsort(columns_of[order], kind="stable")]  # by column, and then by score
+    own, rows_of, columns_of = own[order], rows_of[order], columns_of[order]
+    columns, starts = np.unique(columns_of, return_index=True)
+    spans = list(map(slice, starts.tolist(), [*starts[1:].tolist(), None]))
+
+    beaten, rivals = np.zeros(len(own)), np.zeros(len(own))  # weights of negatives
+    below, up_to = np.empty((2, len(own)), np.intp)
+    for rows, piece in scores:
+        ranked, sums = _ranked_negatives(piece, classes[rows], weights, rows)
+        for column, span in zip(columns.tolist(), spans, strict=False):
+            below[span] = ranked[column].searchsorted(own[span], "left")
+            up_to[span] = ranked[column].searchsorted(own[span], "right")
+        beaten += (sums[columns_of, below] + sums[columns_of, up_to]) / 2  # a tie counts half
+        rivals += sums[columns_of, -1]
+
+    own_weights = 1 if weights is None else weights[rows_of]
+    right, pairs = (np.bincount(columns_of, own_weights * each) for each in (beaten, rivals))
+    return float(np.mean(right[pairs > 0] / pairs[pairs > 0])) if pairs.any() else None
+
+
+def _positives(classes: HostArray) -> tuple[HostArray, ...]:
+    """Return the rows and the columns of the yeses, row by row."""
+    return (np.arange(len(classes)), classes) if classes.ndim == 1 else np.nonzero(classes)
+
+
+def _ranked_negatives(
+    scores: HostArray, classes: HostArray, weights: HostArray | None, rows: slice
+) -> tuple[HostArray, HostArray]:
+    """Return (columns, rows) sorted scores, and the (columns, rows + 1) weights before each place.
+
+    The positives come last, and weigh nothing.
+    """
+    ranked, positives = np.array(scores.T, order="C"), _positives(classes)[::-1]
+    ranked[positives] = np.inf
+    if weights is None:
+        negatives = len(scores) - np.bincount(positives[0], minlength=len(ranked))
+        ranked.sort()
+        return ranked, np.minimum(np.arange(len(scores) + 1), negatives[:, None])
+    shares, order = np.tile(weights[rows], (len(ranked), 1)), ranked.argsort()
+    shares[positives] = 0
+    sums = np.zeros((len(ranked), len(scores) + 1))
+    np.cumsum(np.take_along_axis(shares, order, 1), axis=1, out=sums[:, 1:])
+    return np.take_along_axis(ranked, order, 1), sums
