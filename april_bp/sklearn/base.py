@@ -1,4 +1,4 @@
-"""What the two estimators share: scikit-learn's rules for starting, stopping and predicting."""
+"""What the two estimators share: scikit-learn's rules for starting, fitting and predicting."""
 
 import math
 from abc import ABC, abstractmethod
@@ -7,7 +7,6 @@ from itertools import pairwise
 from typing import Any, Self, TypeAlias
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import train_test_split
 from sklearn.utils import check_array, check_random_state, column_or_1d
@@ -22,10 +21,10 @@ from april_bp.nn.network import MLP
 from april_bp.sklearn.lbfgs import minimize_loss
 from april_bp.sklearn.parameters import ACTIVATION_NAMES, check_parameters, hidden_widths
 from april_bp.sklearn.solver import Epochs, Rows, Solver, clip_losses, open_trainer
+from april_bp.sklearn.stopping import StoppingRules
 from april_bp.training.trainer import Trainer
 
 AUTO_BATCH_SIZE = 200
-SMALLEST_ADAPTIVE_RATE = 1e-6
 INPUT_FORMS = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
 
 Given: TypeAlias = tuple[Any, Any, Any]  # X, y and sample_weight, unchecked
@@ -35,14 +34,12 @@ class FitDivergedError(DivergedError, ValueError):
     """Also a ValueError, which is what code written for scikit-learn catches."""
 
 
-class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
+class BaseMLP(StoppingRules, ABC):
     """`coefs_` and `intercepts_` are the truth: every call starts from what they hold."""
 
     coefs_: list[HostArray]
     intercepts_: list[HostArray]
-    loss_curve_: list[float]
     _trainer: Trainer | None = None
-    _epochs_without_gain = 0
 
     def fit(
         self,
@@ -176,17 +173,19 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
                 if self.shuffle:
                     order = order[random.permutation(len(order))]
                 solver.learning_rate = self.learning_rate_init * self._rate_factor
-                self._record(*epochs.train(order), len(rows))
+                loss, penalty = epochs.train(order)
+                self._record(self._reported_loss(loss) + penalty, len(rows))
                 if held_out is None:
                     self._watch_loss()
                 else:
                     self._keep(pairs := trainer.net.get_weights(), dtype)
-                    best = pairs if self._watch_validation(held_out) else best
+                    score = self._validation_score(self._outputs(held_out.x), held_out)
+                    best = pairs if self._watch_validation(score) else best
                 self._adapt_rate()
         except DivergedError as error:
             if best is None:
                 raise
-            self._record(math.nan, 0.0, len(rows))
+            self._record(math.nan, len(rows))
             self.validation_scores_.append(math.nan)
             return f"Stopped with the weights of the best validation score, because {error}"
         finally:  # Ctrl-C is passed on, so that a search stops, but what was learned is kept
@@ -236,7 +235,7 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             pairs.append((weights, random.uniform(-bound, bound, outputs)))
         self._keep(pairs, dtype)
         self.n_layers_, self.t_, self.loss_curve_ = len(widths), 0, []
-        self.best_loss_: float | None = None
+        self.best_loss_ = None
         self._trainer, self._epochs_without_gain = None, 0
 
     def _keep(self, pairs: list[tuple[HostArray, HostArray]], dtype: np.dtype[Any]) -> None:
@@ -296,66 +295,6 @@ class BaseMLP(BaseEstimator, ABC):  # type: ignore[misc]
             )
         net.set_weights(zip(self.coefs_, self.intercepts_, strict=True))
         return trainer
-
-    def _reset_watch(self, is_validated: bool) -> None:
-        """A training loss can be compared with the last call's; a validation score cannot."""
-        if is_validated or self.best_loss_ is None:
-            self._epochs_without_gain = 0
-            self.best_loss_ = None if is_validated else math.inf
-        self.validation_scores_: Any = [] if is_validated else None
-        self.best_validation_score_: Any = -math.inf if is_validated else None
-
-    def _record(self, loss: float, penalty: float, rows: int) -> None:
-        self.n_iter_ += 1
-        self.t_ += rows
-        self.loss_ = self._reported_loss(loss) + penalty
-        self.loss_curve_.append(self.loss_)
-        self._say(f"Iteration {self.n_iter_}, loss = {self.loss_:.8f}")
-
-    def _watch_loss(self) -> None:
-        best = math.inf if self.best_loss_ is None else self.best_loss_
-        self._count_epoch(has_gained=self.loss_ <= best - self.tol)
-        self.best_loss_ = min(best, self.loss_)
-
-    def _watch_validation(self, rows: Rows) -> bool:
-        """Score `coefs_`, and tell whether they are the best so far."""
-        score, best = (
-            self._validation_score(self._outputs(rows.x), rows),
-            self.best_validation_score_,
-        )
-        self.validation_scores_.append(score)
-        self._say(f"Validation score: {score:f}")
-        self._count_epoch(has_gained=score >= best + self.tol)
-        self.best_validation_score_ = max(best, score)
-        return bool(score > best)
-
-    def _count_epoch(self, has_gained: bool) -> None:
-        self._epochs_without_gain = 0 if has_gained else self._epochs_without_gain + 1
-
-    def _adapt_rate(self) -> None:
-        """Set the next epoch's rate, or end the training."""
-        schedule = self.learning_rate if self.solver == "sgd" else "constant"
-        if schedule == "invscaling":
-            self._rate_factor = (self.t_ + 1.0) ** -self.power_t
-        if self._epochs_without_gain <= self.n_iter_no_change:
-            return
-        watched = "Training loss" if self.validation_scores_ is None else "Validation score"
-        news = (
-            f"{watched} did not improve more than tol={self.tol:f} "
-            f"for {self.n_iter_no_change} consecutive epochs."
-        )
-        rate = self.learning_rate_init * self._rate_factor
-        if schedule == "adaptive" and rate > SMALLEST_ADAPTIVE_RATE:
-            self._rate_factor /= 5
-            self._epochs_without_gain = 0
-            self._say(f"{news} Setting learning rate to {rate / 5:f}")
-        else:
-            self._has_converged = True
-            self._say(f"{news} Stopping.")
-
-    def _say(self, line: str) -> None:
-        if self.verbose:
-            print(line)
 
     def _predicted(self, X: Any) -> HostArray:
         check_is_fitted(self)

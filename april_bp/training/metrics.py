@@ -35,7 +35,7 @@ def evaluate_logits(
             losses[rows] = objective.row_losses(piece, targets[rows])
             if chosen is not None:
                 chosen[rows] = decide(piece, exclusive=chosen.ndim == 1, boundary=0)
-        loss = float(np.average(losses, weights=weights))
+        loss = _mean(losses, weights)
         if classes is None or chosen is None:
             return Evaluation(loss, None), None
         area = roc_auc(logits.map(objective.scores), classes, weights) if with_roc_auc else None
@@ -45,9 +45,14 @@ def evaluate_logits(
 def error(classes: HostArray, chosen: HostArray, weights: HostArray | None) -> float:
     """Return the share of rows with a wrong class. Of several yes-or-no answers, one is enough."""
     is_wrong = classes != chosen
-    return float(
-        np.average(is_wrong.any(axis=1) if classes.ndim == 2 else is_wrong, weights=weights)
-    )
+    return _mean(is_wrong.any(axis=1) if classes.ndim == 2 else is_wrong, weights)
+
+
+def _mean(values: HostArray, weights: HostArray | None) -> float:
+    """Without weights, `np.average` takes far longer to set up than a small sum does."""
+    if weights is None:
+        return float(values.sum()) / len(values)
+    return float(np.average(values, weights=weights))
 
 
 def majority_error(classes: HostArray, weights: HostArray | None) -> float:
