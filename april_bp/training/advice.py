@@ -25,6 +25,7 @@ WIPED_OUT = 0.05  # the share of a weight that is left after an epoch
 IDLE_RATE, MIN_IDLE_EPOCHS = 0.05, 5  # a share of the learning rate, and epochs spent below it
 LEAST_GAIN, MOST_LUCK, LUCKY_ROWS = 0.01, 0.05, 4  # shares of the mean's loss; rows' worth of it
 RARE_SHARE, USEFUL_ROC_AUC = 0.25, 0.6
+MIN_RANKED_ROWS = 100  # the ROC-AUC of fewer is mostly luck
 TINY, LARGE = 0.01, 10  # sizes of inputs and targets
 
 
@@ -68,10 +69,11 @@ def check_result(
     classes = state.objective.true_classes(targets)
     if classes is None:
         failure = _against_mean(loop, data, targets, history.best, part)
-    elif state.class_weight or metric == "roc_auc":
-        return  # the user has said that the plain error is not the point
     else:
         failure = _against_majority(loop, data, classes, history.best, part)
+    if failure and classes is not None and (state.class_weight or metric == "roc_auc"):
+        # The user has said that the plain error is not the point.
+        failure, classes = _against_chance(loop, data, part), None
     if failure:
         warn(f"{failure}. {_remedy(loop, data, targets, classes, len(train))}", TrainingWarning)
 
@@ -91,6 +93,13 @@ def _against_majority(
         f"the net is no better than always answering the majority class: its {part} error is "
         f"{error:.2%}, against {baseline:.2%}"
     )
+
+
+def _against_chance(loop: Loop, data: Source, part: str) -> str | None:
+    area = loop.evaluate(data, with_roc_auc=True).roc_auc
+    if area is None or len(data) < MIN_RANKED_ROWS or area > 0.5 + LEAST_GAIN:
+        return None
+    return f"the net ranks the classes no better than chance: its {part} ROC-AUC is {area:.2f}"
 
 
 def _against_mean(
@@ -124,7 +133,7 @@ def _remedy(
         return "Lower weight_decay, which wipes the weights out"
     if not loop.state.net._topology.id_count and _is_unscaled(data._samples[0]):
         return "Scale the inputs: a net learns best from sizes near 1"
-    if classes is None and _is_unscaled(targets):
+    if not loop.state.objective.gives_probabilities and _is_unscaled(targets):
         return "Scale the targets: a net learns best from sizes near 1"
     general = "Train for longer (--epochs), or try another --learning-rate"
     if classes is None or metrics.majority_error(classes, data.sample_weight) > RARE_SHARE:

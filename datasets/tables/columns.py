@@ -237,7 +237,11 @@ class Columns:
         pairs = [(name, cells) for name, cells in everything if name in names]
         for start in range(0, len(pairs), BUNDLE):
             bundle, columns = zip(*pairs[start : start + BUNDLE], strict=True)
-            if (values := self._as_one(bundle, pa.concat_arrays(columns), decimals)) is not None:
+            joined = pa.concat_arrays(columns)
+            if (values := self._as_one(bundle, joined, decimals)) is not None:
+                if bundle[0] not in self.symbols:
+                    firsts = joined[:: len(batch.places)].fill_null("").to_pylist()
+                    self.symbols |= zip(bundle, map(notation.symbol_in, firsts), strict=True)
                 parsed |= zip(bundle, values.reshape(len(bundle), -1), strict=True)
         return parsed
 

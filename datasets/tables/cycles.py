@@ -7,9 +7,12 @@ import numpy as np
 
 from april_bp.backends.memory import HostArray
 
+from .evidence import explains
+
 DAY = 86_400  # seconds
 LEAP_CYCLE = 1461  # days, after which the calendar repeats from 1901 to 2099
-ROWS_PER_INPUT = 10  # with fewer, a cycle's inputs would be learned by heart
+# Idle inputs are learned by heart. They need fewer rows each once the target follows any cycle.
+ROWS_PER_USEFUL_INPUT, ROWS_PER_INPUT = 5, 100
 # Training must span so many days, or the date itself says all that the cycle could.
 MIN_DAYS = {"weekday": 7, "hour": 1, "season": 360, "day of month": 90}
 
@@ -36,17 +39,20 @@ def cycle(name: str) -> Cycle:
     return Cycle(DAY, _waves((days - start) / (end - start), harmonics=2))
 
 
-def cycles_in(seconds: HostArray) -> list[str]:
+def cycles_in(seconds: HostArray, answers: HostArray) -> list[str]:
     """Name the cycles that these training times, none of them missing, can teach."""
-    names, inputs = [], 0
-    for name, days in MIN_DAYS.items():
-        table = cycle(name).table
-        met = table[np.flatnonzero(np.bincount(cycle(name).slots(seconds)))]
-        if np.ptp(seconds) >= days * DAY and np.ptp(met, axis=0).any():
-            inputs += table.shape[1]
-            if inputs * ROWS_PER_INPUT <= len(seconds):
-                names.append(name)
-    return names
+    slots = {name: cycle(name).slots(seconds) for name in MIN_DAYS}
+    names = [
+        name
+        for name, days in MIN_DAYS.items()
+        if np.ptp(seconds) >= days * DAY
+        if np.ptp(cycle(name).table[np.flatnonzero(np.bincount(slots[name]))], axis=0).any()
+    ]
+    inputs = np.cumsum([cycle(name).table.shape[1] for name in names])
+    count = np.count_nonzero(inputs * ROWS_PER_INPUT <= len(seconds))
+    if count < len(names) and any(explains(cycle(n).table[slots[n]], answers) for n in names):
+        count = np.count_nonzero(inputs * ROWS_PER_USEFUL_INPUT <= len(seconds))
+    return names[:count]
 
 
 def _waves(phases: HostArray, harmonics: int) -> HostArray:

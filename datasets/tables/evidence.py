@@ -13,6 +13,7 @@ MIN_CODE_ROWS, MIN_CODE_SHARE = 3, 0.01
 MIN_MEASURED = 10  # distinct values, beside which any number may be a code
 ORDERED_SHARE = 0.9  # of the steps; several series may follow each other
 MIN_RELATED_ROWS = 40
+MAX_SERIES = 3  # targets or commonest classes, which stand for all
 _NINES = re.compile(r"-9|-?9+[6-9](?:\.9+|0+)?")
 
 
@@ -57,19 +58,32 @@ def is_ordered(values: HostArray) -> bool:
 
 
 def has_alike_neighbours(answers: HostArray) -> bool:
-    """Whether answers in this order resemble those beside them, well beyond chance.
-
-    `answers` is (rows,) class numbers or (rows, columns) values, of which the first counts.
-    """
+    """Whether answers in this order resemble those beside them, well beyond chance."""
     if (rows := len(answers)) < MIN_RELATED_ROWS:
         return False
-    series = answers[:, 0] if answers.ndim == 2 else answers == np.bincount(answers).argmax()
-    centered = series - series.mean(dtype=np.float64)
-    total = centered @ centered
-    blocks = np.array_split(centered, 10)
-    next_door = centered[1:] @ centered[:-1]
-    between_blocks = sum(block.sum() ** 2 / len(block) for block in blocks)
+    series = _centered(answers)
+    total = (series**2).sum(axis=0)
+    next_door = (series[1:] * series[:-1]).sum(axis=0)
+    between = sum(block.sum(axis=0) ** 2 / len(block) for block in np.array_split(series, 10))
     return bool(
-        next_door > total * max(0.2, 4 / np.sqrt(rows))
-        or between_blocks > total * max(0.1, 30 / rows)
+        (next_door > total * max(0.2, 4 / np.sqrt(rows))).any()
+        or (between > total * max(0.1, 30 / rows)).any()
     )
+
+
+def explains(inputs: HostArray, answers: HostArray) -> bool:
+    """Whether a linear fit to the (rows, k) inputs explains the answers, well beyond chance."""
+    series, (rows, k) = _centered(answers), inputs.shape
+    inputs = inputs - inputs.mean(axis=0, dtype=np.float64)
+    fitted = inputs @ np.linalg.lstsq(inputs, series, rcond=1e-6)[0]
+    # By chance, rows * R2 is chi-squared, with a mean of k and a variance of 2k.
+    chance = (k + 4 * np.sqrt(2 * k)) / rows
+    return bool(((fitted**2).sum(axis=0) > chance * (series**2).sum(axis=0)).any())
+
+
+def _centered(answers: HostArray) -> HostArray:
+    """Turn (rows,) class numbers or (rows, columns) values into a few columns with a mean of 0."""
+    if answers.ndim == 1:
+        answers = answers[:, None] == np.argsort(-np.bincount(answers), kind="stable")[:MAX_SERIES]
+    series = answers[:, :MAX_SERIES].astype(np.float64)
+    return np.asarray(series - series.mean(axis=0))

@@ -49,20 +49,22 @@ class Number:
         return 1 + self.has_flag + sum(cycle(name).table.shape[1] for name in self.cycles)
 
     @classmethod
-    def fit(cls, name: str, values: HostArray) -> Number:
+    def fit(cls, name: str, values: HostArray, unit: str = "") -> Number:
         """Fit to the training rows' values, of which at least one is present."""
         present = values[~np.isnan(values)].astype(np.float64, copy=False)
-        unit = magnitude(present)
-        present /= unit
-        low, median, high = np.quantile(present, (0.1, 0.5, 0.9), method="nearest")
+        size = magnitude(present)
+        present /= size
+        # As np.quantile's "nearest", whose overhead would dominate a table of many columns.
+        ranks = [round(share * (len(present) - 1)) for share in (0.1, 0.5, 0.9)]
+        low, median, high = np.partition(present, ranks)[ranks]
         if high > low:
             np.clip(present, low - FENCE * (high - low), high + FENCE * (high - low), out=present)
             center, scale = present.mean(), present.std()
         else:  # most rows share one value, which becomes 0; the others typically become 2
             gaps = np.abs(present[present != median] - median)
             center, scale = median, np.median(gaps) / 2 if len(gaps) else 0
-        scale = float(scale * unit) or max(abs(float(center * unit)), 1.0)
-        return cls(name, float(center * unit), scale, float(median * unit))
+        scale = float(scale * size) or max(abs(float(center * size)), 1.0)
+        return cls(name, float(center * size), scale, float(median * size), unit=unit)
 
     def encode(self, values: HostArray) -> HostArray:
         """Return (rows,) float32. It scales in float64, so that close large values stay apart."""

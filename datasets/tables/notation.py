@@ -83,8 +83,12 @@ def has_codes(cells: Cells) -> bool:
 def symbol(cells: Cells) -> str:
     """Return the percent or currency sign of the first of some cleaned texts, if it has one."""
     first = (cells.drop_null() if cells.null_count else cells)[:1].to_pylist()
-    found = re.search(f"{_MONEY}|%$", first[0]) if first else None
-    return _SIGN_OF.get(found[0], found[0]) if found else ""
+    return symbol_in(first[0]) if first else ""
+
+
+def symbol_in(text: str) -> str:
+    found = re.search(f"{_MONEY}|%\\s*$", text)
+    return _SIGN_OF.get(found[0], found[0].strip()) if found else ""
 
 
 def _in_one_currency(cells: Cells) -> Cells:

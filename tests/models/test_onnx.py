@@ -81,7 +81,9 @@ def test_gaps_dates_durations_and_respelled_levels_give_pythons_answers(tmp_path
         "gaps": gaps,
         "lap": [f"0:{lap // 60:02}:{lap % 60:02}" for lap in laps],
     }
-    ab.train(table | {"y": laps / 3600}, epochs=2, quiet=True).save(tmp_path / "model")
+    ab.train(table | {"y": np.nan_to_num(seconds // 86400 % 7) / 7}, epochs=2, quiet=True).save(
+        tmp_path / "model"
+    )
     model = ab.load(tmp_path / "model")
     assert len(model._preprocessing.features[1].cycles) == 4
     seconds[1:3], table["day"][1:3] = (2e9, -2e9), ("2033-05-18T03:33:20", "1906-08-16T20:26:40")

@@ -336,3 +336,15 @@ def test_a_stored_model_with_every_later_input_answers_as_it_did():
 def test_times_with_a_stray_still_train_and_the_stray_is_named():
     times = [*written("1:{:02}", SHUFFLED[1:] % 60), "9.12"]
     assert "text, because of row 400: '9.12' is not a time" in notes({"at": times, "y": SIGNS})
+
+
+def test_a_small_table_gets_the_calendar_only_if_its_target_follows_it():
+    table = {"day": days("2024-01-01", SHUFFLED)}
+    assert "date, with its weekday, season" in notes(table | {"y": X + (SHUFFLED % 7 > 4)})
+    assert "weekday" not in notes(table | {"y": X})
+
+
+def test_the_columns_of_a_wide_file_keep_their_symbols(tmp_path):
+    rows = [[f"{row}.5%", *[row + 0.5] * 300] for row in range(8)]
+    profiles = prepare(write(tmp_path, [written("c{}", range(301)), *rows])).preprocessing.profiles
+    assert [profiles[name].symbol for name in ("c0", "c1")] == ["%", ""]

@@ -53,3 +53,9 @@ def test_epochs_after_the_schedules_end_are_warned_of(tmp_path):
         train("short", 100)
     for epochs in (5, 100):
         train("planned", epochs, schedule_epochs=100)
+
+
+def test_a_run_with_class_weights_is_compared_with_chance():
+    warning = warning_of(0 * X, NOISE[:, 0] > 1.5, "2 softmax", class_weight="balanced")
+    assert "no better than chance: its validation ROC-AUC is 0.50" in warning
+    assert "--class-weight" not in warning

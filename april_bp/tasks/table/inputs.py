@@ -115,10 +115,10 @@ class Fitter:
         return kinds.typed(columns, name, column, ADVICE, self._recipe), ""
 
     def _fit_number(self, name: str, column: Typed, values: HostArray, unit: str) -> Number:
-        present = values[self._rows]
-        present = present[~np.isnan(present)]
+        trained = values[self._rows]
+        present = trained[is_present := ~np.isnan(trained)]
         profile = self.profiles[name] = Profile.of(present, self._columns.symbols.get(name, ""))
-        number = replace(Number.fit(name, present), unit=unit)
+        number = Number.fit(name, present, unit)
         if isinstance(column, Dates):
             number = replace(number, is_date=True, date_order=column.order)
         elif isinstance(column, Durations):
@@ -126,7 +126,8 @@ class Fitter:
         if self._recipe == FIRST_RECIPE:
             return number
         if number.is_date:  # new dates always lie beyond training's, where the net knows nothing
-            number = replace(number, cycles=cycles_in(present), bounds=profile.widened(MARGIN))
+            cycles = cycles_in(present, self._answers[is_present])
+            number = replace(number, cycles=cycles, bounds=profile.widened(MARGIN))
         return replace(number, has_flag=True) if len(present) < len(self._rows) else number
 
     def _inspect(self, name: str, column: Typed, values: HostArray) -> None:
