@@ -14,14 +14,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from .dialect import COMMENT, commented_header, find_separator, has_row_names, records
+from .dialect import (
+    COMMENT,
+    commented_header,
+    find_requoting,
+    find_separator,
+    has_row_names,
+    records,
+)
 from .file import DataFile
 from .layout import HEAD_ROWS, Record, find_layout, looks_numeric, usual_width
 from .options import SEPARATOR_NAMES
 from .table import Batch, Table, counted
 
 RUN = 1 << 22  # characters
-RUN_PER_COLUMN = 384  # characters; each batch costs time for each column, so wide ones are longer
+RUN_PER_COLUMN = 320  # characters; each batch costs time for each column, so wide ones are longer
 HEAD_CELLS, MIN_HEAD_ROWS = 1 << 17, 8  # fewer rows of a wide table tell its layout
 
 
@@ -34,39 +41,42 @@ def read_delimited(file: DataFile) -> Table:
         if top and (declared := re.fullmatch(r'(?i)"?sep=([\t -!#-~])"?\W*', top[0])):  # Excel's
             separator, skipped, top = separator or declared[1], skipped + 1, []
         comments, top = _split_comments(chain(top, lines))
-    separator = separator or find_separator([line for line in top if not COMMENT.match(line)])
+    requote = find_requoting(top) or str
+    top = [requote(line) for line in top if not COMMENT.match(line)]
+    separator = separator or find_separator(top)
     start = skipped + len(comments)
     with file.text() as text:
-        head = _head(records(source, islice(text, start, None), start + 1, separator))
+        head = _head(records(source, map(requote, islice(text, start, None)), start + 1, separator))
     # Among rows that start with numbers, one that starts with "# " can only be a comment.
     rows = [record for record in head if not _is_comment(record, separator)]
     has_comments = bool(rows) and all(looks_numeric(row.cells[0]) for row in rows[1:] or rows)
     head = rows if has_comments else head
     if header is not False:
-        if comments and (named := commented_header(comments[-1], start, separator, head)):
+        if comments and (named := commented_header(comments, start, separator, head)):
             head, header = [named, *head], True
         elif head and has_row_names(head, is_quoted=top[-1].startswith('"')):
             head[0].cells.insert(0, "")
             file.notes.append(f"{source}: the header is a cell short, so column 1 names the rows")
     layout = find_layout(file, "line", head, header)
-    width, cells = len(layout.names), usual_width(head)
+    width, cells, spaces = len(layout.names), usual_width(head), _spaces(separator)
 
     def is_record(record: Record) -> bool:
         if record.extent:
             return not (has_comments and _is_comment(record, separator))
-        return len(record.cells) >= width and (width > 1 or record.cells != [])
+        return len(record.cells) >= width
 
     def batches() -> Iterator[Batch]:
         line, blank = max(layout.first_line, start + 1), 0
         with file.text() as text:
             for _ in islice(text, line - 1):
                 pass
-            while run := text.readlines(max(RUN, RUN_PER_COLUMN * width)):
+            while run := list(map(requote, text.readlines(max(RUN, RUN_PER_COLUMN * width)))):
                 batch = _parse_regular(run, line, separator, width, cells, has_comments)
                 if batch is None:
-                    lines = (each if each.strip(" \n\xa0") else "\n" for each in chain(run, text))
+                    lines = chain(run, map(requote, text))
                     found = list(records(source, lines, line, separator, len(run)))
-                    batch = layout.batch(filter(is_record, found))
+                    written = (each for each in found if run[each.line - line].strip(spaces))
+                    batch = layout.batch(filter(is_record, written))
                     blank, line = blank + len(found) - len(batch.places), found[-1].next_line
                 else:
                     blank, line = blank + len(run) - len(batch.places), line + len(run)
@@ -87,7 +97,7 @@ def _split_comments(lines: Iterator[str]) -> tuple[list[str], list[str]]:
     comments: list[str] = []
     top: list[str] = []
     for line in lines:
-        if not top and COMMENT.match(line):
+        if not top and (COMMENT.match(line) or (comments and line.isspace())):
             comments.append(line)
         else:
             top.append(line)
@@ -105,6 +115,11 @@ def _head(found: Iterable[Record]) -> list[Record]:
     return head
 
 
+def _spaces(separator: str) -> str:
+    """Return what a blank line may hold. With separators it is a record of empty cells."""
+    return " \n\xa0" + "\t" * (separator != "\t")
+
+
 def _is_comment(record: Record, separator: str) -> bool:
     return bool(COMMENT.match(separator.join(record.cells[:2])))
 
@@ -116,7 +131,7 @@ def _parse_regular(
 
     Arrow pays for each column, so it gets one: a cell on each line, and a zero after each record.
     """
-    blank = " \t\n\xa0".replace(separator, "") if separator != " " else " \t\n\xa0"
+    blank = _spaces(separator)
     kept = [at for at, line in enumerate(run) if line[0] not in blank or line.lstrip(blank)]
     if not kept or cells < width or (has_comments and any(line[0] == "#" for line in run)):
         return None

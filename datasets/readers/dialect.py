@@ -1,8 +1,8 @@
-"""How a text file parts its cells, and what NumPy and R do to its header."""
+"""How a text file parts its cells, and how NumPy, R and Weka depart from CSV."""
 
 import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from april_bp.core.errors import DataError
@@ -11,6 +11,7 @@ from .layout import Record, is_header, looks_numeric, usual_width
 
 SEPARATORS = "\t;|,"  # a tie goes to the first: commas also occur inside numbers
 COMMENT = re.compile(r"#+(?: +(?!of )|$)")  # "# of rooms" is a name, and "#1" a value
+_SINGLY_QUOTED = re.compile(r"(?<![^,])'((?:[^'\\]|\\.)*+)'(?![^,\n])")
 _DATE_AND_TIME = re.compile(r"\S+\s+\d+:\S+(?: [AP]M)?", re.IGNORECASE)
 _SPACED_NUMBERS = re.compile(r"(?:^|\t) *+(?:[-+.\d][-+.\deE]*+ ++)++[-+.\d][-+.\deE]*+ *+(?:\t|$)")
 
@@ -40,6 +41,21 @@ def records(
         raise DataError(f"{source}, line {first_line + done}: {problem}") from error
 
 
+def find_requoting(lines: list[str]) -> Callable[[str], str] | None:
+    """Return what gives a line CSV's quotes, if it has Weka's 'a b' or R's "a \\"b\\"" instead."""
+    cells = [cell for line in lines if "'" in line for cell in _SINGLY_QUOTED.findall(line)]
+    has_double = any(re.search(r'(?<!\\)"', line) for line in lines if '"' in line)
+    if not has_double and any(" " in cell or "," in cell for cell in cells):
+        return lambda line: _SINGLY_QUOTED.sub(_doubly_quoted, line)
+    if any(re.search(r'\\"\w', line) for line in lines):
+        return lambda line: line.replace('\\"', '""')
+    return None
+
+
+def _doubly_quoted(cell: re.Match[str]) -> str:
+    return '"' + re.sub(r"\\(\W)", r"\1", cell[1]).replace('"', '""') + '"'
+
+
 def find_separator(lines: list[str]) -> str:
     """Choose the separator that gives the most records one width."""
     scores = {separator: _regular_records(lines, separator) for separator in SEPARATORS}
@@ -59,11 +75,14 @@ def find_separator(lines: list[str]) -> str:
     return best if scores[best] else ","
 
 
-def commented_header(comment: str, line: int, separator: str, head: list[Record]) -> Record | None:
-    """Return the header that the comment above `head` holds, as from `numpy.savetxt`, if any."""
+def commented_header(
+    comments: list[str], line: int, separator: str, head: list[Record]
+) -> Record | None:
+    """Return the header in the last comment above `head`, where `numpy.savetxt` puts it."""
     if not head or (is_header(head[0], head[1:]) and any(map(looks_numeric, head[-1].cells))):
         return None
-    for mark in (separator, *SEPARATORS, " "):
+    comment = next((line for line in reversed(comments) if line.strip("# \t\n")), "")
+    for mark in (separator.strip(" ") or ",", *SEPARATORS, " "):
         for text in (COMMENT.sub("", comment, count=1), comment):  # a column may be named #
             for record in _readable([text], mark):
                 fits = len(record.cells) == usual_width(head)
@@ -74,7 +93,7 @@ def commented_header(comment: str, line: int, separator: str, head: list[Record]
 
 def has_row_names(head: list[Record], is_quoted: bool) -> bool:
     """Whether the first column holds the rows' names, for which R's header has no cell."""
-    if len(head) < 2 or len(head[0].cells) < 2:
+    if len(head) < 2 or (len(head[0].cells) < 2 and not is_quoted):
         return False
     first, *body = head
     if any(len(row.cells) != len(first.cells) + 1 for row in body) or not body[0].cells[-1].strip():

@@ -49,8 +49,8 @@ class DataFile:
         found = chardet.detect(sample, include_encodings=ENCODINGS, compat_names=False)["encoding"]
         if found is None:
             raise FormatError(
-                f"{self.path} is not text, nor another kind of file that april_bp reads; if it is "
-                "text, name its encoding with --encoding"
+                f"{self.path} holds zero bytes or control codes, so it is not text, nor another "
+                "kind of file that april_bp reads; if it is text, name its encoding with --encoding"
             )
         if not found.startswith("utf"):
             self.notes.append(f"{self.path}: not UTF-8, so read as {found} (see --encoding)")
@@ -65,10 +65,11 @@ class DataFile:
                 if unfinished + (block.find("\n") + 1 or len(block) + 1) - 1 > MAX_LINE:
                     raise self.error(lines, f"it is longer than {MAX_LINE:,} characters, the limit")
                 if (at := _first_fault(block)) >= 0:
+                    cause = "a zero byte, so " * (block[at] == "\0")
                     raise self.error(
                         lines + block.count("\n", 0, at),
-                        f"this is not {self.encoding} text; mend the line, or name the file's "
-                        "encoding with --encoding",
+                        f"{cause}this is not {self.encoding} text; mend the line, or name the "
+                        "file's encoding with --encoding",
                     )
                 lines, characters = lines + block.count("\n"), characters + len(block)
                 last_end = block.rfind("\n")

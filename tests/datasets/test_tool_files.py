@@ -63,6 +63,12 @@ def test_a_comment_is_not_always_a_header(tmp_path):
     ("content", "columns"),
     [
         ("# of rooms,y\n2,5\n", {"# of rooms": [2], "y": [5]}),
+        ("# May\n\n# a, y\n#\n2 5\n", {"a": [2], "y": [5]}),
+        ("a,'b c'\n1,'p, q'\n?,'it\\'s'\n", {"a": [1, None], "b c": ["p, q", "it's"]}),
+        ("a,b\n1,'tis\n2,5' 6'\n", {"a": [1, 2], "b": ["'tis", "5' 6'"]}),
+        ('"a" "b"\n1 "p \\"q\\""\n', {"a": [1], "b": ['p "q"']}),
+        ('a,b\n1,"C:\\"\n', {"a": [1], "b": ["C:\\"]}),
+        ('"a"\n"1" 5\n"2" 7\n', {"column 1": [1, 2], "a": [5, 7]}),
         ("#,y\n2,5\n", {"#": [2], "y": [5]}),
         ("tag,y\nred,4\n# 1,5\n#f00,6\n", {"tag": ["red", "# 1", "#f00"], "y": [4, 5, 6]}),
         ("size\ty\n1 234\t5\n2 345\t6\n", {"size": [1234, 2345], "y": [5, 6]}),
@@ -83,7 +89,7 @@ def test_a_comment_is_not_always_a_header(tmp_path):
         ),
     ],
 )
-def test_blanks_and_hash_signs_are_told_from_data(content, columns, tmp_path):
+def test_blanks_quotes_and_hash_signs_are_told_from_data(content, columns, tmp_path):
     assert read(write(tmp_path, content)) == columns
 
 
@@ -219,8 +225,9 @@ def test_the_archives_recordings_are_read(data_root):
         ("a,y\n1," + "7" * 4_400_000 + "\n", "line 2: it is longer than 4,194,304 characters"),
         ("a,y\n" + "x" * 131_073 + ",1\n", "line 2: a cell is longer than 131,072 characters"),
         ("a,y\n" + "p,1\n" * 300 + "x" * 131_073 + ",1\n", "line 302: a cell is longer than"),
+        ("a,y\n1,a cell with a zero\0 in it\n", "zero byte"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_what_cannot_be_read_is_explained(content, message, tmp_path):
     with pytest.raises(DataError, match=message):
