@@ -12,7 +12,7 @@ BUILD_INPUTS := setup.cfg setup.py pyproject.toml \
 	$(wildcard backends/*.h backends/native/*.h backends/native/*.cpp)
 CXX_SOURCES := $(wildcard $(foreach kind,h cpp cu cuh,backends/*.$(kind) backends/*/*.$(kind) tests/*/*.$(kind)))
 
-.PHONY: demo test sanitize lint format clean
+.PHONY: demo test sanitize fuzz lint format clean
 
 demo: $(VENV)/.installed
 	$(BIN)/april-bp train digits --out runs/demo --overwrite
@@ -24,6 +24,11 @@ test: lint
 # Takes several minutes. With clang, aarch64-linux-gnu-g++ and QEMU it also checks those builds.
 sanitize: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -ra $(PYTEST_FLAGS) -m sanitize tests/backends/test_native.py
+
+# A minute for each parser. For one alone: make fuzz FUZZ_FLAGS="--seconds 600 delimited"
+fuzz: $(VENV)/.installed-dev
+	$(BIN)/python -m pip install --quiet atheris
+	$(BIN)/python -m fuzz $(FUZZ_FLAGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
