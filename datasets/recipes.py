@@ -32,3 +32,8 @@ def recipe_of(stored: Mapping[str, Any], path: Path) -> int:
             f"{NEWEST_RECIPE}; upgrade april_bp"
         )
     return version
+
+
+def unquoted(text: str) -> str:
+    """Models of version 1 hold names and levels with Weka's quotes still around them."""
+    return text[1:-1] if len(text) > 2 and text[0] == text[-1] == "'" else text

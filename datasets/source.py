@@ -126,9 +126,12 @@ class Source(ABC):
                 "refresh() after every change, so that it is checked and its copies are renewed"
             )
         if (width := self._inputs(FLOAT32).width) != inputs:
-            raise DataError(f"the net has {inputs} inputs, but x has {width} columns")
+            raise DataError(f"the net has {inputs} inputs, but {self._describe_row(width)}")
         if id_count:
             self._cached(("ids", id_count), lambda: check_ids(self._x, id_count, self._base_name))
+
+    def _describe_row(self, width: int) -> str:
+        return f"x has {width} columns"
 
     def _fingerprint(self) -> dict[str, Any]:
         """Describe every value, as training in float32 sees it, in a few numbers."""

@@ -35,8 +35,12 @@ class Windows(Source):
         if len(self._y) > (windows := len(series) - length + 1):
             raise DataError(
                 f"a series of {len(series)} steps has {windows} windows of length {length}, but y "
-                f"has {len(self._y)} rows; y[i] is the target of series[i : i + {length}]"
+                f"has {len(self._y)} rows; y[i] is the target of series[i : i + {length}], "
+                f"so the next steps are series[{length}:]"
             )
+
+    def _describe_row(self, width: int) -> str:
+        return f"a window has {width}: {self._length} steps of {width // self._length} channels"
 
     def _rows(self, base: MemoryBlock) -> Rows[MemoryBlock]:
         channels = self._x.size // len(self._x)

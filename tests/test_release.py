@@ -159,3 +159,12 @@ def test_a_run_resumes_under_the_defaults_that_it_started_with(release, monkeypa
     monkeypatch.setattr(table_task, "recipe", lambda *_: today)
     model = ab.train(samples.table(), "kind", out=release / "run", resume=True, quiet=True)
     assert_as_released(flat_weights(model.net), "run")
+
+
+def test_a_model_that_kept_wekas_quotes_reads_its_file(tmp_path):
+    (path := tmp_path / "weka.csv").write_text(
+        "'home town',x,'the class'\n'New York',0.5,'a b'\nParis,0.5,c\n'San Jose',0.5,c\n"
+    )
+    model = ab.load(RELEASE / "weka-model.safetensors")
+    assert list(model.predict(path)) == ["'a b'", "c", "c"]
+    assert model.evaluate(path).error == 0

@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 import typer
 
 from april_bp import datasets
+from april_bp.core.files import PathLike
 from april_bp.datasets.readers.options import ReadOptions
 from april_bp.runs import setting_kinds, settings
 from april_bp.tasks import OPTIONS, TASKS
@@ -16,13 +17,14 @@ from april_bp.tasks import OPTIONS, TASKS
 Command = TypeVar("Command", bound=Callable[..., None])
 
 # The type of an option's field -> that of its flag, and what stands for its value in --help.
-# A field of any other type takes data, which on the command line is a file.
 OPTION_TYPES: dict[Any, tuple[Any, str | None]] = {
     str | None: (str, "TEXT"),
     bool | None: (bool, None),
     int | None: (int, "N"),
     float | None: (float, "X"),
     tuple[str, ...]: (list[str], "TEXT..."),
+    PathLike | None: (Path, "FILE"),
+    Any: (Path, "FILE"),  # data, which on the command line is a file
 }
 
 Data: TypeAlias = Annotated[
@@ -89,7 +91,7 @@ def task_options(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 def _option_flags(options: Iterable[Field[Any]], panel: str) -> Iterator[inspect.Parameter]:
     for option in options:
-        value_type, placeholder = OPTION_TYPES.get(option.type, (Path, "FILE"))
+        value_type, placeholder = OPTION_TYPES[option.type]
         yield _flag(option.name, value_type, placeholder, option.metadata["help"], panel)
 
 

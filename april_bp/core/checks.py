@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import reprlib
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 from typing import Any, TypeGuard
@@ -13,7 +14,7 @@ from april_bp.core.errors import SettingError
 
 def whole_number(name: str, value: object, minimum: int = 0, maximum: int = 2**31 - 1) -> int:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool):
-        raise SettingError(f"{name} must be a whole number, not {value!r}")
+        raise SettingError(f"{name} must be a whole number, not {reprlib.repr(value)}")
     if int(value) < minimum:
         raise SettingError(f"{name} must be at least {minimum}, not {value}")
     if int(value) > maximum:
@@ -30,7 +31,7 @@ def real_number(
 ) -> float:
     """Accept a finite number from 0 (or above 0, if `positive`) to just under `below`."""
     if not isinstance(value, numbers.Real) or isinstance(value, bool):
-        raise SettingError(f"{name} must be a number, not {value!r}")
+        raise SettingError(f"{name} must be a number, not {reprlib.repr(value)}")
     try:
         number = float(value)
     except OverflowError:

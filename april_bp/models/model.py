@@ -117,6 +117,8 @@ class Model:
     def save(self, path: PathLike) -> None:
         """Write a safetensors file, atomically."""
         settings = {"topology": self.net.topology, **self._stored()}
+        if self._task != Model._task:
+            settings["task"] = self._task
         version = max(self.net._topology.format_version, self._preprocessing.format_version)
         save_tensors(path, "model", version, net_tensors(self.net), settings)
 
@@ -127,7 +129,7 @@ class Model:
         write_atomically(path, onnx_bytes(self.net, self._preprocessing))
 
     def _stored(self) -> dict[str, Any]:
-        """Return what the task restores this model from. Any task but tables adds "task"."""
+        """Return what the task restores this model from."""
         return self._given.to_json() if self._given else {"preprocessing": None}
 
     def _inputs(self, data: Any, reading: Mapping[str, Any]) -> Any:

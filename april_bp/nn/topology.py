@@ -115,7 +115,10 @@ def _parse(words: list[str]) -> Topology:
     for size, name in zip(words[2::2], words[3::2], strict=False):
         if name not in LAYERS and not size[0].isdigit():
             parse_width(size)  # a width is missing, so the words have changed places
-        layers.append(LAYERS[checks.choice("activation", name, LAYERS)].parse(width, size, name))
+        kind = LAYERS[checks.choice("layer or activation", name, LAYERS)]
+        layers.append(kind.parse(width, size, name))
+        if len(layers[-1].parameters) % 2:
+            raise TypeError(f"{kind.__name__}'s parameters must be pairs; NO_BIAS completes one")
         width = layers[-1].outputs
     if len(words) % 2:
         raise SettingError(f"the last layer, of {parse_width(words[-1])} units, has no activation")

@@ -13,6 +13,7 @@ from april_bp.models.model import Model
 from april_bp.runs.setting_kinds import as_text
 from april_bp.runs.settings import SETTINGS
 from april_bp.sweeps.trials import FINDINGS, FINISHED, Trial
+from april_bp.training.metrics import METRICS
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Ranking:
     def _score(self, group: Sequence[Trial]) -> tuple[float, float]:
         """Less is better. The validation loss breaks a tie."""
         mean = _mean(group, self.measure)
-        sign = -1 if self.measure == "validation_roc_auc" else 1
+        sign = METRICS.get(self.measure.removeprefix("validation_"), 1)
         score = math.inf if mean is None else sign * float(f"{mean:.12g}")
         return score, _mean(group, "validation_loss") or 0.0
 

@@ -36,14 +36,18 @@ def prepare(
     given = {name: value for name, value in (options or {}).items() if value is not None}
     by_name = {name: task for task in TASKS.values() for name in task.names}
     task = by_name[checks.choice("task", given.get("task", TableTask.names[0]), by_name)]
-    for name in given:
-        checks.choice("option", name, [option.name for option in fields(task.options)])
-    checked = task.options(**given)
+    own = [option.name for option in fields(task.options)]
+    if "task" not in own:  # only a task with several names needs to know which was used
+        given.pop("task", None)
+    checked = task.options(**{checks.choice("option", name, own): given[name] for name in given})
     if not (builtin.is_builtin(data) or isinstance(data, Splits | Source)):
         return task.prepare(data, checked, settings or {}, recipe_version)
     for name in given:
         if getattr(checked, name) != ():
-            raise SettingError(f"{name} is for files and frames; this data is already prepared")
+            raise SettingError(
+                f"{name} is for files and frames; this data is already prepared. Data sets of "
+                "your own go in as ab.datasets.Splits(train, validation, test)"
+            )
     if not isinstance(data, str):
         return Prepared(data if isinstance(data, Splits) else Splits(data))
     defaults = builtin.defaults(data)

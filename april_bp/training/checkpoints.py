@@ -212,7 +212,7 @@ class Checkpoint:
         differences = [
             f"{name} was {_shown(saved, name)} and is now {_shown(now, name)}"
             for name in now | saved
-            if (name in now and name in saved) or name.split()[-1] not in FIRST_NAMES
+            if (name in now and name in saved) or name.rpartition(" ")[2] not in FIRST_NAMES
             if _shown(saved, name) != _shown(now, name)
         ]
         if differences:

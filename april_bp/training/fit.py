@@ -60,7 +60,7 @@ class Fit:
         self._listeners, self._callbacks = listeners, _checked_callbacks(callbacks)
         self._inputs = self._state.training_examples(train).inputs
         self._check_metric()
-        self._found = FitState()
+        self._progress = FitState()
         self._checkpoint: Checkpoint | None = None
         self._signals = HeldSignals()
 
@@ -75,12 +75,12 @@ class Fit:
         data = {"training": self._train, "validation": self._validation}
         self._checkpoint = Checkpoint(checkpointing, self._loop, settings, data)
         with self._checkpoint.locked():
-            self._found = self._checkpoint.restore(self._goal.epochs)
+            self._progress = self._checkpoint.restore(self._goal.epochs)
             return self._run(keep)
 
     def _run(self, keep: Callable[[], object]) -> History:
-        state, found = self._state, self._found
-        self._last_epoch = state.cursor.epoch + self._goal.epochs - len(found.records)
+        state, progress = self._state, self._progress
+        self._last_epoch = state.cursor.epoch + self._goal.epochs - len(progress.records)
         schedule = state.schedule_state
         schedule.first_fit_epochs = schedule.first_fit_epochs or self._last_epoch
         with self._signals:
@@ -97,7 +97,7 @@ class Fit:
                 keep()
             finally:
                 save_last()
-        history = History(found.records, found.best_epoch, reason)
+        history = History(progress.records, progress.best_epoch, reason)
         advice.check_result(self._loop, self._train, self._validation, history, self._goal.metric)
         advice.check_schedule(state, history)
         return history
@@ -112,7 +112,7 @@ class Fit:
             pass
         checkpoint = self._checkpoint
         is_saved = checkpoint and checkpoint.options.saves_at_end
-        save_last = checkpoint.snapshot(self._found) if checkpoint and is_saved else lambda: None
+        save_last = checkpoint.snapshot(self._progress) if checkpoint and is_saved else lambda: None
         if self._state.cursor.position and reason == "time_budget":
             # The part of an epoch is reported, and may be the best. The checkpoint knows nothing
             # of that, so a resumed run goes on as if it had never stopped.
@@ -120,28 +120,28 @@ class Fit:
         return reason, save_last
 
     def _reason_to_stop(self) -> str | None:
-        found, goal = self._found, self._goal
+        progress, goal = self._progress, self._goal
         is_impatient = (
             goal.patience is not None
-            and found.best_epoch is not None
-            and found.records[-1].epoch - found.best_epoch >= goal.patience
+            and progress.best_epoch is not None
+            and progress.records[-1].epoch - progress.best_epoch >= goal.patience
         )
         if is_impatient:
             return "patience"
-        return "epochs" if len(found.records) >= goal.epochs else None
+        return "epochs" if len(progress.records) >= goal.epochs else None
 
     def _train_epoch(self) -> str | None:
         """Train one epoch, or the rest of one. Return any reason to stop that came up."""
-        found = self._found
+        progress = self._progress
         self._loop.prepare(self._inputs)  # compiling a kernel is no part of an epoch's time
         started = time.perf_counter()
         for _ in self._loop.epoch(self._train, self._goal.shuffle):
-            found.epoch_seconds += time.perf_counter() - started
+            progress.epoch_seconds += time.perf_counter() - started
             self._pause()
             if time.monotonic() >= self._deadline:
                 return "time_budget"
             started = time.perf_counter()
-        found.epoch_seconds += time.perf_counter() - started
+        progress.epoch_seconds += time.perf_counter() - started
         record = self._record_epoch()
         try:
             is_told_to_stop = self._call_back(record)
@@ -155,7 +155,7 @@ class Fit:
         return self._reason_to_stop() or ("time_budget" if is_late else None)
 
     def _record_epoch(self) -> EpochRecord:
-        state, found, cursor = self._state, self._found, self._state.cursor
+        state, progress, cursor = self._state, self._progress, self._state.cursor
         is_whole = cursor.position == len(self._train)
         if is_whole:
             state.close_epoch()
@@ -164,19 +164,21 @@ class Fit:
             cursor.loss_sum / cursor.position,
             *self._validate(cursor.epoch + 1),
             learning_rate=cursor.factor * state.optimizer.learning_rate,
-            seconds=found.epoch_seconds,
+            seconds=progress.epoch_seconds,
         )
-        found.records.append(record)
-        found.epoch_seconds = 0.0
+        progress.records.append(record)
+        progress.epoch_seconds = 0.0
         name = "train_loss" if self._validation is None else f"validation_{self._goal.metric}"
-        score = getattr(record, name) * (-1 if self._goal.metric == "roc_auc" else 1)
+        score = getattr(record, name) * metrics.METRICS[self._goal.metric]
         if is_whole:
             state.schedule._observe(name, score, state.schedule_state)
-        if self._validation is not None and (found.best_epoch is None or score < found.best_score):
-            found.best_weights = found.best_weights or state.new_weights_block()
+        if self._validation is not None and (
+            progress.best_epoch is None or score < progress.best_score
+        ):
+            progress.best_weights = progress.best_weights or state.new_weights_block()
             with state.weights() as weights:
-                self._loop.backend.copy_block(weights, found.best_weights)
-            found.best_epoch, found.best_score = record.epoch, score
+                self._loop.backend.copy_block(weights, progress.best_weights)
+            progress.best_epoch, progress.best_score = record.epoch, score
         self._emit(record)
         return record
 
@@ -201,7 +203,7 @@ class Fit:
         cursor, checkpoint = self._state.cursor, self._checkpoint
         self._emit(Advanced(cursor.epoch + cursor.position / len(self._train)))
         if checkpoint and checkpoint.is_due() and not (is_last and checkpoint.options.saves_at_end):
-            checkpoint.save(self._found)
+            checkpoint.save(self._progress)
         if self._signals.pending or self._state.is_interrupted:
             self._emit(Stopped())
             if checkpoint and self._try_saving() and self._signals.pending:
@@ -215,16 +217,16 @@ class Fit:
         """Save on the way out, without hiding the reason for leaving behind a failure to save."""
         try:
             if self._checkpoint:
-                self._checkpoint.save(self._found)
+                self._checkpoint.save(self._progress)
         except StorageError as error:
             self._emit(Note(f"The run could not be saved: {error}"))
             return False
         return True
 
     def _restore_best(self) -> None:
-        if self._found.best_weights is not None:
+        if self._progress.best_weights is not None:
             with self._state.weights() as weights:
-                self._loop.backend.copy_block(self._found.best_weights, weights)
+                self._loop.backend.copy_block(self._progress.best_weights, weights)
 
     def _check_metric(self) -> None:
         goal = self._goal

@@ -8,7 +8,8 @@ from april_bp.backends.memory import HostArray
 from april_bp.nn.objective import Objective, decide
 from april_bp.nn.pieces import Pieces
 
-METRICS = ("loss", "error", "roc_auc")
+# Those that `fit` can watch, each with the sign that makes less better.
+METRICS = {"loss": 1, "error": 1, "roc_auc": -1}
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,10 @@ from functools import cached_property
 from april_bp.backends import registry
 from april_bp.backends.plan import Plan
 from april_bp.core import checks
-from april_bp.core.errors import SettingError
+from april_bp.core.errors import SettingError, TrainingWarning
 from april_bp.core.files import PathLike
 from april_bp.core.interrupts import HeldSignals
+from april_bp.core.terminal import warn
 from april_bp.datasets.source import Source
 from april_bp.nn.network import MLP
 from april_bp.nn.objective import Objective
@@ -232,7 +233,7 @@ def checked_plan(
     if plan.label_smoothing:
         objective.require_probabilities("label_smoothing")
     if plan.input_noise and topology.id_count:
-        raise SettingError("input_noise would turn the net's ids into other numbers; use dropout")
+        raise SettingError("input_noise would turn the net's ids into other numbers")
     return plan
 
 
@@ -245,7 +246,13 @@ def _checked_optimizer(optimizer: object) -> Optimizer:
 def _checked_dropout(dropout: float | Sequence[float], topology: Topology) -> tuple[float, ...]:
     hidden = sum(layer.takes_dropout for layer in topology.layers[:-1])
     if not checks.is_list(dropout):
-        return (checks.real_number("dropout", dropout, below=1),) * hidden
+        rate = checks.real_number("dropout", dropout, below=1)
+        if rate and not hidden and len(topology.layers) > 1:
+            warn(
+                f"dropout has no effect: {str(topology)!r} has no dense hidden layer",
+                TrainingWarning,
+            )
+        return (rate,) * hidden
     if len(dropout) != hidden:
         raise SettingError(f"dropout lists {len(dropout)} rates for {hidden} hidden layers")
     return tuple(checks.real_number("dropout", rate, below=1) for rate in dropout)

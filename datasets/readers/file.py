@@ -20,6 +20,8 @@ ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030"),
     *(f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949, 950)),
 )
+# "España" is as likely in cp1250, and "m²" in cp874. On so few words the commonest should win.
+PRIOR: dict[str | None, float] = {"cp1252": 0.01}
 
 
 class TextSize(NamedTuple):
@@ -46,7 +48,12 @@ class DataFile:
         import chardet
 
         sample = self._lines_beyond_ascii()
-        found = chardet.detect(sample, include_encodings=ENCODINGS, compat_names=False)["encoding"]
+        guesses = chardet.detect_all(
+            sample, ignore_threshold=True, include_encodings=ENCODINGS, compat_names=False
+        )
+        found = max(guesses, key=lambda g: g["confidence"] + PRIOR.get(g["encoding"], 0))[
+            "encoding"
+        ]
         if found is None:
             raise FormatError(
                 f"{self.path} holds zero bytes or control codes, so it is not text, nor another "

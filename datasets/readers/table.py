@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from april_bp.backends.memory import HostArray
 from april_bp.core.errors import DataError
+from april_bp.datasets.recipes import unquoted
 
 Cells: TypeAlias = Any  # a pyarrow.Array: one column of a batch, as text or with a type of its own
 
@@ -113,6 +114,7 @@ def is_position(name: str, columns: int) -> bool:
 
 
 def name_key(name: str) -> str:
+    name = unquoted(name)
     return re.sub(r"^#|[\s_\-\u200b\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 

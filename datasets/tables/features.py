@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from april_bp.backends.memory import HostArray
+from april_bp.datasets.recipes import unquoted
 
 from .cycles import cycle
 
@@ -165,6 +166,7 @@ def match_levels(known: Sequence[str], levels: Sequence[str]) -> HostArray:
 
 def level_key(level: str) -> Decimal | str:
     """Return a level's number, or its text whatever its case, Unicode form and final full stop."""
+    level = unquoted(level)
     if level[-1:].isdigit():
         try:
             if (number := Decimal(level.replace(",", ".").replace("_", " "))).is_finite():

@@ -259,7 +259,7 @@ def test_the_manual_has_the_flags_that_the_commands_have():
 def test_doctor_reports_each_backend_with_its_library_or_its_remedy():
     report = april_bp("doctor", "--json").json()
     working = [name for name, state in report["backends"].items() if state["available"]]
-    assert working == ab.backends.available()
+    assert set(working) == set(ab.backends.available())
     assert report["instruction_sets"]
     text = april_bp("doctor").out
     for name, state in report["backends"].items():

@@ -124,6 +124,9 @@ def test_the_clean_file_is_read_right(tmp_path):
     [
         ("cp1251", ["Москва", "Новосибирск", "Екатеринбург"]),
         ("cp1252", ["Málaga", "Köln", "Besançon"]),
+        ("cp1252", ["España", "France", "Italia"]),
+        ("cp1252", ["Tromsø", "Oslo", "Bergen"]),
+        ("cp1252", ["m²", "kg", "l"]),
         ("cp1250", ["Łódź", "Kraków", "Gdańsk"]),
         ("cp1253", ["Αθήνα", "Πάτρα", "Λάρισα"]),
         ("cp932", ["東京", "大阪", "さいたま"]),

@@ -139,7 +139,7 @@ def test_windows_are_never_laid_out(cpu_backend, tmp_path):
         (SERIES, 0, 6, "the data is empty"),
         (SERIES[:, :, None], 9, 6, "series must be (steps,) or (steps, channels)"),
         ([1, 2, np.nan], 1, 2, "series[2] is NaN"),
-        (SERIES, 9, 5, "the net has 24 inputs, but x has 20 columns"),
+        (SERIES, 9, 5, "the net has 24 inputs, but a window has 20: 5 steps of 4 channels"),
     ],
 )
 def test_bad_windows_are_refused(series, rows, length, cause):

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import april_bp as ab
+from april_bp.core.errors import SettingError
 from april_bp.core.storage import load_tensors
 from april_bp.nn.layers import LAYERS
 from april_bp.nn.layers.base import NO_BIAS, Layer, Parameter
@@ -32,6 +33,8 @@ class Scale(Layer):
 
     @classmethod
     def parse(cls, inputs, size, name):
+        if size != str(inputs):
+            raise SettingError(f"scale keeps the width of {inputs}")
         return cls(inputs)
 
     def __str__(self):
@@ -249,3 +252,8 @@ def test_files_of_the_second_format_still_open(tmp_path):
     before = stored(folder := shutil.copytree(DATA / "sweep-2", tmp_path / "sweep"))
     ab.sweep(data, {"seed": [0]}, out=folder, topology=topology, epochs=2, backend="numpy")
     assert stored(folder) == before
+
+
+def test_dropout_that_no_layer_takes_is_remarked_on():
+    with pytest.warns(ab.TrainingWarning, match="dropout has no effect"):
+        ab.Trainer(ab.MLP("2 inputs 12x8 embedding 3 softmax"), dropout=0.5)

@@ -51,7 +51,7 @@ class Layer(ABC):
 
     inputs: int
 
-    takes_dropout: ClassVar[bool] = False
+    takes_dropout: ClassVar[bool] = False  # whether it applies the tape's, as a hidden layer
     format_version: ClassVar[int] = 2  # the first version of stored files that may hold it
 
     @classmethod
@@ -86,7 +86,7 @@ class Layer(ABC):
     def backward(
         self, backend: Backend, weights: Sequence[Array], x: Array, dy: Array, tape: Tape
     ) -> None:
-        """Write the tape's gradients, summed over the rows. `dy` may be changed on the way."""
+        """Write the tape's gradients, summed over the rows. It may overwrite `x` and `dy`."""
 
     def input_gradient(
         self, backend: Backend, weights: Sequence[Array], x: Array, dy: Array, tape: Tape

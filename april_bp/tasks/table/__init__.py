@@ -16,7 +16,7 @@ from april_bp.models.model import Model, check_ends, model_with
 from april_bp.nn.network import MLP
 from april_bp.nn.topology import Topology, parse_topology
 from april_bp.tasks.base import Prepared, Task
-from april_bp.tasks.table.options import TASKS, TableOptions
+from april_bp.tasks.table.options import TARGET_KINDS, TableOptions
 from april_bp.tasks.table.recipe import recipe
 
 OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".parquet", ".json", ".npy", ".npz", ".tsv", ".gz"}
@@ -27,7 +27,7 @@ EARLIER_RECIPE = (
 
 
 class TableTask(Task):
-    names, options, options_title = TASKS, TableOptions, "Columns and split of a file"
+    names, options, options_title = TARGET_KINDS, TableOptions, "Columns and split of a file"
 
     def prepare(
         self, data: Any, options: TableOptions, settings: Mapping[str, Any], recipe_version: int

@@ -11,7 +11,7 @@ from april_bp.core import checks
 from april_bp.core.errors import SettingError
 from april_bp.datasets.readers.options import ReadOptions, option
 
-TASKS = ("classification", "regression")
+TARGET_KINDS = ("classification", "regression")
 SPLITS = ("stratified", "random", "ordered")
 
 
