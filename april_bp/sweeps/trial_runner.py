@@ -43,7 +43,7 @@ class TrialRunner:
         self._most_threads, self._shares_gpu = most_threads, shares_gpu
         self._trainers: dict[str, Trainer] = {}
         self._shares_done: dict[str, float] = {}
-        self._warnings: dict[int, str] = {}  # by thread
+        self._warnings: dict[int, list[str]] = {}  # by thread
         self._is_stopping = False
         for part in filter(None, (splits.train, splits.validation)):
             part._fingerprint()  # now, or each thread's first checkpoint would work it out
@@ -84,7 +84,7 @@ class TrialRunner:
         """Record this process's warnings with the trial that causes them, and print none."""
 
         def record(message: Warning | str, *where: object, **more: object) -> None:
-            self._warnings[threading.get_ident()] = str(message)
+            self._warnings.setdefault(threading.get_ident(), []).append(str(message))
 
         warnings.simplefilter("always", UserWarning)
         warnings.showwarning = record
@@ -103,7 +103,7 @@ class TrialRunner:
         measures: dict[str, Any] = run.measures() | {"execution": str(run.trainer.execution)}
         if self._splits.validation is not None and measures["validation_error"] is None:
             measures["validation_rmse"] = _rmse(run.trainer, self._splits.validation)
-        warning = self._warnings.get(threading.get_ident())
+        warning = "; ".join(dict.fromkeys(self._warnings.get(threading.get_ident(), ()))) or None
         curves = [[getattr(record, name) for name in CURVES] for record in run.history]
         arrays = {"curves": np.array(curves, np.float64), **net_tensors(run.trainer.net)}
         return Outcome(Trial(job.id, job.values, FINISHED, **measures, warning=warning), arrays)
