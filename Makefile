@@ -9,7 +9,7 @@ PYTEST_FLAGS ?= --numprocesses=auto --maxprocesses=4
 
 BIN := $(VENV)/bin
 BUILD_INPUTS := setup.cfg setup.py pyproject.toml \
-	$(wildcard backends/*.h backends/native/*.h backends/native/*.cpp)
+	$(wildcard backends/*.h backends/*/*.h backends/*/*.cpp)
 CXX_SOURCES := $(wildcard $(foreach kind,h cpp cu cuh,backends/*.$(kind) backends/*/*.$(kind) tests/*/*.$(kind)))
 
 .PHONY: demo test sanitize fuzz lint format clean
@@ -23,7 +23,7 @@ test: lint
 
 # Takes several minutes. With clang, aarch64-linux-gnu-g++ and QEMU it also checks those builds.
 sanitize: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -ra $(PYTEST_FLAGS) -m sanitize tests/backends/test_native.py
+	$(BIN)/python -m pytest -ra $(PYTEST_FLAGS) -m sanitize tests/backends/test_native.py tests/spiking
 
 # A minute for each parser. For one alone: make fuzz FUZZ_FLAGS="--seconds 600 delimited"
 fuzz: $(VENV)/.installed-dev
@@ -42,7 +42,7 @@ format: $(VENV)/.installed-dev
 	$(BIN)/clang-format -i $(CXX_SOURCES)
 
 clean:
-	rm -rf build dist *.egg-info backends/native/*.so $(VENV)/.installed*
+	rm -rf build dist *.egg-info backends/*/*.so $(VENV)/.installed*
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

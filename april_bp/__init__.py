@@ -15,6 +15,7 @@ from april_bp.training.optimizers import SGD, AdamW
 from april_bp.training.trainer import Trainer
 
 if TYPE_CHECKING:
+    from april_bp import spiking
     from april_bp.runs.run import train
     from april_bp.sweeps import sweep
 
@@ -39,6 +40,7 @@ __all__ = [
     "datasets",
     "load",
     "schedules",
+    "spiking",
     "sweep",
     "train",
 ]
@@ -52,4 +54,6 @@ def __getattr__(name: str) -> object:
     # Loaded on first use, with all that it takes to complete settings and to run processes.
     if home := {"train": "runs.run", "sweep": "sweeps"}.get(name):
         return getattr(import_module(f"april_bp.{home}"), name)
+    if name == "spiking":
+        return import_module("april_bp.spiking")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,7 +8,14 @@ import pytest
 from tests import CHECKOUT
 from tests.command_line import april_bp, write_customers
 
-PAGES = ["README.md", "docs/guide.md", "docs/sweeps.md", "docs/training.md", "docs/sklearn.md"]
+PAGES = [
+    "README.md",
+    "docs/guide.md",
+    "docs/sweeps.md",
+    "docs/training.md",
+    "docs/sklearn.md",
+    "docs/spiking.md",
+]
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -22,6 +22,9 @@ CLASSES = {
     "History": (ab.History, EpochRecord),
     "Model": (ab.Model,),
     "Sweeps": (sweeps.SweepResults, sweeps.Trial),
+    "Spiking network": (ab.spiking.Network,),
+    "Spiking activity": (ab.spiking.Activity,),
+    "Spiking model": (ab.spiking.SpikingModel,),
 }
 
 
@@ -40,7 +43,7 @@ def arguments(call):
 
 def test_the_manual_has_the_exported_names_and_no_others():
     exported = {"__version__", *ab.__all__}
-    for name in ("backends", "datasets", "schedules", "sweeps"):
+    for name in ("backends", "datasets", "schedules", "spiking", "sweeps"):
         exported = exported - {name} | {f"{name}.{each}" for each in getattr(ab, name).__all__}
     listed = set(re.findall(r"`(?:ab|april_bp)\.([\w.]+)", PAGE))
     assert listed == exported - {"datasets.Dataset", "sweeps.sweep"}  # which `ab` has too

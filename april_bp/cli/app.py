@@ -12,12 +12,13 @@ from april_bp.cli.evaluate import evaluate
 from april_bp.cli.export import export
 from april_bp.cli.output import showing_codes_as_text
 from april_bp.cli.predict import predict
+from april_bp.cli.simulate import simulate
 from april_bp.cli.sweep import sweep
 from april_bp.cli.train import train
 from april_bp.core.terminal import tell
 
 # Every start imports all of these, so each imports what is heavy inside its function.
-COMMANDS = (train, sweep, predict, evaluate, export, doctor)
+COMMANDS = (train, sweep, predict, evaluate, export, simulate, doctor)
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,0 +1,86 @@
+"""april-bp simulate"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from april_bp.cli import flags as shared
+from april_bp.cli.export import refuse_to_replace
+from april_bp.cli.output import print_facts, print_json
+from april_bp.core import checks
+from april_bp.core.errors import SettingError
+from april_bp.datasets.readers.options import ReadOptions
+from april_bp.runs.folder import claimed, refuse_existing
+
+
+@shared.with_flags(*shared.reading_flags())
+def simulate(
+    synapses: Annotated[
+        Path,
+        typer.Argument(
+            metavar="SYNAPSES", help="A table of pre, post, weight and delay; or a saved network."
+        ),
+    ],
+    steps: Annotated[int, typer.Option(metavar="N", help="How many steps to take.")],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="Gets the results, the plots and the network.")
+    ],
+    neurons: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="A table of threshold, and perhaps gain, value, period, leak and refractory.",
+        ),
+    ] = None,
+    spikes: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A table of step and neuron: given spikes.")
+    ] = None,
+    record: Annotated[bool, typer.Option(help="Keep every spike, and draw a raster.")] = True,
+    watch: Annotated[
+        list[int] | None, typer.Option(metavar="NEURON...", help="Keep this neuron's potential.")
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the results that are in --out.")
+    ] = False,
+    backend: Annotated[str, typer.Option(metavar="NAME", help="What computes.")] = "auto",
+    threads: Annotated[int | None, typer.Option(metavar="N", help="For the CPU.")] = None,
+    device: Annotated[int | None, typer.Option(metavar="N", help="A GPU's number.")] = None,
+    json: shared.Json = False,
+    quiet: shared.Quiet = False,
+    **reading: Any,
+) -> None:
+    """Simulate a spiking network."""
+    from april_bp.spiking import folder, load, tables
+
+    options = ReadOptions(**reading)
+    placement: dict[str, Any] = {"backend": backend, "threads": threads}
+    placement["device"] = "auto" if device is None else device
+    checks.whole_number("steps", steps, 1, 2**53)
+    if (neurons is None) != (synapses.suffix == ".safetensors"):
+        raise SettingError(
+            "a table of synapses needs --neurons FILE; a saved network (.safetensors) takes none"
+        )
+    input_tables = [path for path in (neurons and synapses, neurons, spikes) if path]
+    for name in folder.FILES:
+        refuse_to_replace(out / name, *input_tables)
+    if not overwrite:
+        refuse_existing(out, folder.FILES, "pass --overwrite to replace, or another --out")
+
+    if neurons is None:
+        network = load(synapses, **placement)
+    else:
+        network = tables.read_network(synapses, neurons, options, **placement)
+    if spikes:
+        tables.read_spikes(network, spikes, options)
+    with claimed(out):
+        activity = folder.simulate_into(out, network, steps, record, watch or [], quiet)
+    facts = {
+        "neurons": len(activity.counts),
+        "backend": network.backend,
+        "start": activity.start,
+        "steps": activity.steps,
+        "spikes": int(activity.counts.sum()),
+        "saved": str(out),
+    }
+    (print_json if json else print_facts)(facts)
