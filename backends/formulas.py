@@ -138,17 +138,16 @@ def smoothed(targets: HostArray, activation: str, share: float) -> HostArray:
     return (1 - share) * targets + share / classes
 
 
-def _softmax_cross_entropy(surprises: HostArray, targets: HostArray) -> HostArray:
-    """`surprises` is -log of each output."""
+def _softmax_cross_entropy(loss: str, log_outputs: HostArray, targets: HostArray) -> HostArray:
     if targets.ndim == 1:
-        return np.asarray(surprises[np.arange(len(targets)), targets])
-    return np.asarray((targets * surprises).sum(axis=1))
+        return _clipped(loss, -log_outputs[np.arange(len(targets)), targets])
+    return np.asarray((targets * _clipped(loss, -log_outputs)).sum(axis=1))
 
 
 def row_losses(loss: str, activation: str, logits: HostArray, targets: HostArray) -> HostArray:
     """Return each row's loss, for labels or a matrix of targets."""
     if (loss, activation) == ("cross_entropy", "softmax"):  # its gradient would double the time
-        return _softmax_cross_entropy(-_log_softmax(logits), targets)
+        return _softmax_cross_entropy(loss, _log_softmax(logits), targets)
     return loss_and_delta(loss, activation, logits, target_matrix(targets, logits))[0]
 
 
@@ -158,7 +157,7 @@ def loss_and_delta(loss: str, activation: str, logits: HostArray, targets: HostA
     if is_cross_entropy and activation == "softmax":
         log_outputs = _log_softmax(logits)
         delta = np.exp(log_outputs) * targets.sum(axis=1, keepdims=True) - targets
-        return _softmax_cross_entropy(_clipped(loss, -log_outputs), targets), delta
+        return _softmax_cross_entropy(loss, log_outputs, targets), delta
     if is_cross_entropy:
         terms = np.maximum(logits, 0) - targets * logits + np.log1p(np.exp(-np.abs(logits)))
         terms, delta = _clipped(loss, terms), _logistic(logits)[0] - targets

@@ -39,6 +39,7 @@ class Loop:
         self.state = state
         self.open(state.earlier_placement)
         self._fallback = state.new_weights_block()
+        self._up_to_logits = state.net._topology.up_to_logits()
         # These keep their last result, so that a GPU's next epoch can be prepared during this one.
         self._row_order = lru_cache(1)(randomness.row_order)
         self._written = lru_cache(1)(_write_steps)
@@ -84,11 +85,10 @@ class Loop:
         return max(1, min(self._stretch_steps, STRETCH_ROWS // self.state.plan.bunch_size))
 
     def evaluate(self, data: Source, with_roc_auc: bool = False, loss: str = "") -> Evaluation:
-        state, backend = self.state, self.backend
+        state, backend, topology = self.state, self.backend, self._up_to_logits
         targets = state.net._examples(data, backend.dtype).targets.read()
-        objective = replace(state.objective, loss=loss or state.plan.loss)
+        objective = replace(state.objective, loss=loss) if loss else state.objective
         with state.weights() as weights:
-            topology = state.net._topology.up_to_logits()
             predict = make_predictor(backend, topology, weights)
             logits = Pieces.predicted(data, topology.outputs, predict, backend.side, backend.dtype)
             return evaluate_logits(objective, logits, targets, data.sample_weight, with_roc_auc)[0]
