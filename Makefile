@@ -12,7 +12,7 @@ BUILD_INPUTS := setup.cfg setup.py pyproject.toml \
 	$(wildcard backends/*.h backends/*/*.h backends/*/*.cpp)
 CXX_SOURCES := $(wildcard $(foreach kind,h cpp cu cuh,backends/*.$(kind) backends/*/*.$(kind) tests/*/*.$(kind)))
 
-.PHONY: demo test sanitize fuzz lint format clean
+.PHONY: demo test sanitize fuzz wheel lint format clean
 
 demo: $(VENV)/.installed
 	$(BIN)/april-bp train digits --out runs/demo --overwrite
@@ -29,6 +29,13 @@ sanitize: $(VENV)/.installed-dev
 fuzz: $(VENV)/.installed-dev
 	$(BIN)/python -m pip install --quiet atheris
 	$(BIN)/python -m fuzz $(FUZZ_FLAGS)
+
+# For Linux with this machine's processor, Python version and glibc, or a later glibc.
+wheel: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet build auditwheel patchelf
+	rm -rf build/wheel
+	APRIL_BP_WERROR=1 $(BIN)/python -m build --outdir build/wheel
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --strip --wheel-dir dist build/wheel/*.whl
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
