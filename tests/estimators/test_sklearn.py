@@ -16,6 +16,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.validation import has_fit_parameter
 
 import april_bp as ab
 from april_bp.sklearn import MLPClassifier, MLPRegressor, lbfgs, regressor, solver
@@ -25,6 +26,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceW
 
 X, LABELS = blobs(90).x.astype(np.float64), blobs(90).y
 WEIGHTS = np.linspace(0.5, 6, 90)
+# Arguments of both libraries' `fit`. scikit-learn's takes weights from 1.7.
+TAKES_WEIGHTS = has_fit_parameter(neural_network.MLPRegressor(), "sample_weight")
+WEIGHTED = {"sample_weight": WEIGHTS} if TAKES_WEIGHTS else {}
 TASKS = {
     "binary": (MLPClassifier, LABELS == 1),
     "multi-class": (MLPClassifier, np.array(["b", "c", "a"])[LABELS]),
@@ -79,14 +83,14 @@ def test_the_sizes_come_first_where_scikit_learn_has_no_loss(monkeypatch):
     assert Older((8,), max_iter=1).fit(X, LABELS).coefs_[0].shape[1] == 8
 
 
-@pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
+@pytest.mark.parametrize("weights", [{}, WEIGHTED], ids=["plain", "weighted"])
 @pytest.mark.parametrize("parameters", SOLVERS)
 @pytest.mark.parametrize("task", TASKS)
 def test_a_seed_gives_scikit_learns_trajectory(task, parameters, weights):
     kind, y = TASKS[task]
-    ours, theirs = (e.fit(X, y, sample_weight=weights) for e in twins(kind, **parameters))
+    ours, theirs = (e.fit(X, y, **weights) for e in twins(kind, **parameters))
     assert_alike(ours, theirs)
-    assert_allclose(ours.loss_curve_, theirs.loss_curve_, rtol=0.01 if weights is None else 0.1)
+    assert_allclose(ours.loss_curve_, theirs.loss_curve_, rtol=0.1 if weights else 0.01)
     assert ours.score(X, y) == pytest.approx(theirs.score(X, y))
     assert ours.predict(X).shape == theirs.predict(X).shape
     if kind is MLPClassifier:
@@ -99,7 +103,7 @@ def test_a_seed_gives_scikit_learns_trajectory(task, parameters, weights):
 def test_every_backend_follows_it_in_float32(backend, task, parameters):
     kind, y = TASKS[task]
     x = X.astype(np.float32)
-    assert_alike(*(e.fit(x, y, WEIGHTS) for e in twins(kind, backend, **parameters)), 2e-4)
+    assert_alike(*(e.fit(x, y, **WEIGHTED) for e in twins(kind, backend, **parameters)), 2e-4)
 
 
 @pytest.mark.parametrize(
@@ -125,16 +129,16 @@ def test_it_stops_when_scikit_learn_does(task, parameters, capsys):
         assert getattr(ours, name) == pytest.approx(getattr(theirs, name))
 
 
-@pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
+@pytest.mark.parametrize("weights", [{}, WEIGHTED], ids=["plain", "weighted"])
 @pytest.mark.parametrize("task", TASKS)
 def test_lbfgs_takes_scikit_learns_steps_also_in_pieces(task, weights, monkeypatch):
     monkeypatch.setattr(lbfgs, "PIECE_VALUES", 900)
     monkeypatch.setattr("april_bp.datasets.sparse.SHARD_VALUES", 200)
     kind, y = TASKS[task]
     ours, theirs = twins(kind, "cpu", solver="lbfgs", alpha=0.5, activation="tanh")
-    theirs.fit(X, y, weights)
+    theirs.fit(X, y, **weights)
     for x in (X, sparse.csr_array(X)):
-        assert_alike(ours.fit(x, y, weights), theirs)
+        assert_alike(ours.fit(x, y, **weights), theirs)
         assert ours.loss_ == pytest.approx(theirs.loss_)
 
 
@@ -148,7 +152,7 @@ def test_lbfgs_runs_on_every_backend(backend):
 def test_poisson_follows_scikit_learn(backend, solver):
     counts = np.random.default_rng(0).poisson(np.exp(X[:, :2] / 2))
     pair = twins(MLPRegressor, backend, loss="poisson", solver=solver, batch_size=90, max_iter=4)
-    ours, theirs = (e.fit(X, counts, WEIGHTS) for e in pair)
+    ours, theirs = (e.fit(X, counts, **WEIGHTED) for e in pair)
     assert_alike(ours, theirs, 1e-3)
     assert ours.loss_ == pytest.approx(theirs.loss_, rel=1e-4)
     assert_allclose(ours.predict(X), theirs.predict(X), rtol=1e-2)
@@ -166,7 +170,7 @@ def test_poisson_refuses_negative_targets_and_a_net_of_another_loss():
 def test_the_loss_of_saturated_outputs_is_clipped_as_scikit_learns(backend, task, dtype):
     x, y = (X * 1e6).astype(dtype), TASKS[task][1]
     pair = twins(MLPClassifier, backend, batch_size=90, max_iter=2)
-    ours, theirs = (e.fit(x, y, WEIGHTS) for e in pair)
+    ours, theirs = (e.fit(x, y, **WEIGHTED) for e in pair)
     assert_allclose(ours.loss_curve_, theirs.loss_curve_, rtol=1e-4)
 
 
