@@ -43,6 +43,7 @@ def rates(times: HostArray | None, steps: range, counts: HostArray) -> bytes:
     edges = _edges(range(counts.max() + 1), RATE_BINS)
     panels[-1].stairs(np.histogram(counts, edges)[0], edges / len(steps), fill=True)
     panels[-1].set(xlabel="spikes per step", ylabel="neurons")
+    panels[-1].locator_params(axis="x", nbins=5)
     return png(figure)
 
 
