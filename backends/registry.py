@@ -58,7 +58,7 @@ def fastest_cpu_backend() -> str:
 
 
 @cache
-def _has_gpu() -> bool:
+def has_gpu() -> bool:
     try:
         backend_class("cupy")
     except BackendError as error:
@@ -76,7 +76,7 @@ def resolve(name: str, net: Net, bunch_size: int, options: Options) -> str:
         return "numpy"
     if options.precision == "tf32" or options.device != "auto":
         return "cupy"
-    if net.weight_count >= GPU_MIN_WEIGHTS and _has_gpu():
+    if net.weight_count >= GPU_MIN_WEIGHTS and has_gpu():
         return "cupy"
     return fastest_cpu_backend()
 

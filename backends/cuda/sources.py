@@ -19,17 +19,17 @@ RESIDENT_FILES = (
 )
 
 
-def _read(*names: str) -> str:
+def joined(*names: str) -> str:
     backends = files("april_bp.backends")
     return "\n".join(f'#line 1 "{name}"\n{backends.joinpath(name).read_text()}' for name in names)
 
 
 def hardware_source() -> str:
-    return _read("cuda/hardware.cuh")
+    return joined("cuda/hardware.cuh")
 
 
 def elementwise_source() -> str:
-    return hardware_source() + _read(
+    return hardware_source() + joined(
         "cuda/primitives.cuh", "formulas.h", "cuda/lookups.cuh", "cuda/elementwise.cu"
     )
 
@@ -37,8 +37,8 @@ def elementwise_source() -> str:
 def resident_source(layout: Layout) -> str:
     return (
         hardware_source()
-        + _read("cuda/primitives.cuh", "formulas.h", "cuda/layout.cuh")
+        + joined("cuda/primitives.cuh", "formulas.h", "cuda/layout.cuh")
         + layout.constants()
-        + _read(*(f"cuda/{name}" for name in RESIDENT_FILES))
-        + _read(*["cuda/embedding.cuh"] * bool(layout.shape.front_teams), "cuda/resident.cu")
+        + joined(*(f"cuda/{name}" for name in RESIDENT_FILES))
+        + joined(*["cuda/embedding.cuh"] * bool(layout.shape.front_teams), "cuda/resident.cu")
     )

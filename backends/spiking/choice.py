@@ -14,7 +14,7 @@ def resolve(name: str, size: int, device: int | str) -> str:
     """Return the backend that `name` stands for, or say why it cannot run here."""
     if name == "auto":
         is_large = size >= GPU_MIN_SIZE
-        wants_gpu = device != "auto" or (is_large and registry._has_gpu())
+        wants_gpu = device != "auto" or (is_large and registry.has_gpu())
         name = "cupy" if wants_gpu else registry.fastest_cpu_backend()
     registry.backend_class(name)
     if device != "auto" and name != "cupy":

@@ -497,7 +497,7 @@ def test_without_a_usable_gpu_auto_warns_and_takes_the_cpu(monkeypatch):
         return choice.check_any_usable([0], {0: "it is too old"}) if name == "cupy" else found(name)
 
     monkeypatch.setattr(registry, "backend_class", backend_class)
-    monkeypatch.setattr(registry, "_has_gpu", registry._has_gpu.__wrapped__)
+    monkeypatch.setattr(registry, "has_gpu", registry.has_gpu.__wrapped__)
     with pytest.warns(
         UserWarning, match="running on the CPU, since GPU 0 cannot be used: it is too old"
     ):
