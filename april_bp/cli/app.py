@@ -1,5 +1,6 @@
 """Joins the commands, and turns a user's mistake into one message and an exit status."""
 
+import gc
 import sys
 import warnings
 from typing import Annotated
@@ -59,6 +60,8 @@ def _drop_unwritable_log() -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:
+        gc.freeze()  # what was imported lasts as long as the process, so no collection need visit it
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:

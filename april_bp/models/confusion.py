@@ -8,6 +8,7 @@ import numpy as np
 from april_bp.backends.memory import HostArray
 
 MAX_DENSE_CLASSES = 2000  # 32 MB as lists
+MAX_LISTED_CLASSES = 9999  # that `as_dict` writes out in full; from there it would take gigabytes
 
 
 class SparseConfusion(Sequence[list[int]]):
@@ -16,6 +17,10 @@ class SparseConfusion(Sequence[list[int]]):
     def __init__(self, classes: int, cells: HostArray) -> None:
         self.cells = cells  # (cells, 3), sorted: the true class, the predicted one, and the count
         self._starts = np.searchsorted(cells[:, 0], np.arange(classes + 1))
+
+    @property
+    def is_listable(self) -> bool:
+        return len(self) <= MAX_LISTED_CLASSES
 
     def __len__(self) -> int:
         return len(self._starts) - 1

@@ -45,7 +45,7 @@ class Report:
         measures = {name: value for name, value in vars(self).items() if name != "notes"}
         parts = [part.as_dict() for part in self.parts or ()]
         copied = deepcopy(measures | {"confusion": None}) | {"parts": parts or None}
-        if isinstance(self.confusion, SparseConfusion):
+        if isinstance(self.confusion, SparseConfusion) and not self.confusion.is_listable:
             return copied | {"confusion_cells": self.confusion.cells.tolist()}
         return copied | {"confusion": self.confusion and [list(row) for row in self.confusion]}
 

@@ -52,6 +52,8 @@ def test_a_sparse_confusion_reads_as_the_lists_do(monkeypatch):
         dense.confusion[2],
         dense.confusion[1:3],
     )
+    assert report.as_dict() == dense.as_dict()
+    monkeypatch.setattr(confusion, "MAX_LISTED_CLASSES", 39)
     matrix = np.array(report.confusion)
     cells = json.loads(json.dumps(report.as_dict()))["confusion_cells"]
     assert cells == [[*place, matrix[*place]] for place in np.argwhere(dense.confusion).tolist()]
@@ -67,7 +69,7 @@ def test_neither_the_outputs_nor_the_confusion_are_held_whole(monkeypatch):
     try:
         trainer.evaluate(data, roc_auc=True)
         report = model.evaluate(data)
-        str(report), report.as_dict()
+        str(report)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
