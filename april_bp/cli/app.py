@@ -61,7 +61,7 @@ def _drop_unwritable_log() -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:
-        gc.freeze()  # what was imported lasts as long as the process, so no collection need visit it
+        gc.freeze()  # the imports last as long as the process, so no collection need visit them
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
