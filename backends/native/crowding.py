@@ -4,12 +4,15 @@ Threads that meet every few microseconds only advance while all of them are runn
 workers stay as they are, so this changes the speed and never the result.
 """
 
+import os
+from collections.abc import Callable
 from resource import RUSAGE_SELF, getrusage
 from time import perf_counter, thread_time
 
 JUDGED_SECONDS = 0.1  # several of the scheduler's time slices
 # Crowded: the calling thread ran for less than this share of that time, and not merely because
-# its part of the work is smaller, since threads were also thrown off their cores this often.
+# its part of the work is smaller, since threads were also thrown off their cores this often, or
+# the host of a virtual machine took the cores away for the rest of that time.
 CROWDED_SHARE = 0.75
 CROWDED_PREEMPTIONS = 100  # for each second that it ran
 # Where fewer threads have their cores to themselves, more are tried again soon, since a crowd is
@@ -22,9 +25,19 @@ def _clocks() -> tuple[float, float, float]:
     return perf_counter(), thread_time(), getrusage(RUSAGE_SELF).ru_nivcsw
 
 
+def stolen_seconds() -> float:
+    """How long this virtual machine's cores have waited for their host. Only Linux tells."""
+    try:
+        with open("/proc/stat", "rb") as stat:
+            return int(stat.readline().split()[8]) / os.sysconf("SC_CLK_TCK")
+    except (OSError, IndexError):
+        return 0.0
+
+
 class Crowding:
-    def __init__(self, most_threads: int) -> None:
+    def __init__(self, most_threads: int, stolen: Callable[[], float] = stolen_seconds) -> None:
         self.threads = self._most = most_threads
+        self._read_stolen, self._stolen = stolen, stolen()
         self._rows = self._elapsed = self._ran = self._preemptions = 0.0
         self._speeds: dict[int, float] = {}  # rows a second, as last seen on so many threads
         self._wait, self._retry_at = FIRST_WAIT_SECONDS, 0.0
@@ -46,9 +59,10 @@ class Crowding:
         if self._elapsed < JUDGED_SECONDS:
             return
         self._speeds[self.threads] = self._rows / self._elapsed
-        if (
-            self._ran < CROWDED_SHARE * self._elapsed
-            and self._preemptions > CROWDED_PREEMPTIONS * self._ran
+        before, self._stolen = self._stolen, self._read_stolen()
+        if self._ran < CROWDED_SHARE * self._elapsed and (
+            self._preemptions > CROWDED_PREEMPTIONS * self._ran
+            or self._stolen - before > (1 - CROWDED_SHARE) * self._elapsed
         ):
             self._make_room(now)
         elif self.threads == self._most:

@@ -147,9 +147,9 @@ UNEVEN, TOO_SHORT, CALM = (100, 1, 0.3, 2), (1, 0.01, 0, 9), (100, 0.25, 0.25, 1
 CROWDED = (10, 0.25, 0.12, 50)
 
 
-def threads_of_stretches(most, stretches):
+def threads_of_stretches(most, stretches, stolen=lambda: 0):
     """A stretch may also be given for each number of threads."""
-    crowding, counts, now = Crowding(most), [], 0
+    crowding, counts, now = Crowding(most, stolen), [], 0
     for stretch in stretches:
         counts.append(crowding.threads)
         stretch = stretch[crowding.threads] if isinstance(stretch, dict) else stretch
@@ -161,6 +161,11 @@ def threads_of_stretches(most, stretches):
 def test_a_passing_crowd_costs_one_stretch():
     stretches = [UNEVEN, TOO_SHORT, CROWDED, CALM, CALM, CROWDED, CALM, CALM]
     assert threads_of_stretches(4, stretches) == [4, 4, 4, 2, 4, 4, 2, 4]
+
+
+def test_a_busy_host_is_a_crowd_though_it_preempts_no_thread():
+    stolen = iter([0, 0, UNEVEN[1] / 2, UNEVEN[1] / 2])
+    assert threads_of_stretches(4, [UNEVEN, UNEVEN, CALM], stolen.__next__) == [4, 4, 2]
 
 
 def test_a_lasting_crowd_on_some_cores_is_tried_ever_less_often():
