@@ -34,8 +34,9 @@ def cycle(name: str) -> Cycle:
     if name == "hour":
         return Cycle(300, _waves(np.arange(0, DAY, 300) / DAY, harmonics=3))
     days = np.arange(LEAP_CYCLE).astype("datetime64[D]")
-    period = days.astype({"season": "datetime64[Y]", "day of month": "datetime64[M]"}[name])
-    start, end = period.astype(days.dtype), (period + 1).astype(days.dtype)
+    length = {"season": np.timedelta64(1, "Y"), "day of month": np.timedelta64(1, "M")}[name]
+    period = days.astype(f"datetime64[{np.datetime_data(length.dtype)[0]}]")
+    start, end = period.astype(days.dtype), (period + length).astype(days.dtype)
     return Cycle(DAY, _waves((days - start) / (end - start), harmonics=2))
 
 
