@@ -23,10 +23,7 @@ def split_rows(
     `answers` is (rows,) class numbers or (rows, columns) values. `shares` is validation's and
     test's. Units are dealt whole: a unit is a group, which has its first row's answer, or a row.
     """
-    if groups is None:
-        firsts = unit_of_row = np.arange(len(answers))
-    else:
-        _, firsts, unit_of_row = np.unique(groups, return_index=True, return_inverse=True)
+    firsts, unit_of_row = _units(len(answers), groups)
     units = len(firsts)
     has_enough = len(answers) >= MIN_UNITS and units >= len(PARTS)
     wanted = [DEFAULT_SHARE * has_enough if share is None else share for share in shares]
@@ -34,13 +31,7 @@ def split_rows(
         raise SettingError(
             f"the validation and test shares add up to {sum(wanted):g}; keep them below 1"
         )
-    if method == "ordered":
-        strata = [np.argsort(firsts)]
-    else:
-        sequence = np.random.SeedSequence(seed, spawn_key=(_SPLIT_STREAM,))
-        order = np.random.RandomState(np.random.PCG64(sequence)).permutation(units)
-        is_stratified = method == "stratified" and (groups is None or units >= MIN_UNITS)
-        strata = _strata(answers[firsts], order) if is_stratified else [order]
+    strata = _dealing_order(answers, firsts, groups is not None, method, seed)
     part_of_unit = np.zeros(units, np.int8)
     for stratum in strata:
         end = len(stratum)
@@ -60,6 +51,47 @@ def split_rows(
                 f"pass --{name}-share 0, or bring more"
             )
     return parts
+
+
+def fold_rows(
+    answers: HostArray, groups: HostArray | None, method: str, folds: int, seed: int
+) -> list[list[HostArray]]:
+    """Return the ascending rows of PARTS for each member of a bag. Each row is tested by one.
+
+    A member validates on a tenth of the rows at most, out of the next member's test fold.
+    """
+    firsts, unit_of_row = _units(len(answers), groups)
+    if len(firsts) < max(folds, len(PARTS) + 1):
+        what = "rows" if groups is None else "groups"
+        raise DataError(f"{len(firsts)} {what} are too few for {folds} folds; pass fewer --folds")
+    order = np.concatenate(_dealing_order(answers, firsts, groups is not None, method, seed))
+    turn = np.empty_like(order)
+    turn[order] = np.arange(len(order))
+    round_of_row, fold_of_row = np.divmod(turn[unit_of_row], folds)
+    may_validate = round_of_row % -(-round(1 / DEFAULT_SHARE) // folds) == 0
+    members = []
+    for fold in range(folds):
+        tests, validates = fold_of_row == fold, (fold_of_row == (fold + 1) % folds) & may_validate
+        members.append([np.flatnonzero(each) for each in (~(tests | validates), validates, tests)])
+    return members
+
+
+def _units(rows: int, groups: HostArray | None) -> tuple[HostArray, HostArray]:
+    """Return each unit's first row, and each row's unit."""
+    if groups is None:
+        return np.arange(rows), np.arange(rows)
+    return np.unique(groups, return_index=True, return_inverse=True)[1:]
+
+
+def _dealing_order(
+    answers: HostArray, firsts: HostArray, has_groups: bool, method: str, seed: int
+) -> list[HostArray]:
+    if method == "ordered":
+        return [np.argsort(firsts)]
+    sequence = np.random.SeedSequence(seed, spawn_key=(_SPLIT_STREAM,))
+    order = np.random.RandomState(np.random.PCG64(sequence)).permutation(len(firsts))
+    is_stratified = method == "stratified" and (not has_groups or len(firsts) >= MIN_UNITS)
+    return _strata(answers[firsts], order) if is_stratified else [order]
 
 
 def _strata(answers: HostArray, order: HostArray) -> list[HostArray]:

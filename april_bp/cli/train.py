@@ -48,15 +48,14 @@ def train(
         data_dir=data_dir,
     )
     # A file's user wants the result in their own labels and units.
-    test = run.splits.test
-    report = None if is_builtin(data) or not test else run.model.evaluate(test)
+    report = None if is_builtin(data) else run.report
     if json:
         facts = asdict(run.trainer.execution) | run.measures() | {"settings": run.settings}
         print_json(facts | {"test_report": report and report.as_dict()})
         return
     print_facts(_facts(run, out))
     if report:
-        print(f"\nOn the test part:\n{report}")
+        print(f"\n{run.prepared.report_title}:\n{report}")
     if out is None and not quiet:
         tell("The model was not saved; --out DIR keeps it.")
 
@@ -68,9 +67,9 @@ def _facts(run: Run, out: Path | None) -> dict[str, object]:
         epochs.append(f"kept epoch {run.history.best_epoch}")
     if run.history.stop_reason in STOP_REASONS:
         epochs.append(STOP_REASONS[run.history.stop_reason])
-    area = measures["validation_roc_auc"]
+    area, nets = measures["validation_roc_auc"], len(run.trainers)
     return {
-        "net": run.model.net.topology,
+        "net": run.trainer.net.topology + f", the mean of {nets}" * (nets > 1),
         "backend": run.trainer.execution,
         "epochs": "; ".join(epochs),
         "training": _score(measures["train_loss"], None),

@@ -9,12 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-_WEIGHTS, _ORDER, _NOISE = range(3)
+_WEIGHTS, _ORDER, _NOISE, _MEMBERS = range(4)
 _DRAWN_AT_ONCE = 1 << 20  # values; the draws are float64, twice the size of the weights
 
 
 def _bits(seed: int, purpose: int, index: int) -> "np.random.PCG64":
     return np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(purpose, index)))
+
+
+def member_seed(seed: int, member: int) -> int:
+    """Return the seed of a bag's member. The first has the run's own."""
+    return int(_bits(seed, _MEMBERS, member).random_raw()) if member else seed
 
 
 def weight_stream(seed: int, layer: int) -> "np.random.RandomState":

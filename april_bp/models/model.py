@@ -20,6 +20,7 @@ from april_bp.datasets.readers.options import ReadOptions
 from april_bp.datasets.source import Source
 from april_bp.datasets.tables.preprocessing import Preprocessing
 from april_bp.datasets.tables.targets import Classes, Flags, Values
+from april_bp.models.held_out import HeldOut
 from april_bp.nn.network import MLP
 from april_bp.nn.objective import Objective, decide, probabilities
 from april_bp.nn.topology import Topology, parse_topology
@@ -112,7 +113,7 @@ class Model:
             data = read_dataset(self._preprocessing, self.net._topology.inputs, table, options)
             notes = table.notes
         target = self._given.target if self._given else None
-        return make_report(self.net, target, data, backend, notes)
+        return make_report(HeldOut([(self.net, data)], backend), target, notes)
 
     def save(self, path: PathLike) -> None:
         """Write a safetensors file, atomically."""

@@ -9,11 +9,10 @@ import numpy as np
 
 from april_bp.backends import formulas
 from april_bp.backends.memory import HostArray
-from april_bp.core.terminal import printable
-from april_bp.datasets.source import FLOAT32, Source
 from april_bp.datasets.tables.targets import Classes, Flags, Target, Values
 from april_bp.models.confusion import SparseConfusion, count_confusion, row_totals
-from april_bp.nn.network import MLP
+from april_bp.models.held_out import HeldOut
+from april_bp.models.measures import Measures, aligned, written
 from april_bp.nn.objective import Objective, decide
 from april_bp.nn.pieces import Pieces
 from april_bp.training import metrics
@@ -22,7 +21,7 @@ MAX_SHOWN_CLASSES = 30  # a larger confusion matrix is left to `as_dict`
 
 
 @dataclass(frozen=True)
-class Report:
+class Report(Measures):
     """What does not apply to the task is None. A Dataset's sample weights weigh every mean."""
 
     rows: int
@@ -58,7 +57,7 @@ class Report:
                     "baseline",
                     f"{self.baseline_error:.2%} error, by always answering the majority class",
                 ],
-                ["ROC-AUC", _written(self.roc_auc, ".4f")],
+                ["ROC-AUC", written(self.roc_auc, ".4f")],
             ]
         head = "\n".join(f"{name:<8}  {value}" for name, value in facts)
         if self.parts:
@@ -69,9 +68,9 @@ class Report:
         rows = [["target", "error", "baseline", "recall of no", "recall of yes", "ROC-AUC"]]
         for name, part in zip(self.targets or [], self.parts or [], strict=True):
             shares = (part.error, part.baseline_error, *(part.recall or []))
-            written = (_written(share, ".1%") for share in shares)
-            rows.append([name, *written, _written(part.roc_auc, ".4f")])
-        return _aligned(rows)
+            cells = (written(share, ".1%") for share in shares)
+            rows.append([name, *cells, written(part.roc_auc, ".4f")])
+        return aligned(rows)
 
     def _class_table(self) -> str:
         labels = self.labels or []
@@ -81,28 +80,25 @@ class Report:
         cells = confusion if shown else [[]] * len(labels)
         classes = zip(labels, cells, row_totals(confusion), self.recall or [], strict=True)
         rows = [
-            [label, *map(str, counts), str(total), _written(recall, ".1%")]
+            [label, *map(str, counts), str(total), written(recall, ".1%")]
             for label, counts, total, recall in classes
         ]
-        return _aligned([[corner, *labels[:shown], "rows", "recall"], *rows])
+        return aligned([[corner, *labels[:shown], "rows", "recall"], *rows])
 
     def _value_table(self) -> str:
         measures = [each or [] for each in (self.rmse, self.mae, self.r2, self.baseline_rmse)]
         rows = [
-            [name, *(_written(measure[at], ".5g") for measure in measures)]
+            [name, *(written(measure[at], ".5g") for measure in measures)]
             for at, name in enumerate(self.targets or [])
         ]
-        return _aligned([["target", "RMSE", "MAE", "R2", "RMSE of the mean"], *rows])
+        return aligned([["target", "RMSE", "MAE", "R2", "RMSE of the mean"], *rows])
 
 
-def make_report(
-    net: MLP, target: Target | None, data: Source, backend: str, notes: list[str]
-) -> Report:
-    """Measure `net`. Without a `target`, its output layer and the data tell the task."""
-    objective, weights, count = net._objective, data.sample_weight, net._topology.outputs
-    wanted = net._examples(data, FLOAT32).targets.read()
+def make_report(data: HeldOut, target: Target | None, notes: list[str]) -> Report:
+    """Without a `target`, the net's output layer and the data tell the task."""
+    objective, weights, count, wanted = data.objective, data.weights, data.outputs, data.targets
     # Losses and ranks come from the logits, where nothing has been rounded to 0 or 1.
-    pieces = net._logits(data, backend)
+    pieces = data.logits
     measured, chosen = metrics.evaluate_logits(objective, pieces, wanted, weights, True)
     common: dict[str, Any] = {"rows": len(data), "loss": measured.loss, "notes": notes}
 
@@ -187,16 +183,3 @@ def _value_measures(
         ],
         "baseline_rmse": (np.sqrt(variance) * scales).tolist(),
     }
-
-
-def _written(value: float | None, form: str) -> str:
-    return "-" if value is None else format(value, form)
-
-
-def _aligned(rows: list[list[str]]) -> str:
-    """Lay out a table: its first column to the left, the others to the right."""
-    rows = [[printable(cell, keep="") for cell in row] for row in rows]
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return "\n".join(
-        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows
-    )

@@ -1,7 +1,8 @@
 """A run's folder: the files that it gets, and the rules for touching those of an earlier run."""
 
 import os
-from collections.abc import Iterable
+import shutil
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import astuple
 from pathlib import Path
@@ -9,7 +10,8 @@ from pathlib import Path
 from april_bp.core import checks
 from april_bp.core.errors import SettingError, StorageError
 from april_bp.core.files import csv_bytes, locked, remove_leftovers, write_atomically
-from april_bp.runs import plots
+from april_bp.runs.curves import learning_curves
+from april_bp.training.bag import members_folder
 from april_bp.training.history import HISTORY_COLUMNS, History
 
 MODEL, CHECKPOINT, HISTORY, CURVES = FILES = (
@@ -54,9 +56,12 @@ def start(folder: Path, *, overwrite: bool) -> None:
     write_atomically(folder / UNFINISHED, b"")
     if overwrite:
         (folder / CHECKPOINT).unlink(missing_ok=True)
+        shutil.rmtree(members_folder(folder / CHECKPOINT), ignore_errors=True)
 
 
-def finish(folder: Path, history: History) -> None:
+def finish(folder: Path, history: History, pictures: Mapping[str, bytes]) -> None:
+    for name, picture in pictures.items():
+        write_atomically(folder / name, picture)
     write_atomically(folder / HISTORY, csv_bytes([HISTORY_COLUMNS, *map(astuple, history)]))
-    write_atomically(folder / CURVES, plots.learning_curves(history))
+    write_atomically(folder / CURVES, learning_curves(history))
     (folder / UNFINISHED).unlink(missing_ok=True)

@@ -2,58 +2,89 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+from april_bp.backends.sharing import MOST_THREADS, NETS_ON_A_GPU, sharing
 from april_bp.core import checks
 from april_bp.core.errors import SettingError
 from april_bp.core.files import PathLike, as_path
+from april_bp.core.machine import usable_cores
+from april_bp.core.randomness import member_seed
 from april_bp.core.storage import naming_damage
 from april_bp.core.terminal import is_terminal, tell
 from april_bp.datasets.recipes import NEWEST_RECIPE
+from april_bp.models.held_out import HeldOut
+from april_bp.models.measures import Measures
 from april_bp.models.model import Model
+from april_bp.nn.bagging import bag_topology, merge
+from april_bp.nn.network import MLP
+from april_bp.nn.topology import parse_topology
 from april_bp.runs import settings
 from april_bp.runs.folder import CHECKPOINT, MODEL, check_folder, claimed, finish, start
 from april_bp.tasks import OPTIONS, prepare
 from april_bp.tasks.base import Prepared
+from april_bp.training.bag import Bag, mean_record
 from april_bp.training.checkpoints import Checkpointing, earlier_settings
 from april_bp.training.display import Display
 from april_bp.training.events import Listener, Note
 from april_bp.training.fit import Fit, Goal
 from april_bp.training.history import History
-from april_bp.training.metrics import Evaluation
+from april_bp.training.metrics import Evaluation, evaluate_logits
+from april_bp.training.trainer import Trainer
 
 
 class Run:
-    """A new net and its trainer, for complete settings. A sweep's trial is one too.
+    """New nets and their trainers, for complete settings. A sweep's trial is one too.
 
     Making it checks that the data suits the net and the metric, and changes nothing.
     """
 
     history: History
-    test: Evaluation | None  # of the best epoch's weights, which the model then holds
+    report: Measures | None = None  # the task's own, of the best epochs' weights
 
     def __init__(
         self, prepared: Prepared, values: settings.Values, listeners: Sequence[Listener] = ()
     ) -> None:
-        self.splits, self.settings = prepared.splits, values
-        self.trainer = settings.build_trainer(values)
-        self.model = prepared.model(self.trainer.net)
-        goal, loop = Goal(**settings.fit_arguments(values)), self.trainer._loop
-        self._fit = Fit(loop, self.splits.train, self.splits.validation, goal, listeners)
+        self.prepared, self.splits, self.settings = prepared, prepared.splits, values
+        self.parts = prepared.members or [prepared.splits]
+        if values["folds"] != len(self.parts):
+            raise SettingError("folds says how the data is split, so all trials must share it")
+        goal = Goal(**settings.fit_arguments(values))
+        self._fit: Fit | Bag
+        if len(self.parts) == 1:
+            self.trainers, part = [settings.build_trainer(values)], self.parts[0]
+            self._fit = Fit(self.trainer._loop, part.train, part.validation, goal, listeners)
+            net = self.trainer.net
+        else:
+            net = MLP(str(bag_topology(parse_topology(values["topology"]), len(self.parts))))
+            self.trainers, at_once = _member_trainers(values)
+            self._fit = Bag(self.trainers, self.parts, goal, listeners, at_once)
+        self.model = prepared.model(net)
         if self.splits.test is not None:
-            self.trainer.net._examples(self.splits.test, loop.backend.dtype)
+            net._examples(self.splits.test, self.trainer._loop.backend.dtype)
+
+    @property
+    def trainer(self) -> Trainer:
+        return self.trainers[0]
 
     def train(self, checkpointing: Checkpointing | None = None, model: Path | None = None) -> None:
         """The `model` file is written before the last checkpoint, which is larger."""
-        keep = partial(self.model.save, model) if model else lambda: None
+
+        def keep() -> None:
+            if len(self.trainers) > 1:
+                merge([trainer.net for trainer in self.trainers], self.model.net)
+            self.report = self.prepared.review(self.model, self._held_out())
+            if model:
+                self.model.save(model)
+
         self.history = self._fit.run(checkpointing, keep)
-        self.test = self.trainer.evaluate(self.splits.test) if self.splits.test else None
 
     def measures(self) -> dict[str, Any]:
-        best = self.history.best
+        """A bag's training and validation figures are the means of its members' best epochs."""
+        histories = self._fit.histories if isinstance(self._fit, Bag) else [self.history]
+        best, test = mean_record([history.best for history in histories]), self._test()
         return {
             "epochs": len(self.history),
             "best_epoch": self.history.best_epoch,
@@ -62,11 +93,35 @@ class Run:
             "validation_loss": best.validation_loss,
             "validation_error": best.validation_error,
             "validation_roc_auc": best.validation_roc_auc,
-            "test_loss": self.test.loss if self.test else None,
-            "test_error": self.test.error if self.test else None,
+            "test_loss": test.loss if test else None,
+            "test_error": test.error if test else None,
             # The median leaves out what the first epoch spends on uploading and compiling.
             "seconds_per_epoch": median(record.seconds for record in self.history),
         }
+
+    def _held_out(self) -> HeldOut | None:
+        return self.prepared.held_out(self.model.net, [trainer.net for trainer in self.trainers])
+
+    def _test(self) -> Evaluation | None:
+        test = self.splits.test
+        if len(self.trainers) == 1:
+            return self.trainer.evaluate(test) if test else None
+        data = HeldOut([(self.model.net, test)]) if test else self._held_out()
+        if not (data and (test or self.prepared.is_cross_validated)):
+            return None
+        objective = self.trainer._state.objective
+        return evaluate_logits(objective, data.logits, data.targets, data.weights)[0]
+
+
+def _member_trainers(values: settings.Values) -> tuple[list[Trainer], int]:
+    """Return a bag's trainers, which share the cores or a GPU, and how many may compute at once."""
+    count, cores = values["folds"], values["threads"] or min(usable_cores(), MOST_THREADS.get())
+    with sharing(gpu=True, most_threads=max(1, cores // count)):
+        trainers = [
+            settings.build_trainer(values | {"seed": seed, "threads": None})
+            for seed in (member_seed(values["seed"], member) for member in range(count))
+        ]
+    return trainers, cores if trainers[0]._loop.backend.side is None else NETS_ON_A_GPU
 
 
 def split_options(options: Mapping[str, Any]) -> tuple[settings.Values, dict[str, Any]]:
@@ -109,7 +164,7 @@ def train_run(
         check_folder(folder, resume=resume, overwrite=overwrite)  # another run may have come
         start(folder, overwrite=overwrite)
         run.train(replace(saving, recipe_version=prepared.recipe_version), folder / MODEL)
-        finish(folder, run.history)
+        finish(folder, run.history, prepared.pictures(run.model))
     return run
 
 
@@ -149,6 +204,6 @@ def train(
         checkpoint_interval=checkpoint_interval,
         data_dir=data_dir,
     )
-    if run.splits.test is not None and not quiet:
-        tell(f"On the test part:\n{run.model.evaluate(run.splits.test)}")
+    if run.report and not quiet:
+        tell(f"{run.prepared.report_title}:\n{run.report}")
     return run.model

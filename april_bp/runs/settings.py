@@ -32,6 +32,7 @@ Values: TypeAlias = dict[str, Any]
 NET, OPTIMIZER, SCHEDULE = "Net", "Optimizer", "Schedule"
 TRAINING, STOPPING, MACHINE = "Training", "Stopping", "Machine"
 DEFAULT_HIDDEN, DEFAULT_ACTIVATION = (128,), "tanh"
+MAX_FOLDS = 50
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,9 @@ SETTINGS = {
         topology=Setting(kinds.TOPOLOGY, f'The whole net, such as "{EXAMPLE}".'),
         hidden=Setting(kinds.WIDTHS, "The hidden layers alone, such as 256x128, or none."),
         activation=_choice("The hidden layers' activation", ACTIVATIONS),
+        folds=Setting(
+            whole(1, MAX_FOLDS), "The nets that are averaged; each leaves out a fold.", 1
+        ),
     ),
     **_group(
         OPTIMIZER,
@@ -162,7 +166,7 @@ def complete(
         defaults = {**defaults, "input_noise": 0.0}
     if not Objective.of(topology.output_activation).gives_probabilities:
         defaults = {**defaults, "label_smoothing": 0.0}
-    for name in _names(TRAINING, STOPPING, MACHINE):
+    for name in ("folds", *_names(TRAINING, STOPPING, MACHINE)):
         values[name] = given.get(name, defaults.get(name, SETTINGS[name].default))
     for chooser, classes in _CLASSES.items():
         chosen = values[chooser] = _chosen(chooser, given, defaults)
@@ -202,7 +206,9 @@ def stored(values: Mapping[str, Any]) -> Values:
 
 def from_checkpoint(earlier: Mapping[str, Any]) -> Values:
     """Turn a checkpoint's settings into those of this table."""
-    values = {name.replace(" ", "_"): value for name, value in earlier.items()}
+    values: Values = {"folds": 1} | {
+        name.replace(" ", "_"): value for name, value in earlier.items()
+    }
     values["warmup"] = values["schedule_warmup"]
     for chooser, classes in _CLASSES.items():
         values[chooser] = {each.__name__: name for name, each in classes.items()}[earlier[chooser]]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from april_bp.backends.memory import HostArray
-from april_bp.runs.plots import new_figure, png
+from april_bp.core.charts import new_figure, png
 
 MOST_MARKS = 20_000  # more spikes are drawn as a density
 STEP_BINS, NEURON_BINS, RATE_BINS = 400, 300, 40  # at most

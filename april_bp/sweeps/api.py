@@ -9,7 +9,9 @@ from april_bp.core.files import PathLike, as_path, write_atomically
 from april_bp.core.interrupts import HeldSignals
 from april_bp.core.terminal import tell
 from april_bp.datasets.recipes import NEWEST_RECIPE
-from april_bp.models.model import net_from_tensors
+from april_bp.models.model import Model, net_from_tensors
+from april_bp.nn.bagging import bag_topology, unmerge
+from april_bp.nn.topology import parse_topology
 from april_bp.runs.folder import MODEL
 from april_bp.runs.run import split_options
 from april_bp.runs.settings import Values
@@ -21,6 +23,7 @@ from april_bp.sweeps.results import Ranking, SweepResults
 from april_bp.sweeps.scheduling import Resources, Scheduler
 from april_bp.sweeps.trials import PENDING, Outcome, Trial
 from april_bp.tasks import prepare
+from april_bp.tasks.base import Prepared
 
 
 def sweep(
@@ -56,11 +59,12 @@ def sweep(
     folder = Folder(as_path(out))
     recipe_version = folder.check() or NEWEST_RECIPE
 
-    prepared = prepare(data, about_data, fixed | _first_topology(points), data_dir, recipe_version)
+    shared = {"folds": 1} | fixed | _first_topology(points)
+    prepared = prepare(data, about_data, shared, data_dir, recipe_version)
     prepared.announce(tell if is_shown else lambda notes: None)
     jobs = make_jobs(points, fixed, prepared)
     varied = list(dict.fromkeys(name for job in jobs for name in job.point))
-    dispatcher = Scheduler(prepared.splits, folder, resources)
+    dispatcher = Scheduler(prepared, folder, resources)
     unsettled = [job for job in jobs if not folder.is_settled(job)]
     places = dispatcher.divide(unsettled)
 
@@ -81,8 +85,7 @@ def sweep(
         leaders = _leaders(folder, jobs, ranking)
         model = None
         if leaders:
-            net = net_from_tensors(leaders[0].trial.settings["topology"], leaders[0].arrays)
-            model = prepared.model(net)
+            model = _finished_model(prepared, leaders[0])
             model.save(folder.path / MODEL)
         else:  # an earlier grid's model would pass for this one's
             (folder.path / MODEL).unlink(missing_ok=True)
@@ -95,6 +98,15 @@ def sweep(
 def _first_topology(points: Sequence[Values]) -> Values:
     """All trials share one reading of the data, which has to suit a net that is given whole."""
     return next(({"topology": each["topology"]} for each in points if "topology" in each), {})
+
+
+def _finished_model(prepared: Prepared, outcome: Outcome) -> Model:
+    values = outcome.trial.settings
+    member, folds = parse_topology(values["topology"]), values["folds"]
+    net = net_from_tensors(str(bag_topology(member, folds)), outcome.arrays)
+    model = prepared.model(net)
+    prepared.review(model, prepared.held_out(net, unmerge(net, member, folds)))
+    return model
 
 
 def _stored_trial(folder: Folder, job: Job) -> Trial:

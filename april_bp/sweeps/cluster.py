@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from april_bp.core.errors import BackendError
-from april_bp.datasets import Splits
 from april_bp.sweeps.jobs import Job
 from april_bp.sweeps.trial_runner import TrialRunner
 from april_bp.sweeps.trials import Outcome, setback
+from april_bp.tasks.base import Prepared
 
 try:
     import distributed
@@ -32,12 +32,12 @@ class Host(distributed.WorkerPlugin):  # type: ignore[misc,unused-ignore]
     """Holds the data on each worker. Scattered data would die with a worker, but the scheduler
     keeps a plugin, and gives it to every worker that joins."""
 
-    def __init__(self, splits: Splits, checkpoints: Path, checkpoint_interval: float | None):
-        self._splits, self._checkpoints, self._interval = splits, checkpoints, checkpoint_interval
+    def __init__(self, data: Prepared, checkpoints: Path, checkpoint_interval: float | None):
+        self._data, self._checkpoints, self._interval = data, checkpoints, checkpoint_interval
 
     def setup(self, worker: Any) -> None:
         self.runner = TrialRunner(
-            self._splits,
+            self._data,
             self._checkpoints if self._checkpoints.is_dir() else None,  # on a shared file system
             self._interval,
             most_threads=1,
@@ -59,7 +59,7 @@ class ClusterPool:
         self,
         address: str,
         most_trials: int | None,
-        splits: Splits,
+        data: Prepared,
         checkpoints: Path,
         checkpoint_interval: float | None,
     ) -> None:
@@ -75,7 +75,7 @@ class ClusterPool:
             self._client = connect(address, timeout=CONNECT_SECONDS, set_as_default=False)
         try:
             with self._explaining("cannot give the data to the workers (have all april_bp?) of"):
-                host = Host(splits, checkpoints, checkpoint_interval)
+                host = Host(data, checkpoints, checkpoint_interval)
                 self._client.register_plugin(host, name=self._host)
                 self._count_threads()
         except BaseException:

@@ -45,6 +45,8 @@ def make_jobs(points: Sequence[Values], fixed: Values, prepared: Prepared) -> li
     """Refuse any point that could not train. Points that come to the same trial give one job."""
     splits = prepared.splits
     data = {name: part and part._fingerprint() for name, part in vars(splits).items()}
+    if prepared.members:
+        data["first member"] = prepared.members[0].train._fingerprint()
     jobs: dict[str, Job] = {}
     fitted: set[str] = set()
     applied: set[str] = set()

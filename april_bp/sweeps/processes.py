@@ -18,10 +18,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from april_bp.core.errors import BackendError, StorageError
-from april_bp.datasets import Splits
 from april_bp.sweeps.jobs import Job
 from april_bp.sweeps.trials import Outcome, setback
 from april_bp.sweeps.worker import SAVING_SECONDS, Briefing
+from april_bp.tasks.base import Prepared
 
 ALIGNMENT = 64  # bytes: a cache line
 THREAD_LIMITS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
@@ -69,15 +69,15 @@ class _Worker:
 
 class ProcessPool:
     def __init__(
-        self, size: PoolSize, splits: Splits, checkpoints: Path, checkpoint_interval: float | None
+        self, size: PoolSize, data: Prepared, checkpoints: Path, checkpoint_interval: float | None
     ) -> None:
         self._size = size
         self._workers: list[_Worker] = []
         buffers: list[pickle.PickleBuffer] = []
-        data = pickle.dumps(splits, protocol=5, buffer_callback=buffers.append)
+        pickled = pickle.dumps(data, protocol=5, buffer_callback=buffers.append)
         self._data_file, spans = _shared_file(buffers)
         self._briefing = Briefing(
-            data,
+            pickled,
             self._data_file.fileno(),
             spans,
             checkpoints,

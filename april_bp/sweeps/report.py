@@ -13,7 +13,7 @@ from string import Template
 from typing import TYPE_CHECKING, Any
 
 from april_bp.backends.memory import HostArray
-from april_bp.runs import plots
+from april_bp.core import charts
 from april_bp.runs.setting_kinds import as_text
 from april_bp.sweeps.jobs import describe
 from april_bp.sweeps.results import Ranking
@@ -128,7 +128,7 @@ def _cell(value: object, text: str) -> str:
 
 
 def _chart(title: str, figure: Figure) -> str:
-    source = f"data:image/png;base64,{base64.b64encode(plots.png(figure)).decode()}"
+    source = f"data:image/png;base64,{base64.b64encode(charts.png(figure)).decode()}"
     return f'<figure><h3>{escape(title)}</h3><img alt="{escape(title)}" src="{source}"></figure>'
 
 
@@ -136,12 +136,14 @@ def _curves(ranking: Ranking, varied: Sequence[str], curves: Mapping[str, HostAr
     best = [trial for trial in ranking.ranked[:MOST_CURVES] if trial.id in curves]
     measured = [name for name in CURVES if getattr(ranking.ranked[0], name) is not None]
     shown = list(dict.fromkeys([measured[0], measured[-1]]))
-    figure, panels = plots.new_figure(len(shown), footer=0.19 * len(best) + 0.1)
+    figure, panels = charts.new_figure(len(shown), footer=0.19 * len(best) + 0.1)
     for axes, name in zip(panels, shown, strict=True):
         for trial in best:
             values = curves[trial.id][:, CURVES.index(name)].tolist()
-            plots.draw_curve(axes, values, label=_label(trial, varied) or "defaults", linewidth=1.2)
-        plots.label_measure(axes, name)
+            charts.draw_curve(
+                axes, values, label=_label(trial, varied) or "defaults", linewidth=1.2
+            )
+        charts.label_measure(axes, name)
     figure.legend(
         *panels[0].get_legend_handles_labels(),
         loc="lower left",
@@ -156,7 +158,7 @@ def _against(name: str, ranking: Ranking) -> Figure:
     trials = [trial for trial in ranking.ranked if name in trial.settings]
     labels = {as_text(trial.settings[name]) for trial in trials}
     is_crowded = len("".join(labels)) > CROWDED_LETTERS
-    figure, panels = plots.new_figure(2, is_crowded * 0.05 * max(map(len, labels), default=0))
+    figure, panels = charts.new_figure(2, is_crowded * 0.05 * max(map(len, labels), default=0))
     for axes, measure in zip(panels, (ranking.measure, "seconds_per_epoch"), strict=True):
         measured = [trial for trial in trials if getattr(trial, measure) is not None]
         places, is_numeric = _lay_out(axes, [trial.settings[name] for trial in measured])
@@ -172,7 +174,7 @@ def _against(name: str, ranking: Ranking) -> Figure:
             for label in axes.get_xticklabels():
                 label.set(rotation=45, horizontalalignment="right", rotation_mode="anchor")
         axes.set_xlabel(_words(name))
-        plots.label_measure(axes, measure)
+        charts.label_measure(axes, measure)
     return figure
 
 
@@ -184,7 +186,7 @@ def _lay_out(axes: Axes, values: Sequence[Any]) -> tuple[list[float], bool]:
         places = {text: float(value) for text, value in distinct.items()}
         if min(values) > 0 and max(values) >= 10 * min(values):
             axes.set_xscale("log")
-            plots.label_logarithms(axes.xaxis, max(values) / min(values))
+            charts.label_logarithms(axes.xaxis, max(values) / min(values))
     else:
         in_order = sorted(distinct, key=_natural)
         places = {text: float(place) for place, text in enumerate(in_order)}

@@ -17,7 +17,9 @@ from april_bp.sweeps.folder import Folder
 from april_bp.sweeps.jobs import Job
 from april_bp.sweeps.processes import PoolSize, ProcessPool
 from april_bp.sweeps.progress import Progress
+from april_bp.sweeps.trial_runner import RowsAlone
 from april_bp.sweeps.trials import Outcome
+from april_bp.tasks.base import Prepared
 
 POLL_SECONDS = 0.2
 # Trials that were killed or lacked memory get two more rounds, each with less company.
@@ -73,8 +75,8 @@ def gpu_pool_size(jobs: Sequence[Job], workers: int | None, max_gpus: int | None
 
 
 class Scheduler:
-    def __init__(self, splits: Splits, folder: Folder, resources: Resources) -> None:
-        self._splits, self._folder, self._resources = splits, folder, resources
+    def __init__(self, data: Prepared, folder: Folder, resources: Resources) -> None:
+        self._data, self._folder, self._resources = data, folder, resources
 
     def divide(self, jobs: Sequence[Job]) -> dict[str, list[Job]]:
         """Group jobs by where they run, longest first. A backend that is missing is refused."""
@@ -112,11 +114,13 @@ class Scheduler:
         size = gpu_pool_size(jobs, resources.workers, resources.max_gpus)
         return ProcessPool(replace(size, trials_each=thinned(size.trials_each)), *shared)
 
-    def _as_sent(self, jobs: Sequence[Job]) -> Splits:
+    def _as_sent(self, jobs: Sequence[Job]) -> Prepared:
         """Convert the inputs to float32 here, or each worker would make a copy of its own."""
-        if any(job.values["precision"] == "float64" for job in jobs):
-            return self._splits
-        return Splits(*(part and part._in_float32() for part in vars(self._splits).values()))
+        whole = splits = self._data.splits
+        if all(job.values["precision"] != "float64" for job in jobs):
+            splits = Splits(*(part and part._in_float32() for part in vars(whole).values()))
+        members = [splits if own is whole else own for own in self._data.members]
+        return RowsAlone(splits, members=members)
 
     def _feed(
         self, pool: Pool, jobs: list[Job], progress: Progress, signals: HeldSignals, is_last: bool

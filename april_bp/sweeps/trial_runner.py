@@ -3,16 +3,17 @@
 import math
 import threading
 import warnings
+from itertools import chain
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from april_bp.backends.sharing import sharing
 from april_bp.core.errors import AprilError, DivergedError, StorageError, TooLargeError
-from april_bp.datasets import Splits
-from april_bp.datasets.source import Source
-from april_bp.models.model import net_tensors
+from april_bp.models.held_out import HeldOut
+from april_bp.models.model import Model, net_tensors
 from april_bp.runs.folder import CHECKPOINT
 from april_bp.runs.run import Run
 from april_bp.sweeps.jobs import Job
@@ -24,6 +25,13 @@ from april_bp.training.events import Advanced, Event
 from april_bp.training.trainer import Trainer
 
 
+class RowsAlone(Prepared):
+    """What a worker gets of the data. Only the best trial's model is finished by its task."""
+
+    def review(self, model: Model, held_out: HeldOut | None) -> None:
+        return None
+
+
 class TrialRunner:
     """Any number of threads may run jobs at once, all on this one copy of the data.
 
@@ -32,21 +40,22 @@ class TrialRunner:
 
     def __init__(
         self,
-        splits: Splits,
+        data: Prepared,
         checkpoints: Path | None,
         checkpoint_interval: float | None,
         *,
         most_threads: int,
         shares_gpu: bool,
     ) -> None:
-        self._splits, self._checkpoints, self._interval = splits, checkpoints, checkpoint_interval
+        self._data, self._checkpoints, self._interval = data, checkpoints, checkpoint_interval
         self._most_threads, self._shares_gpu = most_threads, shares_gpu
-        self._trainers: dict[str, Trainer] = {}
+        self._trainers: dict[str, list[Trainer]] = {}
         self._shares_done: dict[str, float] = {}
         self._warnings: dict[int, list[str]] = {}  # by thread
         self._is_stopping = False
-        for part in filter(None, (splits.train, splits.validation)):
-            part._fingerprint()  # now, or each thread's first checkpoint would work it out
+        for splits in data.members or [data.splits]:
+            for part in filter(None, (splits.train, splits.validation)):
+                part._fingerprint()  # now, or each thread's first checkpoint would work it out
 
     def run(self, job: Job) -> Outcome:
         """Train a job, or go on with it. Whatever goes wrong is told in the outcome."""
@@ -70,7 +79,7 @@ class TrialRunner:
     def stop(self) -> None:
         """Make every job save its checkpoint and end at the next bunch boundary."""
         self._is_stopping = True
-        for trainer in list(self._trainers.values()):
+        for trainer in chain(*self._trainers.values()):
             trainer.interrupt()
 
     @property
@@ -94,22 +103,26 @@ class TrialRunner:
             if isinstance(event, Advanced):
                 self._shares_done[job.id] = event.epochs_done / job.values["epochs"]
 
-        run = Run(Prepared(self._splits), job.values, [note_progress, Display(False)])
-        self._trainers[job.id] = run.trainer
+        run = Run(self._data, job.values, [note_progress, Display(False)])
+        self._trainers[job.id] = run.trainers
         if self._is_stopping:
             raise KeyboardInterrupt
         path = self._checkpoints and self._checkpoints / job.id / CHECKPOINT
         run.train(Checkpointing(path, self._interval, True, saves_at_end=False) if path else None)
         measures: dict[str, Any] = run.measures() | {"execution": str(run.trainer.execution)}
-        if self._splits.validation is not None and measures["validation_error"] is None:
-            measures["validation_rmse"] = _rmse(run.trainer, self._splits.validation)
+        if measures["validation_loss"] is not None and measures["validation_error"] is None:
+            measures["validation_rmse"] = _rmse(run)
         warning = "; ".join(dict.fromkeys(self._warnings.get(threading.get_ident(), ()))) or None
         curves = [[getattr(record, name) for name in CURVES] for record in run.history]
-        arrays = {"curves": np.array(curves, np.float64), **net_tensors(run.trainer.net)}
+        arrays = {"curves": np.array(curves, np.float64), **net_tensors(run.model.net)}
         return Outcome(Trial(job.id, job.values, FINISHED, **measures, warning=warning), arrays)
 
 
-def _rmse(trainer: Trainer, data: Source) -> float:
+def _rmse(run: Run) -> float:
     # A row's mse is half the sum of its squared errors.
-    loss = trainer._loop.evaluate(data, loss="mse").loss
-    return math.sqrt(2 * loss / trainer.net._topology.outputs)
+    loss = fmean(
+        trainer._loop.evaluate(part.validation, loss="mse").loss
+        for trainer, part in zip(run.trainers, run.parts, strict=True)
+        if part.validation
+    )
+    return math.sqrt(2 * loss / run.trainer.net._topology.outputs)

@@ -24,7 +24,7 @@ SAVING_SECONDS = 20.0  # at most, for the checkpoints of a worker that was told 
 
 @dataclass(frozen=True)
 class Briefing:
-    data: bytes  # the pickled Splits, without their arrays' contents
+    data: bytes  # the pickled data, without its arrays' contents
     data_file: int  # the descriptor of the file that has those
     spans: list[slice]  # where each lies in it
     checkpoints: Path

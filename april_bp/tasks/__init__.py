@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 from april_bp.core import checks
@@ -33,15 +33,32 @@ def prepare(
     recipe_version: int = NEWEST_RECIPE,
 ) -> Prepared:
     """The one way in for data to train on: a built-in set, its parts, or what a task reads."""
-    given = {name: value for name, value in (options or {}).items() if value is not None}
+    prepared = _read(data, options or {}, settings or {}, root, recipe_version)
+    folds = (settings or {}).get("folds", 1)
+    if folds > 1 and not prepared.members:  # the nets then differ in their seeds alone
+        prepared = replace(prepared, members=[prepared.splits] * folds)
+    return replace(prepared, defaults={**prepared.defaults, "folds": len(prepared.members) or 1})
+
+
+def _read(
+    data: Any,
+    options: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    root: PathLike | None,
+    recipe_version: int,
+) -> Prepared:
+    given = {name: value for name, value in options.items() if value is not None}
     by_name = {name: task for task in TASKS.values() for name in task.names}
-    task = by_name[checks.choice("task", given.get("task", TableTask.names[0]), by_name)]
+    if "task" in given:
+        task = by_name[checks.choice("task", given["task"], by_name)]
+    else:
+        task = next((task for task in TASKS.values() if task.recognizes(data)), TASKS["table"])
     own = [option.name for option in fields(task.options)]
     if "task" not in own:  # only a task with several names needs to know which was used
         given.pop("task", None)
     checked = task.options(**{checks.choice("option", name, own): given[name] for name in given})
     if not (builtin.is_builtin(data) or isinstance(data, Splits | Source)):
-        return task.prepare(data, checked, settings or {}, recipe_version)
+        return task.prepare(data, checked, settings, recipe_version)
     for name in given:
         if getattr(checked, name) != ():
             raise SettingError(

@@ -1,7 +1,7 @@
 """Task: one kind of job, from the user's data to answers in the user's terms."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -11,6 +11,8 @@ from april_bp.core.terminal import warn
 from april_bp.datasets import Splits
 from april_bp.datasets.recipes import FIRST_RECIPE
 from april_bp.datasets.tables.preprocessing import Preprocessing
+from april_bp.models.held_out import HeldOut
+from april_bp.models.measures import Measures
 from april_bp.models.model import Model, model_with
 from april_bp.nn.network import MLP
 
@@ -25,6 +27,7 @@ class Prepared:
     notes: list[str] = field(default_factory=list)  # what was decided for the user
     warnings: list[str] = field(default_factory=list)  # of what would make the result mislead
     recipe_version: int = FIRST_RECIPE  # of the rules that it was prepared by
+    members: Sequence[Splits] = ()  # of a bag: each net's own parts, in place of `splits`
 
     def announce(self, show: Callable[[str], object]) -> None:
         if self.notes:
@@ -36,11 +39,52 @@ class Prepared:
         """Wrap a net for this data. A task with answers and a report of its own overrides this."""
         return model_with(net, self.preprocessing)
 
+    def held_out(self, net: MLP, members: Sequence[MLP]) -> HeldOut | None:
+        """Return the rows on which to fit intervals and thresholds.
+
+        They are the members' own test parts, if they have any, and else the validation part.
+        """
+        if self.is_cross_validated:
+            pairs = zip(members, self.members, strict=True)
+            return HeldOut([(member, part.test) for member, part in pairs if part.test])
+        return HeldOut([(net, self.splits.validation)]) if self.splits.validation else None
+
+    def review(self, model: Model, held_out: HeldOut | None) -> Measures | None:
+        """Finish the trained model before it is saved, and return the run's report."""
+        from april_bp.models.report import make_report
+
+        if self.splits.test:
+            return model.evaluate(self.splits.test)
+        if held_out and self.is_cross_validated:
+            return make_report(
+                held_out, self.preprocessing.target if self.preprocessing else None, []
+            )
+        return None
+
+    def pictures(self, model: Model) -> dict[str, bytes]:
+        """Return PNG files for the run's folder, by name."""
+        return {}
+
+    @property
+    def report_title(self) -> str:
+        if self.splits.test or not self.is_cross_validated:
+            return "On the test part"
+        return "On every row, by the net that left it out"
+
+    @property
+    def is_cross_validated(self) -> bool:
+        """Whether each member has a test part of its own."""
+        return bool(self.members) and self.members[0].test not in (None, self.splits.test)
+
 
 class Task(ABC):
     names: ClassVar[tuple[str, ...]]  # what `task=` may call it
     options: ClassVar[type[Any]]  # a dataclass, whose fields are its keywords and flags
     options_title: ClassVar[str]  # above those in --help
+
+    def recognizes(self, data: Any) -> bool:
+        """Whether such data is this task's even where no task is named."""
+        return False
 
     @abstractmethod
     def prepare(
@@ -48,7 +92,7 @@ class Task(ABC):
     ) -> Prepared:
         """Read and split the data, by no later rules than `recipe_version`'s.
 
-        `settings` are those that the user gave.
+        `settings` are those that the user gave. A task that makes members obeys their `folds`.
         """
 
     @abstractmethod

@@ -56,6 +56,7 @@ class Checkpointing:
     resume: bool = False
     saves_at_end: bool = True
     recipe_version: int = FIRST_RECIPE  # of the rules that the run's data was prepared by
+    folds: int = 1  # the nets of the bag that this one belongs to
 
     def __post_init__(self) -> None:
         checks.flag("final_checkpoint", self.saves_at_end)

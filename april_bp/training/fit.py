@@ -2,8 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
@@ -68,39 +70,54 @@ class Fit:
         self, checkpointing: Checkpointing | None = None, keep: Callable[[], object] = lambda: None
     ) -> History:
         """`keep` is called once the net has its best weights, before the last checkpoint."""
+        with self.resumed(checkpointing), self._signals:
+            history = self.train()
+            try:
+                keep()
+            finally:
+                self.save_last()
+        self.advise(history)
+        return history
+
+    @contextmanager
+    def resumed(self, checkpointing: Checkpointing | None) -> Iterator[None]:
+        """Hold the checkpoint's lock, and stand where its run stood."""
         if checkpointing is None:
-            return self._run(keep)
+            yield
+            return
         settings = run_settings(self._state) | stored_fields(self._goal)
         del settings["epochs"]  # a resumed run may go further
+        settings |= {"folds": checkpointing.folds} if checkpointing.folds > 1 else {}
         data = {"training": self._train, "validation": self._validation}
         self._checkpoint = Checkpoint(checkpointing, self._loop, settings, data)
         with self._checkpoint.locked():
             self._progress = self._checkpoint.restore(self._goal.epochs)
-            return self._run(keep)
+            yield
 
-    def _run(self, keep: Callable[[], object]) -> History:
+    @property
+    def records(self) -> Sequence[EpochRecord]:
+        return self._progress.records
+
+    def train(self) -> History:
+        """Leave the net with its best weights. `save_last` then writes the last checkpoint."""
         state, progress = self._state, self._progress
         self._last_epoch = state.cursor.epoch + self._goal.epochs - len(progress.records)
         schedule = state.schedule_state
         schedule.first_fit_epochs = schedule.first_fit_epochs or self._last_epoch
-        with self._signals:
-            self._emit(Started(state.cursor.epoch, self._last_epoch))
-            try:
-                reason, save_last = self._train_to_the_end()
-            except (DivergedError, StorageError):
-                self._restore_best()
-                raise
-            finally:
-                self._emit(Stopped())
+        self._emit(Started(state.cursor.epoch, self._last_epoch))
+        try:
+            reason, self.save_last = self._train_to_the_end()
+        except (DivergedError, StorageError):
             self._restore_best()
-            try:
-                keep()
-            finally:
-                save_last()
-        history = History(progress.records, progress.best_epoch, reason)
+            raise
+        finally:
+            self._emit(Stopped())
+        self._restore_best()
+        return History(progress.records, progress.best_epoch, reason)
+
+    def advise(self, history: History) -> None:
         advice.check_result(self._loop, self._train, self._validation, history, self._goal.metric)
-        advice.check_schedule(state, history)
-        return history
+        advice.check_schedule(self._state, history)
 
     def _emit(self, event: Event) -> None:
         for listener in self._listeners:
@@ -207,8 +224,7 @@ class Fit:
         if self._signals.pending or self._state.is_interrupted:
             self._emit(Stopped())
             if checkpoint and self._try_saving() and self._signals.pending:
-                how = "run the same command with --resume (in Python, fit with resume=True)"
-                self._emit(Note(f"Interrupted, and saved to {checkpoint.path}. To go on, {how}."))
+                self._emit(saved_note(checkpoint.path))
             self._signals.deliver()
             self._state.raise_if_interrupted()
             self._emit(Started(cursor.epoch, self._last_epoch))  # the program's handler went on
@@ -243,6 +259,11 @@ class Fit:
         weights = self._validation.sample_weight
         if goal.metric == "roc_auc" and metrics.majority_error(classes, weights) == 0:
             raise SettingError("metric='roc_auc' needs two classes or more in the validation data")
+
+
+def saved_note(checkpoint: Path) -> Note:
+    how = "run the same command with --resume (in Python, fit with resume=True)"
+    return Note(f"Interrupted, and saved to {checkpoint}. To go on, {how}.")
 
 
 def _checked_callbacks(callbacks: Iterable[Callback]) -> tuple[Callback, ...]:

@@ -15,6 +15,7 @@ from april_bp.datasets import Splits
 from april_bp.runs.run import Run
 from april_bp.sweeps import processes, report, scheduling, trial_runner
 from april_bp.sweeps.trial_runner import TrialRunner
+from april_bp.tasks.base import Prepared
 from april_bp.training.history import EpochRecord
 from tests import DATA
 from tests.command_line import april_bp, contents, start, wait_until
@@ -128,7 +129,7 @@ def test_a_trials_failure_is_an_outcome_with_its_reason(monkeypatch, error, may_
         raise error
 
     monkeypatch.setattr(Run, "train", fail)
-    runner = TrialRunner(quadrants(), None, None, most_threads=1, shares_gpu=False)
+    runner = TrialRunner(Prepared(quadrants()), None, None, most_threads=1, shares_gpu=False)
     outcome = runner.run(jobs({"seed": [0]})[0])
     assert (outcome.trial.status, outcome.may_pass_later) == ("failed", may_pass_later)
     assert "no room" in outcome.trial.reason
@@ -136,7 +137,7 @@ def test_a_trials_failure_is_an_outcome_with_its_reason(monkeypatch, error, may_
 
 def test_a_stopped_trial_trains_only_the_epochs_that_it_lacks(tmp_path, monkeypatch):
     def runner():
-        return TrialRunner(quadrants(), tmp_path, None, most_threads=1, shares_gpu=False)
+        return TrialRunner(Prepared(quadrants()), tmp_path, None, most_threads=1, shares_gpu=False)
 
     def stop_after_two(event):
         if isinstance(event, EpochRecord):

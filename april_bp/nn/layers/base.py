@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from april_bp.core import checks
 from april_bp.core.errors import BackendError, SettingError
 
 MAX_WIDTH = 2**30
+
+Place: TypeAlias = Any  # an index into an array
 
 
 class Parameter(NamedTuple):
@@ -111,6 +113,14 @@ class Layer(ABC):
     def fused(self, behind: DenseStack) -> DenseStack | None:
         """Put the layer before a stack that the backends' own kernels run, if they know it."""
         return None
+
+    def abreast(self, count: int, inputs: int) -> Layer:
+        """Return the layer of a bag that holds `count` of these, behind so many inputs."""
+        raise SettingError(f"nets with the layer {str(self)!r} cannot be averaged; pass --folds 1")
+
+    def places(self, member: int, count: int, columns: HostArray) -> tuple[list[Place], HostArray]:
+        """Say where in that layer a member's parameters and outputs lie, given its inputs'."""
+        raise NotImplementedError
 
     def to_onnx(self, graph: OnnxGraph, weights: Sequence[HostArray], x: str) -> str:
         raise BackendError(f"the layer {str(self)!r} has no ONNX form")

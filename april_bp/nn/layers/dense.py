@@ -14,7 +14,7 @@ from april_bp.backends.base import Backend
 from april_bp.backends.memory import Array, HostArray
 from april_bp.backends.plan import DenseStack
 from april_bp.core.randomness import fill_uniform
-from april_bp.nn.layers.base import Layer, OnnxGraph, Parameter, Tape, parse_width
+from april_bp.nn.layers.base import Layer, OnnxGraph, Parameter, Place, Tape, parse_width
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,13 @@ class Dense(Layer):
 
     def fused(self, behind: DenseStack) -> DenseStack:
         return DenseStack((self.inputs, *behind.widths), (self.activation, *behind.activations))
+
+    def abreast(self, count: int, inputs: int) -> Dense:
+        return Dense(inputs, count * self.units, self.activation)
+
+    def places(self, member: int, count: int, columns: HostArray) -> tuple[list[Place], HostArray]:
+        own = member * self.units + np.arange(self.units)
+        return [np.ix_(columns, own), own], own
 
     def to_onnx(self, graph: OnnxGraph, weights: Sequence[HostArray], x: str) -> str:
         if self.activation not in ONNX_ACTIVATIONS:

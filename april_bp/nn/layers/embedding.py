@@ -20,6 +20,7 @@ from april_bp.nn.layers.base import (
     Layer,
     OnnxGraph,
     Parameter,
+    Place,
     Tape,
     parse_width,
 )
@@ -81,6 +82,14 @@ class Embedding(Layer):
 
     def fused(self, behind: DenseStack) -> DenseStack:
         return replace(behind, table=EmbeddingTable(self.inputs, self.ids, self.width))
+
+    def abreast(self, count: int, inputs: int) -> Embedding:
+        return replace(self, width=count * self.width)
+
+    def places(self, member: int, count: int, columns: HostArray) -> tuple[list[Place], HostArray]:
+        own = member * self.width + np.arange(self.width)
+        outputs = np.add.outer(columns * count * self.width, own).reshape(-1)
+        return [np.s_[:, own], slice(None)], outputs
 
     def to_onnx(self, graph: OnnxGraph, weights: Sequence[HostArray], x: str) -> str:
         ids = graph.add("CastLike", x, graph.constant(0, np.int64))

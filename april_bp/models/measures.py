@@ -1,0 +1,34 @@
+"""Measures: what the reports of all tasks have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any
+
+from april_bp.core.terminal import printable
+
+
+class Measures(ABC):
+    """A frozen dataclass of JSON values. Its `notes` are on reading the data, and no measure."""
+
+    notes: Sequence[str] = ()
+
+    def as_dict(self) -> dict[str, Any]:
+        return deepcopy({name: value for name, value in vars(self).items() if name != "notes"})
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """Return the text for a terminal."""
+
+
+def written(value: float | None, form: str) -> str:
+    return "-" if value is None else format(value, form)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """Lay out a table: its first column to the left, the others to the right."""
+    rows = [[printable(cell, keep="") for cell in row] for row in rows]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join(
+        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows
+    )
