@@ -12,6 +12,7 @@ from april_bp.core.errors import BackendError
 
 from .memory import HOST, Array, HostArray, MemoryBlock, Side
 from .plan import Bunches, Dropout, Examples, Net, Plan, Stretch
+from .recurrence import Cells, Recurrence
 from .rows import Rows
 from .sharing import MOST_THREADS, SHARES_GPU
 
@@ -139,6 +140,14 @@ class Backend(ABC):
     @abstractmethod
     def sum_by_id(self, ids: Array, values: Array, out: Array) -> None:
         """out[i] <- the sum, in a fixed order, of the values that `look_up` took from row i"""
+
+    @abstractmethod
+    def recurrence(self, cells: Cells, lengths: Array, trains: bool) -> Recurrence:
+        """Allocate a recurrent layer's passes. They read each row's steps from `lengths`."""
+
+    @abstractmethod
+    def clip(self, values: Array, limit: float) -> None:
+        """values <- values * min(1, limit / |values|), for a vector"""
 
     @abstractmethod
     def update(

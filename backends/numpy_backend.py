@@ -13,6 +13,7 @@ from .base import Backend, Options
 from .blas_libraries import BlasLibrary, numpy_library
 from .memory import Array
 from .plan import Bunches, Dropout, Examples, Net, Plan
+from .recurrence import Cells, NumpyScan, Recurrence
 from .rows import Rows
 
 # A BLAS thread pays for waking it from about this many multiply-adds in a forward pass.
@@ -110,6 +111,14 @@ class NumpyBackend(Backend):
         out.fill(0)
         # Only on flat arrays is this fast.
         np.add.at(out.reshape(-1), (rows * width + np.arange(width)).ravel(), values.ravel())
+
+    def recurrence(self, cells: Cells, lengths: Array, trains: bool) -> Recurrence:
+        return NumpyScan(self, cells, lengths)
+
+    def clip(self, values: Array, limit: float) -> None:
+        # In float64, where the square of a gradient that has exploded still fits.
+        if (norm := np.einsum("i,i", values, values, dtype=np.float64) ** 0.5) > limit:
+            values *= float(limit / norm)
 
     def update(
         self, plan: Plan, parameters: Array, gradient: Array, state: Array, step: Array

@@ -55,6 +55,8 @@ class Net(Protocol):
     @property
     def output_activation(self) -> str: ...
     @property
+    def is_recurrent(self) -> bool: ...
+    @property
     def stack(self) -> DenseStack | None:
         """None where a layer has no kernels of its own."""
 
@@ -76,6 +78,7 @@ class Plan:
     input_noise: float = 0.0
     label_smoothing: float = 0.0
     access: Access = Access()  # noqa: RUF009 - a tuple
+    clip_norm: float | None = None  # the longest that a bunch's mean gradient may be
 
 
 @dataclass

@@ -34,11 +34,12 @@ class Rows(NamedTuple, Generic[Buffer]):
     offsets: Buffer | None = None  # (length,) int64
     runs: int = 1
     run_stride: int = 0
+    lengths: Buffer | None = None  # (length, 1), of the base's type: the steps that count in a row
 
     @property
     def is_matrix(self: Rows[Any]) -> bool:
         """Whether the base is that (length, width) matrix itself."""
-        base, length, width, stride, offsets, runs, _ = self
+        base, length, width, stride, offsets, runs = self[:6]
         return offsets is None and runs == 1 and stride == width and base.shape == (length, width)
 
     @property
@@ -49,7 +50,8 @@ class Rows(NamedTuple, Generic[Buffer]):
 
     def read(self: Rows[Any], side: Side = HOST) -> Rows[Array]:
         offsets = self.offsets and self.offsets.read(side)
-        return Rows(self.base.read(side), *self[1:4], offsets, *self[5:])
+        lengths = self.lengths and self.lengths.read(side)
+        return Rows(self.base.read(side), *self[1:4], offsets, *self[5:7], lengths)
 
     def take(self: Rows[Any], rows: HostArray | slice) -> HostArray:
         """Return some of the rows of host arrays. A slice of windows is a view."""

@@ -17,6 +17,7 @@ from april_bp.core.errors import DataError
 from .arrays import as_numbers, check_ids, checksum, finite_block, on_host, sample_rows
 
 MAX_ROWS = 2**31 - 1  # kernels number rows with 32 bits
+MAX_STEPS = 2**24  # lengths travel as float32, which holds whole numbers up to here
 FLOAT32 = np.dtype(np.float32)
 
 Derived = TypeVar("Derived")
@@ -29,6 +30,7 @@ class Source(ABC):
     """
 
     _base_name: ClassVar[str] = "x"  # in messages
+    _channels = 0  # the values of one step, where a row is a sequence of steps
     _shard_rows = MAX_ROWS  # the most that a stretch may ask of `_inputs` at once
 
     def __init__(self, base: Any, y: Any, sample_weight: Any) -> None:
@@ -117,7 +119,7 @@ class Source(ABC):
         weights = self._cached(("weights", dtype), lambda: MemoryBlock.of(given.astype(dtype)))
         return Examples(self._inputs(dtype), targets, weights)
 
-    def _check_suits(self, inputs: int, id_count: int) -> None:
+    def _check_suits(self, inputs: int, id_count: int, is_recurrent: bool = False) -> None:
         """Refuse stale data, and data that a net with so many inputs, and ids, cannot take."""
         if not all(map(np.array_equal, self._samples, self._take_samples())):
             name = type(self).__name__
@@ -125,10 +127,33 @@ class Source(ABC):
                 f"an array was changed after this {name} was made from it; call the {name}'s "
                 "refresh() after every change, so that it is checked and its copies are renewed"
             )
-        if (width := self._inputs(FLOAT32).width) != inputs:
-            raise DataError(f"the net has {inputs} inputs, but {self._describe_row(width)}")
+        if is_recurrent:
+            self._check_steps(inputs)
+        else:
+            self._check_width(inputs)
         if id_count:
             self._cached(("ids", id_count), lambda: check_ids(self._x, id_count, self._base_name))
+
+    def _check_width(self, inputs: int) -> None:
+        if (width := self._inputs(FLOAT32).width) != inputs:
+            raise DataError(f"the net has {inputs} inputs, but {self._describe_row(width)}")
+
+    def _check_steps(self, inputs: int) -> None:
+        width, channels = self._inputs(FLOAT32).width, self._channels
+        if not channels:
+            raise DataError(
+                f"the net is recurrent, so x must be shaped (rows, steps, {inputs}), "
+                f"but {self._describe_row(width)}"
+            )
+        if channels != inputs:
+            shape = f"{width // channels} steps of {channels} channels"
+            raise DataError(
+                f"the net has {inputs} inputs, one for each channel, but a row has {shape}"
+            )
+        if width // channels > MAX_STEPS:
+            raise DataError(
+                f"a row has {width // channels:,} steps, and the limit is {MAX_STEPS:,}"
+            )
 
     def _describe_row(self, width: int) -> str:
         return f"x has {width} columns"
@@ -141,7 +166,9 @@ class Source(ABC):
             arrays = {"inputs": inputs.base, "targets": self.y, "sample weights": self._weights}
             sums: dict[str, Any] = {name: checksum(array) for name, array in arrays.items()}
             if not inputs.is_matrix:
-                sums["windows"] = [*inputs[2:4], checksum(inputs.offsets, "<i8"), *inputs[5:]]
+                sums["windows"] = [*inputs[2:4], checksum(inputs.offsets, "<i8"), *inputs[5:7]]
+            if inputs.lengths is not None:
+                sums["lengths"] = checksum(inputs.lengths)
             return {"rows": len(self), **sums}
 
         return dict(self._cached("fingerprint", describe))

@@ -22,7 +22,10 @@ class Subset(Source):
         return f"Subset({len(self)} rows of {self._whole!r})"
 
     def _check_base(self) -> None:
-        """The whole has done that."""
+        self._channels = self._whole._channels  # the whole has checked the rest
+
+    def _check_width(self, inputs: int) -> None:
+        self._whole._check_width(inputs)
 
     def _base(self, dtype: np.dtype[Any]) -> MemoryBlock:
         return self._whole._base(dtype)
@@ -30,4 +33,5 @@ class Subset(Source):
     def _rows(self, base: MemoryBlock) -> Rows[MemoryBlock]:
         rows, chosen = self._whole._inputs(base.dtype), self._chosen.astype(np.int64)
         offsets = rows.offsets.read()[chosen] if rows.offsets else chosen * rows.stride
-        return rows._replace(length=len(chosen), offsets=MemoryBlock.of(offsets))
+        lengths = rows.lengths and MemoryBlock.of(rows.lengths.read()[chosen])
+        return rows._replace(length=len(chosen), offsets=MemoryBlock.of(offsets), lengths=lengths)

@@ -38,10 +38,10 @@ class Windows(Source):
                 f"has {len(self._y)} rows; y[i] is the target of series[i : i + {length}], "
                 f"so the next steps are series[{length}:]"
             )
+        self._channels = series.size // len(series)
 
     def _describe_row(self, width: int) -> str:
         return f"a window has {width}: {self._length} steps of {width // self._length} channels"
 
     def _rows(self, base: MemoryBlock) -> Rows[MemoryBlock]:
-        channels = self._x.size // len(self._x)
-        return Rows(base, len(self), self._length * channels, stride=channels)
+        return Rows(base, len(self), self._length * self._channels, stride=self._channels)

@@ -42,8 +42,10 @@ class Case:
     dropout: float | tuple[float, ...] = 0.0
     input_noise: float = 0.0
     label_smoothing: float = 0.0
+    clip_norm: float | None = None
     seed: int = 0
     sliding: int = 0  # the rows are windows on a series with so many channels
+    steps: int = 0  # of a recurrent net's rows, which then have unequal lengths
 
     def __str__(self):
         words = self.topology.replace(" inputs", "").split()
@@ -54,7 +56,7 @@ class Case:
         """Return float32 (x, y, sample_weight), so that both precisions see the same numbers."""
         random = np.random.default_rng([self.seed, 0])
         topology = parse_topology(self.topology)
-        inputs, outputs = topology.inputs, topology.outputs
+        inputs, outputs = topology.inputs * (self.steps or 1), topology.outputs
         x = random.standard_normal((self.rows, inputs), np.float32)
         x[random.random(x.shape) >= self.density] = 0
         if self.density < 1 and self.rows > 2 and inputs > 2:
@@ -79,6 +81,9 @@ class Case:
 
     def data(self):
         x, y, weights = self.arrays()
+        if self.steps and not self.sliding:
+            lengths = np.random.default_rng([self.seed, 2]).integers(self.steps, size=self.rows) + 1
+            return ab.Dataset(x.reshape(self.rows, self.steps, -1), y, weights, lengths=lengths)
         if not self.sliding:
             return ab.Dataset(x, y, weights)
         series = np.concatenate([x[0], x[1:, -self.sliding :].ravel()]).reshape(-1, self.sliding)
@@ -103,6 +108,7 @@ class Case:
             dropout=self.dropout,
             input_noise=self.input_noise,
             label_smoothing=self.label_smoothing,
+            clip_norm=self.clip_norm,
             seed=self.seed,
             backend=backend,
             **options,

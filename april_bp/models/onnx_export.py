@@ -2,7 +2,8 @@
 
 Inputs: `numbers`, (rows, number columns) float64 with NaN for missing, and `categories`,
 (rows, category columns) strings with "" for missing. A model of ids, or a bare one, takes
-`inputs`, float32. Outputs: `prediction`, and for a classifier `probabilities`.
+`inputs`, float32, and if it is recurrent perhaps `lengths`.
+Outputs: `prediction`, and for a classifier `probabilities`.
 """
 
 import json
@@ -41,11 +42,12 @@ class _Graph:
         self.constants: list[Any] = []
         self.inputs: list[Any] = []
         self.outputs: list[Any] = []
+        self.lengths = ""
 
-    def add(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        """Append a node, and return the name of its result."""
+    def add(self, operator: str, *inputs: str, result: int = 0, **attributes: Any) -> str:
+        """Append a node, and return the name of its result, or of that one among several."""
         name = f"{operator}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, inputs, [name], **attributes))
+        self.nodes.append(helper.make_node(operator, inputs, [""] * result + [name], **attributes))
         return name
 
     def constant(self, values: Any, dtype: Any = np.float32) -> str:
@@ -57,8 +59,8 @@ class _Graph:
         """Return (rows,), or (rows, 1) for an index in a list."""
         return self.add("Gather", matrix, self.constant(index, np.int64), axis=1)
 
-    def input(self, name: str, kind: int, width: int) -> str:
-        self.inputs.append(helper.make_tensor_value_info(name, kind, ["rows", width]))
+    def input(self, name: str, kind: int, *widths: int | str) -> str:
+        self.inputs.append(helper.make_tensor_value_info(name, kind, ["rows", *widths]))
         return name
 
     def output(self, name: str, result: str, kind: int, *widths: int) -> None:
@@ -70,7 +72,9 @@ def onnx_bytes(net: MLP, preprocessing: Preprocessing) -> bytes:
     topology, graph, features = net._topology, _Graph(), preprocessing.features
     if topology.parameter_count > MAX_PARAMETERS:
         raise TooLargeError(f"an ONNX file holds at most {MAX_PARAMETERS:,} parameters")
-    if features is None or topology.id_count:
+    if topology.is_recurrent:
+        values = _sequences(graph, topology.inputs)
+    elif features is None or topology.id_count:
         values = graph.input("inputs", TensorProto.FLOAT, topology.inputs)
     else:
         values = _encode(graph, features, preprocessing)
@@ -98,6 +102,17 @@ def onnx_bytes(net: MLP, preprocessing: Preprocessing) -> bytes:
     }
     helper.set_model_props(model, {name: json.dumps(texts) for name, texts in about.items()})
     return bytes(model.SerializeToString())
+
+
+def _sequences(graph: _Graph, channels: int) -> str:
+    """Return the (steps, rows, channels) inputs. `lengths` has a default, which means all steps."""
+    inputs = graph.input("inputs", TensorProto.FLOAT, "steps", channels)
+    graph.inputs.append(helper.make_tensor_value_info("lengths", TensorProto.INT64, [None]))
+    graph.constants.append(numpy_helper.from_array(np.array([2**31 - 1], np.int64), "lengths"))
+    rows, steps = (graph.add("Shape", inputs, start=axis, end=axis + 1) for axis in (0, 1))
+    lengths = graph.add("Expand", graph.add("Min", "lengths", steps), rows)
+    graph.lengths = graph.add("Cast", lengths, to=TensorProto.INT32)
+    return graph.add("Transpose", inputs, perm=[1, 0, 2])
 
 
 def _encode(graph: _Graph, features: Sequence[Feature], preprocessing: Preprocessing) -> str:

@@ -9,17 +9,28 @@ import numpy as np
 from april_bp.backends.base import Backend, Predictor
 from april_bp.backends.memory import HOST, Array, HostArray, MemoryBlock
 from april_bp.backends.plan import Bunches, Dropout, Examples, Plan, Stretch, step_dtype
-from april_bp.backends.rows import Rows
+from april_bp.backends.rows import Rows, matrix_rows
 from april_bp.nn.layers.base import Layer, Tape
 from april_bp.nn.topology import Topology
 
 Pass: TypeAlias = tuple[Layer, Sequence[Array], Array, Array, Tape]  # with weights, x and y
 
 FORWARD_VALUES = 1 << 21  # a forward pass takes as many rows at a time as have this many units
+SCRATCH_PER_UNIT = 16  # values that count as one there, since a GPU needs many sequences at once
 
 
 def _buffer(backend: Backend, *shape: int) -> Array:
     return MemoryBlock(shape, backend.dtype).write(backend.side)
+
+
+def _lengths_buffer(backend: Backend, rows: int, steps: int) -> Array:
+    """Every row is whole until `_gather_lengths` says otherwise."""
+    return MemoryBlock.of(np.full((rows, 1), steps, backend.dtype)).modify(backend.side)
+
+
+def _gather_lengths(backend: Backend, inputs: Rows[Array], rows: Array, out: Array) -> None:
+    if inputs.lengths is not None:
+        backend.gather(matrix_rows(inputs.lengths), rows, out[: len(rows)], 0.0, None)
 
 
 class Backprop:
@@ -28,7 +39,9 @@ class Backprop:
     def __init__(self, backend: Backend, topology: Topology, plan: Plan) -> None:
         self._backend, self._topology, self._plan = backend, topology, plan
         self.path = backend.path
-        layers, rows = topology.layers, plan.bunch_size
+        rows = plan.bunch_size
+        self._lengths = _lengths_buffer(backend, rows, topology.steps)
+        layers = self._layers = [e.bound(backend, self._lengths, True) for e in topology.layers]
         # values[0] is the bunch's inputs, and values[l + 1] layer l's outputs. Going backward,
         # each is replaced by its gradient once nothing else needs it.
         widths = [topology.inputs, *(layer.outputs for layer in layers)]
@@ -59,6 +72,8 @@ class Backprop:
 
         def step(bunch: Bunches) -> None:
             self._find_gradient(passes(len(bunch.order)), examples, bunch)
+            if limit := self._plan.clip_norm:  # on the mean gradient
+                backend.clip(self._gradient, limit * len(bunch.order))
             backend.update(self._plan, parameters, self._gradient, state, bunch.steps)
 
         buffers = (self, stretch.parameters, stretch.state, stretch.examples)
@@ -95,12 +110,13 @@ class Backprop:
             Tape(gradients, [buffer[:rows] for buffer in saved], ones[:rows], dropout)
             for gradients, saved, ones, dropout in self._tapes
         ]
-        return list(zip(self._topology.layers, weights, values, values[1:], tapes, strict=False))
+        return list(zip(self._layers, weights, values, values[1:], tapes, strict=False))
 
     def _find_gradient(self, passes: list[Pass], examples: Examples[Array], bunch: Bunches) -> None:
         backend, plan = self._backend, self._plan
         (_, _, inputs, _, _), (_, (_, bias), _, logits, _) = passes[0], passes[-1]
         backend.gather(examples.inputs, bunch.order, inputs, plan.input_noise, bunch.steps)
+        _gather_lengths(backend, examples.inputs, bunch.order, self._lengths)
         for layer, own, x, y, tape in passes:
             tape.dropout.step = bunch.steps
             layer.forward(backend, own, x, y, tape)
@@ -119,9 +135,13 @@ def make_predictor(backend: Backend, topology: Topology, parameters: MemoryBlock
 
 def _forward(backend: Backend, topology: Topology, flat: Array, inputs: Rows[Array]) -> HostArray:
     # Buffers are made anew in each call, so that any number of threads can be in here.
+    topology = topology.unrolled(inputs.width)
     layers, weights, gathers = topology.layers, topology.split(flat), not inputs.is_matrix
     widths = [inputs.width * gathers, *(layer.outputs for layer in layers)]
-    at_once = max(1, min(inputs.length, FORWARD_VALUES // sum(widths)))
+    scratch = sum(layer.scratch_width for layer in layers) // SCRATCH_PER_UNIT
+    at_once = max(1, min(inputs.length, FORWARD_VALUES // (sum(widths) + scratch)))
+    lengths = _lengths_buffer(backend, at_once, topology.steps) if topology.is_recurrent else None
+    layers = tuple(layer.bound(backend, lengths, False) for layer in layers)
     buffers = [_buffer(backend, at_once, width) for width in widths[:-1]]
     order = MemoryBlock.of(np.arange(inputs.length, dtype=np.int32)) if gathers else None
     result = MemoryBlock((inputs.length, topology.outputs), backend.dtype)
@@ -132,6 +152,7 @@ def _forward(backend: Backend, topology: Topology, flat: Array, inputs: Rows[Arr
             values = [*(buffer[: rows.stop - start] for buffer in buffers), outputs[rows]]
             if order:
                 backend.gather(inputs, order.read(backend.side)[rows], values[0], 0.0, None)
+                _gather_lengths(backend, inputs, order.read(backend.side)[rows], lengths)
             else:
                 values[0] = inputs.base[rows]
             for layer, own, x, y in zip(layers, weights, values, values[1:], strict=False):

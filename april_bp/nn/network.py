@@ -15,6 +15,7 @@ from april_bp.core import checks
 from april_bp.core.errors import DataError
 from april_bp.core.machine import require_memory
 from april_bp.datasets.arrays import as_numbers, check_ids, finite_array, finite_block, on_host
+from april_bp.datasets.dataset import Dataset
 from april_bp.datasets.source import FLOAT32, Source
 from april_bp.nn.backprop import make_predictor
 from april_bp.nn.objective import Objective
@@ -29,7 +30,8 @@ class MLP:
     """A multilayer perceptron, such as `MLP("784 inputs 256 tanh 10 softmax", seed=0)`.
 
     A dense layer is `a = f(x @ W + b)`, with `W` shaped (inputs, outputs). The first layer may be
-    an embedding, as in "4 inputs 5000x64 embedding 10 softmax"; the inputs are then ids. A net
+    an embedding, as in "4 inputs 5000x64 embedding 10 softmax"; the inputs are then ids. Or the
+    first layers are recurrent, as in "16 inputs 64 gru 2 softmax", and a row is (steps, 16). A net
     belongs to no backend: its weights follow whichever one uses them.
     """
 
@@ -47,12 +49,23 @@ class MLP:
     def __repr__(self) -> str:
         return f"MLP({self.topology!r})"
 
-    def forward(self, x: Any, backend: str = "auto") -> HostArray:
+    def forward(self, x: Any, backend: str = "auto", *, lengths: Any = None) -> HostArray:
         """Map (rows, inputs), or a data set's rows, to the (rows, outputs) of the output layer.
 
+        A recurrent net takes (rows, steps, inputs), and perhaps the `lengths` of the rows.
         It releases the GIL and is safe from several threads at once. While another thread trains
         the net, it sees the weights as they were between two updates. "auto" runs where `x` is.
         """
+        if self._topology.is_recurrent and not isinstance(x, Source):
+            x = as_numbers(x, "x")
+            if x.ndim != 3:
+                shape = f"(rows, steps, {self._topology.inputs})"
+                raise DataError(f"the net is recurrent, so x must be shaped {shape}, not {x.shape}")
+            if not len(x):
+                return np.empty((0, self._topology.outputs), self._parameters.block.dtype)
+            x = Dataset(x, np.zeros(len(x)), lengths=lengths)
+        elif lengths is not None:
+            raise DataError("lengths go with a recurrent net and an array; a data set has its own")
         if isinstance(x, Source):
             self._check_source(x)
             inputs = x._x
@@ -97,7 +110,8 @@ class MLP:
     def _check_source(self, data: Source) -> None:
         if not isinstance(data, Source):
             raise DataError(f"expected a Dataset(x, y) or Windows, not a {type(data).__name__}")
-        data._check_suits(self._topology.inputs, self._topology.id_count)
+        topology = self._topology
+        data._check_suits(topology.inputs, topology.id_count, topology.is_recurrent)
 
     def _examples(self, data: Source, dtype: np.dtype[Any]) -> Examples[MemoryBlock]:
         """Return the data's blocks, or say why it does not fit the net."""
@@ -107,7 +121,10 @@ class MLP:
         return data._examples(self._topology.outputs, dtype)
 
     def get_weights(self) -> list[tuple[HostArray, HostArray]]:
-        """Return a copy of each (W, b). An embedding's is its table, and an empty array."""
+        """Return a copy of each (W, b). An embedding's is its table, and an empty array.
+
+        A recurrent layer has two: that of its inputs, and that of its state.
+        """
         with self._parameters.held() as block:
             arrays = list(chain(*self._topology.split(block.read().copy())))
         return list(zip(arrays[::2], arrays[1::2], strict=True))
@@ -119,7 +136,8 @@ class MLP:
         except (TypeError, ValueError) as error:
             raise DataError(f"weights must be a list of (W, b) pairs: {error}") from error
         if len(given) != (count := len(self._topology.shapes) // 2):
-            raise DataError(f"the net has {count} layers, but {len(given)} (W, b) pairs were given")
+            what = "pairs, two for a recurrent layer" if self._topology.is_recurrent else "layers"
+            raise DataError(f"the net has {count} {what}, but {len(given)} (W, b) pairs were given")
         arrays = {
             f"{letter}{layer}": on_host(as_numbers(values, f"{letter}{layer}"))
             for layer, pair in enumerate(given, start=1)

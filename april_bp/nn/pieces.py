@@ -58,6 +58,8 @@ def _part(rows: Rows[Array], start: int, most: int) -> Rows[Array]:
     if rows.is_matrix:
         return matrix_rows(rows.base[start : start + most])
     length = min(most, rows.length - start)
+    if rows.lengths is not None:
+        rows = rows._replace(lengths=rows.lengths[start : start + most])
     if rows.offsets is None:
         return rows._replace(base=rows.base.reshape(-1)[start * rows.stride :], length=length)
     return rows._replace(offsets=rows.offsets[start : start + most], length=length)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import cast
 
 import numpy as np
@@ -16,6 +17,7 @@ from april_bp.core.errors import SettingError
 from april_bp.nn.layers import LAYERS
 from april_bp.nn.layers.base import Layer, parse_width
 from april_bp.nn.layers.dense import Dense
+from april_bp.nn.layers.recurrent import Recurrent
 
 EXAMPLE = "784 inputs 256 tanh 10 softmax"
 
@@ -44,6 +46,14 @@ class Topology:
     @property
     def id_count(self) -> int:
         return self.layers[0].id_count
+
+    @property
+    def is_recurrent(self) -> bool:
+        return isinstance(self.layers[0], Recurrent)
+
+    @property
+    def steps(self) -> int:
+        return first.steps if isinstance(first := self.layers[0], Recurrent) else 1
 
     @property
     def format_version(self) -> int:
@@ -92,6 +102,14 @@ class Topology:
             layer.initialize(weights, randomness.weight_stream(seed, index))
         return flat
 
+    def unrolled(self, width: int) -> Topology:
+        """Return the net for rows of so many values, which a recurrent one reads as steps."""
+        if not isinstance(first := self.layers[0], Recurrent):
+            return self
+        steps = width // first.cells.channels
+        layers = (e.unrolled(steps) if isinstance(e, Recurrent) else e for e in self.layers)
+        return Topology(tuple(layers))
+
     def up_to_logits(self) -> Topology:
         """Return the same net without its output activation."""
         head = replace(cast(Dense, self.layers[-1]), activation="linear")
@@ -134,4 +152,12 @@ def _parse(words: list[str]) -> Topology:
     for layer in layers[1:]:
         if layer.id_count:
             raise SettingError(f"{str(layer)!r} reads ids, so it must follow the inputs directly")
+    for index, (before, layer) in enumerate(pairwise(layers)):
+        if isinstance(layer, Recurrent):
+            if not isinstance(before, Recurrent):
+                raise SettingError(
+                    f"{str(layer)!r} reads steps, so it must follow the inputs or another "
+                    f"recurrent layer, and not {str(before)!r}"
+                )
+            layers[index] = replace(before, is_inner=True)
     return Topology(tuple(layers))

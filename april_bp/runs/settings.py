@@ -14,7 +14,7 @@ from april_bp.backends.formulas import ACTIVATIONS, LOSSES
 from april_bp.backends.sharing import MAX_THREADS
 from april_bp.core import checks
 from april_bp.core.errors import SettingError
-from april_bp.datasets import Splits
+from april_bp.datasets import Dataset, Splits
 from april_bp.datasets.source import FLOAT32
 from april_bp.nn.layers.dense import Dense
 from april_bp.nn.network import MLP
@@ -33,6 +33,7 @@ NET, OPTIMIZER, SCHEDULE = "Net", "Optimizer", "Schedule"
 TRAINING, STOPPING, MACHINE = "Training", "Stopping", "Machine"
 DEFAULT_HIDDEN, DEFAULT_ACTIVATION = (128,), "tanh"
 MAX_FOLDS = 50
+DEFAULT_RECURRENT = "64 gru"
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,9 @@ SETTINGS = {
         label_smoothing=Setting(real(below=1), "The share of a target that is spread out.", 0.0),
         class_weight=Setting(
             optional(kinds.CLASS_WEIGHT), "balanced, or a weight for each class in order: 1x5."
+        ),
+        clip_norm=Setting(
+            optional(real(positive=True)), "Scale a bunch's mean gradient down to this length."
         ),
         seed=Setting(whole(0, 2**64 - 1), "Decides the weights, row orders and noise.", 0),
     ),
@@ -277,5 +281,7 @@ def _topology(given: Values, defaults: Values, splits: Splits) -> str:
 def _topology_for(splits: Splits) -> str:
     """Suit the inputs and the output layer to data that has no default net."""
     output = output_layer_for(*(part.y for part in vars(splits).values() if part))
+    if isinstance(splits.train, Dataset) and splits.train._channels:
+        return f"{splits.train._channels} inputs {DEFAULT_RECURRENT} {output}"
     hidden = " ".join(f"{width} {DEFAULT_ACTIVATION}" for width in DEFAULT_HIDDEN)
     return f"{splits.train._inputs(FLOAT32).width} inputs {hidden} {output}"

@@ -11,7 +11,7 @@ import numpy as np
 from april_bp.backends import registry
 from april_bp.backends.base import Runner
 from april_bp.backends.memory import HostArray, MemoryBlock
-from april_bp.backends.plan import Examples, Stretch, step_dtype, step_work
+from april_bp.backends.plan import Examples, Net, Stretch, step_dtype, step_work
 from april_bp.backends.rows import Rows
 from april_bp.core import randomness
 from april_bp.core.errors import DivergedError
@@ -19,6 +19,7 @@ from april_bp.core.machine import require_memory
 from april_bp.datasets.source import Source
 from april_bp.nn.backprop import Backprop, make_predictor
 from april_bp.nn.pieces import Pieces
+from april_bp.nn.topology import Topology
 from april_bp.training import advice
 from april_bp.training.metrics import Evaluation, evaluate_logits
 from april_bp.training.placement import Execution, Placement, placed_as_before
@@ -52,19 +53,32 @@ class Loop:
         self.backend = registry.open_backend(name, plan.net, plan.bunch_size, options)
         self._runner: Runner | None = None
         self._prepared_for: object = None
-        work = step_work(plan.net, plan.bunch_size)
+        self._start_cautiously(plan.net)
+        self._require_memory(self.state.net._topology, rows=1)
+
+    def _start_cautiously(self, net: Net) -> None:
+        work = step_work(net, self.state.plan.bunch_size)
         self._stretch_steps = min(FIRST_STRETCH_WORK // work, FIRST_STRETCH_STEPS)
-        self._require_memory(rows=1)
 
     def prepare(self, inputs: Rows[Any]) -> Runner:
         """Get ready for such rows. A larger bunch shrinks to fit them."""
         plan = self.state.plan
-        wanted = min(inputs.length, plan.bunch_size), inputs.access
+        wanted = (
+            min(inputs.length, plan.bunch_size),
+            inputs.access,
+            inputs.width,
+            bool(inputs.lengths),
+        )
         if self._runner is None or wanted != self._prepared_for:
-            self._require_memory(wanted[0])
+            topology = self.state.net._topology.unrolled(inputs.width)
+            self._require_memory(topology, wanted[0])
+            if topology.is_recurrent:  # a step's work is known only now
+                self._start_cautiously(topology)
             plan = replace(plan, bunch_size=wanted[0], access=inputs.access)
-            fused = self.backend.fused_epoch(plan) if self.backend.options.fused else None
-            self._runner = fused or Backprop(self.backend, self.state.net._topology, plan)
+            # A fused epoch updates each weight as soon as it has its gradient, so it cannot clip.
+            may_fuse = self.backend.options.fused and not plan.clip_norm
+            fused = self.backend.fused_epoch(plan) if may_fuse else None
+            self._runner = fused or Backprop(self.backend, topology, plan)
             self._prepared_for = wanted
         return self._runner
 
@@ -199,13 +213,14 @@ class Loop:
         cursor.steps += len(sums)
         cursor.loss_sum = float(totals[-1])
 
-    def _require_memory(self, rows: int) -> None:
+    def _require_memory(self, topology: Topology, rows: int) -> None:
         if self.backend.side is None:
-            topology, (slots, count) = self.state.net._topology, self.state.optimizer_state.shape
+            slots, count = self.state.optimizer_state.shape
             units = topology.inputs + sum(layer.outputs for layer in topology.layers)
+            scratch = sum(layer.scratch_width for layer in topology.layers)
             # Parameters and state, a working copy or a gradient of each, the weights to fall back
             # on and the best ones, and a bunch's buffers.
-            values = (2 * (1 + slots) + 2) * count + 3 * rows * units
+            values = (2 * (1 + slots) + 2) * count + rows * (3 * units + scratch)
             require_memory(
                 values * self.backend.dtype.itemsize,
                 f"training {count:,} parameters in bunches of {rows:,}",

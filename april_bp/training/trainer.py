@@ -37,10 +37,11 @@ class Trainer:
       otherwise), "mae", "huber", or "poisson" (the only one after exp).
     - `bunch_size`: the rows of one update; 1 is on-line mode.
     - `schedule`: one of `april_bp.schedules`, or its name.
-    - `dropout`: one rate for all dense hidden layers, or one for each.
+    - `dropout`: one rate for all dense and recurrent hidden layers, or one for each.
     - `input_noise`: the standard deviation of Gaussian noise added to the inputs.
     - `label_smoothing`: the share of each target that is spread over all classes.
     - `class_weight`: "balanced", a mapping from class to weight, or a weight for each class.
+    - `clip_norm`: a bunch's mean gradient is scaled down to this length, if it is longer.
     - `seed`: decides the row orders, dropout masks and noise, alike on every backend.
 
     Where it is computed:
@@ -67,6 +68,7 @@ class Trainer:
         input_noise: float = 0.0,
         label_smoothing: float = 0.0,
         class_weight: ClassWeight = None,
+        clip_norm: float | None = None,
         seed: int = 0,
         backend: str = "auto",
         device: int | str = "auto",
@@ -86,6 +88,7 @@ class Trainer:
             dropout=dropout,
             input_noise=input_noise,
             label_smoothing=label_smoothing,
+            clip_norm=clip_norm,
         )
         options = checked_options(
             precision=precision,
@@ -219,7 +222,10 @@ def checked_plan(
     dropout: float | Sequence[float],
     input_noise: float,
     label_smoothing: float,
+    clip_norm: float | None = None,
 ) -> Plan:
+    if clip_norm is not None:
+        clip_norm = checks.real_number("clip_norm", clip_norm, positive=True)
     objective = Objective.of(topology.output_activation, loss)
     plan = Plan(
         topology,
@@ -229,6 +235,7 @@ def checked_plan(
         dropout=_checked_dropout(dropout, topology),
         input_noise=checks.real_number("input_noise", input_noise),
         label_smoothing=checks.real_number("label_smoothing", label_smoothing, below=1),
+        clip_norm=clip_norm,
     )
     if plan.label_smoothing:
         objective.require_probabilities("label_smoothing")

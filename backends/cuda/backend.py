@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from functools import partial
-from typing import ClassVar
+from functools import cache, cached_property, partial
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,10 +12,12 @@ from ..column_major import ColumnMajorProducts
 from ..formulas import ACTIVATION_NUMBERS, LOSS_NUMBERS, RULE_NUMBERS
 from ..memory import Array
 from ..plan import Bunches, Dropout, Examples, Net, Plan
+from ..recurrence import Cells, Recurrence
 from ..rows import Rows
 from . import cublas
 from .device import check_gpus, pinned, take_gpu
 from .planner import plan_layout
+from .recurrent import Launcher, Program, make_scan
 from .replay import Replay
 from .resident import ResidentEpoch
 from .tiling import THREADS, pieces
@@ -31,6 +33,12 @@ def _flat_grid(threads: int) -> tuple[int, int]:
 def _matrix_grid(matrix: Array) -> tuple[int, int]:
     across = _flat_grid(matrix.shape[1])[0]
     return across, min(len(matrix), pieces(MAX_BLOCKS, across))
+
+
+def _narrowed(arguments: tuple[object, ...]) -> tuple[object, ...]:
+    """CuPy would pass a Python number as 64 bits."""
+    narrow: dict[type, Any] = {int: np.int32, float: np.float32}
+    return tuple(narrow[type(each)](each) if type(each) in narrow else each for each in arguments)
 
 
 class CupyBackend(ColumnMajorProducts):
@@ -122,6 +130,33 @@ class CupyBackend(ColumnMajorProducts):
         grid = min(len(out), pieces(ids.size, 8), ID_OWNERS), 1
         self._launch("sum_by_id", grid, ids, np.int64(ids.size), values, out, *out.shape)
 
+    def recurrence(self, cells: Cells, lengths: Array, trains: bool) -> Recurrence:
+        return make_scan(self, cells, lengths, self._gpu.limits.shared_bytes, self._load)
+
+    def _load(self, program: Program) -> Launcher:
+        module = self._gpu.module(program.source)
+
+        @cache
+        def kernel(name: str) -> Any:
+            function = module.get_function(name)
+            function.max_dynamic_shared_size_bytes = program.shared_bytes
+            return function
+
+        def launch(name: str, blocks: int, *arguments: object) -> None:
+            sizes = (blocks,), (program.threads,)
+            kernel(name)(*sizes, _narrowed(arguments), shared_mem=program.shared_bytes)
+
+        return launch
+
+    def clip(self, values: Array, limit: float) -> None:
+        self.gemv(values[None], values, self._square)
+        count = np.int64(values.size)
+        self._launch("clip", _flat_grid(values.size), values, self._square, float(limit), count)
+
+    @cached_property
+    def _square(self) -> Array:
+        return self._gpu.empty((1,), np.float32)
+
     def update(
         self, plan: Plan, parameters: Array, gradient: Array, state: Array, step: Array
     ) -> None:
@@ -141,13 +176,4 @@ class CupyBackend(ColumnMajorProducts):
         return not found[0]
 
     def _launch(self, name: str, grid: tuple[int, int], *arguments: object) -> None:
-        # CuPy would pass a Python number as 64 bits.
-        narrowed = tuple(
-            np.int32(value)
-            if type(value) is int
-            else np.float32(value)
-            if type(value) is float
-            else value
-            for value in arguments
-        )
-        self._gpu.elementwise(name)(grid, (THREADS,), narrowed)
+        self._gpu.elementwise(name)(grid, (THREADS,), _narrowed(arguments))

@@ -89,6 +89,12 @@ extern "C" __global__ void sum_by_id(const float* ids, Index count, const float*
   }
 }
 
+// `square` is that of the vector's length. Where it has overflowed, the vector becomes 0.
+extern "C" __global__ void clip(float* values, const float* square, float limit, Index count) {
+  const float factor = limit / sqrtf(*square);
+  if (factor < 1.f) FOR_EACH(i, count) values[i] *= factor;
+}
+
 extern "C" __global__ void update_all(int rule, float* parameters, const float* gradient,
                                       float* state, const Step* step, Index biases_at,
                                       Index count) {

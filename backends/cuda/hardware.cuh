@@ -15,6 +15,16 @@ __device__ __forceinline__ float approximate_sqrt(float x) {  // within two unit
   return x;
 }
 
+__device__ __forceinline__ float approximate_exp2(float x) {  // likewise
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+__device__ __forceinline__ float approximate_inverse(float x) {  // within one
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 __device__ __forceinline__ void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
 }

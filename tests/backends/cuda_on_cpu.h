@@ -161,6 +161,8 @@ static void finish_copies() {}
 static unsigned warp_number() { return threadIdx.x / 32; }
 static void prefetch_to_l2(const void*) {}
 static float approximate_sqrt(float x) { return std::sqrt(x); }
+static float approximate_exp2(float x) { return std::exp2(x); }
+static float approximate_inverse(float x) { return 1 / x; }
 static float __fdividef(float a, float b) { return a / b; }
 static unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 static float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }

@@ -40,6 +40,8 @@ class Tape(NamedTuple):
 class OnnxGraph(Protocol):
     """Each method returns the name of a value in the graph."""
 
+    lengths: str  # the (rows,) steps of each row, in a recurrent net
+
     def add(self, operator: str, *inputs: str, **attributes: Any) -> str: ...
     def constant(self, values: Any, dtype: Any = np.float32) -> str: ...
 
@@ -99,6 +101,18 @@ class Layer(ABC):
     @property
     def saved_widths(self) -> tuple[int, ...]:
         return ()
+
+    @property
+    def scratch_width(self) -> int:
+        """The most values that `bound` allocates for each row."""
+        return 0
+
+    def bound(self, backend: Backend, lengths: Array, trains: bool) -> Self:
+        """Return the layer with any memory of its own that its passes need.
+
+        `lengths` is (most rows, 1). In a recurrent net it holds each row's steps during a pass.
+        """
+        return self
 
     @property
     def multiply_adds(self) -> int:
