@@ -19,7 +19,16 @@ enum Activation {
   kExp,
   kActivationCount
 };
-enum Loss { kCrossEntropy, kMse, kMae, kHuber, kPoisson, kClippedAtFloat, kClippedAtDouble };
+enum Loss {
+  kCrossEntropy,
+  kMse,
+  kMae,
+  kHuber,
+  kPoisson,
+  kQuantile,
+  kClippedAtFloat,
+  kClippedAtDouble
+};
 enum Rule { kMomentum, kNesterov, kAdamW, kRuleCount };
 
 constexpr int kMaxSlots = 2;
@@ -99,6 +108,12 @@ FORMULA Point poisson(Real z, Real mean, Real target) {
   return {mean - target + target * (log_target - z), mean - target};
 }
 
+// The pinball loss, which is least where the share `quantile` of the targets lies below the output.
+FORMULA Point pinball(Real error, float quantile) {
+  const Real slope = error > 0.f ? splat(1.f - quantile) : (error < 0.f ? splat(-quantile) : error);
+  return {slope * error, slope};
+}
+
 FORMULA bool is_cross_entropy(int loss) {
   return loss == kCrossEntropy || loss == kClippedAtFloat || loss == kClippedAtDouble;
 }
@@ -141,10 +156,12 @@ FORMULA void apply_softmax(const Row& row) {
 }
 
 // Replaces the logits by the gradient of the row's weighted loss, and returns that loss.
+// `parameter` is the quantile of that loss, and the label smoothing of any other.
 template <class Row>
 FORMULA typename Row::Scalar loss_and_delta(const Row& row, int activation, int loss,
-                                            float smoothing, typename Row::Scalar weight) {
+                                            float parameter, typename Row::Scalar weight) {
   const Real zero = splat(0.f);
+  const float smoothing = loss == kQuantile ? 0.f : parameter;
   const float spread = smoothing / (activation == kSoftmax ? float(row.outputs) : 2.f);
   Real terms = zero;
   if (activation != kSoftmax) {
@@ -157,6 +174,8 @@ FORMULA typename Row::Scalar loss_and_delta(const Row& row, int activation, int 
         term = {clipped(loss, surprise), output.value - target};
       } else if (loss == kPoisson) {
         term = poisson(z, output.value, target);
+      } else if (loss == kQuantile) {
+        term = pinball(z - target, parameter);
       } else {
         term = elementwise_loss(loss, output.value - target);
         term.slope *= output.slope;

@@ -111,7 +111,7 @@ def _huber(error: HostArray) -> Pair:
 
 
 ELEMENTWISE_LOSSES = {"mse": _mse, "mae": _mae, "huber": _huber}
-LOSSES = ("cross_entropy", *ELEMENTWISE_LOSSES, "poisson")
+LOSSES = ("cross_entropy", *ELEMENTWISE_LOSSES, "poisson", "quantile")
 # Cross-entropy as scikit-learn reports it: a probability counts as a type's epsilon at the least,
 # so a term has this ceiling. The gradient is the plain one. Only the estimators choose these.
 CLIPPED_LOSSES = {
@@ -144,14 +144,24 @@ def _softmax_cross_entropy(loss: str, log_outputs: HostArray, targets: HostArray
     return np.asarray((targets * _clipped(loss, -log_outputs)).sum(axis=1))
 
 
-def row_losses(loss: str, activation: str, logits: HostArray, targets: HostArray) -> HostArray:
+def pinball(error: HostArray, quantile: float) -> Pair:
+    """The quantile loss: least where the share `quantile` of the targets lies below the output."""
+    slope = (error > 0).astype(error.dtype) - quantile * (error != 0).astype(error.dtype)
+    return slope * error, slope
+
+
+def row_losses(
+    loss: str, activation: str, logits: HostArray, targets: HostArray, quantile: float = 0.5
+) -> HostArray:
     """Return each row's loss, for labels or a matrix of targets."""
     if (loss, activation) == ("cross_entropy", "softmax"):  # its gradient would double the time
         return _softmax_cross_entropy(loss, _log_softmax(logits), targets)
-    return loss_and_delta(loss, activation, logits, target_matrix(targets, logits))[0]
+    return loss_and_delta(loss, activation, logits, target_matrix(targets, logits), quantile)[0]
 
 
-def loss_and_delta(loss: str, activation: str, logits: HostArray, targets: HostArray) -> Pair:
+def loss_and_delta(
+    loss: str, activation: str, logits: HostArray, targets: HostArray, quantile: float = 0.5
+) -> Pair:
     """Return each row's loss (rows,) and its gradient by the logits (rows, outputs)."""
     is_cross_entropy = loss == "cross_entropy" or loss in CLIPPED_LOSSES
     if is_cross_entropy and activation == "softmax":
@@ -164,6 +174,8 @@ def loss_and_delta(loss: str, activation: str, logits: HostArray, targets: HostA
     elif loss == "poisson":  # half the deviance of the mean exp(z): 0 where that is the target
         delta = np.exp(logits) - targets
         terms = delta + targets * (np.log(np.where(targets > 0, targets, 1)) - logits)
+    elif loss == "quantile":  # of a linear output
+        terms, delta = pinball(logits - targets, quantile)
     elif activation == "softmax":
         outputs = activated(activation, logits)
         terms, pull = ELEMENTWISE_LOSSES[loss](outputs - targets)

@@ -95,7 +95,9 @@ class NumpyBackend(Backend):
         wanted = formulas.target_matrix(targets[rows], values)
         if plan.label_smoothing:
             wanted = formulas.smoothed(wanted, activation, plan.label_smoothing)
-        losses[...], values[...] = formulas.loss_and_delta(plan.loss, activation, values, wanted)
+        losses[...], values[...] = formulas.loss_and_delta(
+            plan.loss, activation, values, wanted, plan.quantile
+        )
         if weights is not None:
             losses *= weights[rows]
             values *= weights[rows, None]

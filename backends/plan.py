@@ -79,6 +79,12 @@ class Plan:
     label_smoothing: float = 0.0
     access: Access = Access()  # noqa: RUF009 - a tuple
     clip_norm: float | None = None  # the longest that a bunch's mean gradient may be
+    quantile: float = 0.5  # of the loss of that name
+
+    @property
+    def loss_parameter(self) -> float:
+        """The one number that formulas.h takes with a loss."""
+        return self.quantile if self.loss == "quantile" else self.label_smoothing
 
 
 @dataclass

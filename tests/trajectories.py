@@ -43,6 +43,7 @@ class Case:
     input_noise: float = 0.0
     label_smoothing: float = 0.0
     clip_norm: float | None = None
+    quantile: float | None = None
     seed: int = 0
     sliding: int = 0  # the rows are windows on a series with so many channels
     steps: int = 0  # of a recurrent net's rows, which then have unequal lengths
@@ -104,6 +105,7 @@ class Case:
             net or self.net(),
             self.optimizer,
             loss=self.loss,
+            quantile=self.quantile,
             bunch_size=self.bunch_size,
             dropout=self.dropout,
             input_noise=self.input_noise,
@@ -142,10 +144,10 @@ def reference(case):
         candidate, distances = replace(case, seed=seed), [np.inf]
 
         def watched(function, distances=distances):
-            def watch(values):
+            def watch(values, *more):
                 # An exact 0, such as that of a silent ReLU, is the same in every precision.
                 distances.append(np.abs(values).min(where=values != 0, initial=np.inf))
-                return function(values)
+                return function(values, *more)
 
             return watch
 
@@ -159,6 +161,7 @@ def reference(case):
         with (
             mock.patch.dict(formulas.ACTIVATIONS, rectifiers),
             mock.patch.dict(formulas.ELEMENTWISE_LOSSES, mae=mae),
+            mock.patch.object(formulas, "pinball", watched(formulas.pinball)),
         ):
             run = train(candidate, "numpy", precision="float64")
         if min(distances) > KINK_MARGIN:

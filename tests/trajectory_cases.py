@@ -89,6 +89,8 @@ SHAPE_CASES = [
     replace(RARE_INPUTS, optimizer=OPTIMIZERS["momentum"], bunch_size=3),
     Case("11 inputs 21 tanh 1 exp", None, OPTIMIZERS["adamw"], 19, weighted=True),
     Case("6 inputs 9 logistic 35 exp", None, OPTIMIZERS["nesterov"], 3, rows=20),
+    Case("11 inputs 21 tanh 1 linear", "quantile", bunch_size=19, weighted=True, quantile=0.9),
+    Case("6 inputs 35 linear", "quantile", OPTIMIZERS["adamw"], 3, rows=20, quantile=0.2),
     # Rare inputs must go on decaying and coasting in the steps that do not see them.
     Case("200 inputs 24 tanh 4 softmax", None, OPTIMIZERS["adamw"], 1, density=0.02, labels=True),
 ]

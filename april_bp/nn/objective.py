@@ -19,12 +19,23 @@ USUAL_LOSSES = {"softmax": "cross_entropy", "logistic": "cross_entropy", "exp": 
 class Objective:
     activation: str  # of the output layer
     loss: str
+    quantile: float = 0.5  # of the loss of that name
 
     @classmethod
-    def of(cls, activation: str, loss: str | None = None) -> "Objective":
+    def of(
+        cls, activation: str, loss: str | None = None, quantile: float | None = None
+    ) -> "Objective":
         """Check that the loss suits the output, or choose one that does."""
-        loss = USUAL_LOSSES.get(activation, "mse") if loss is None else loss
+        if loss is None:
+            loss = USUAL_LOSSES.get(activation, "mse") if quantile is None else "quantile"
         objective = cls(activation, str(checks.choice("loss", loss, formulas.LOSSES)))
+        if quantile is not None:
+            if loss != "quantile":
+                raise SettingError(f"quantile is a setting of the quantile loss, not of {loss}")
+            share = checks.real_number("quantile", quantile, positive=True, below=1)
+            objective = cls(activation, loss, share)
+        if loss == "quantile" and activation != "linear":
+            raise SettingError(f"the quantile loss needs a linear output, not {activation}")
         if loss == "cross_entropy":
             objective.require_probabilities(loss)
         if (loss == "poisson") != (activation == "exp"):
@@ -58,7 +69,9 @@ class Objective:
         for start in range(0, len(logits), at_once):
             rows = slice(start, start + at_once)
             part = _in_float64(logits[rows])
-            losses[rows] = formulas.row_losses(self.loss, self.activation, part, targets[rows])
+            losses[rows] = formulas.row_losses(
+                self.loss, self.activation, part, targets[rows], self.quantile
+            )
         return losses
 
     def true_classes(self, targets: HostArray) -> HostArray | None:

@@ -91,6 +91,9 @@ SETTINGS = {
         loss=Setting(
             optional(one_of(LOSSES)), f"{', '.join(LOSSES)}; by default it suits the output."
         ),
+        quantile=Setting(
+            optional(real(positive=True, below=1)), "Predict this quantile, such as 0.9."
+        ),
         bunch_size=Setting(whole(), "The rows of one update; 1 is on-line mode.", 32),
         dropout=Setting(kinds.RATES, "One rate, or one for each hidden layer: 0.2x0.5.", 0.0),
         input_noise=Setting(real(), "The deviation of Gaussian noise on the inputs.", 0.0),

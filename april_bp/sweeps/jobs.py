@@ -110,5 +110,5 @@ def _options(values: Values) -> Options:
 def _checked_loss(values: Values, topology: Topology) -> str:
     """Check what a Trainer would, without a net or a backend, and return the loss it would use."""
     optimizer = settings.trainer_arguments(values)["optimizer"]
-    names = ("loss", "bunch_size", "dropout", "input_noise", "label_smoothing")
+    names = ("loss", "quantile", "bunch_size", "dropout", "input_noise", "label_smoothing")
     return checked_plan(topology, optimizer, **{name: values[name] for name in names}).loss

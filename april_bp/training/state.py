@@ -62,7 +62,7 @@ class TrainState:
 
     @property
     def objective(self) -> Objective:
-        return Objective(self.plan.net.output_activation, self.plan.loss)
+        return Objective(self.plan.net.output_activation, self.plan.loss, self.plan.quantile)
 
     def reset_optimizer(self) -> None:
         slots, count = RULES[self.plan.rule].slots, self.plan.net.parameter_count

@@ -34,7 +34,8 @@ class Trainer:
     What is computed:
 
     - `loss`: "cross_entropy" (the default after softmax or logistic), "mse" (the default
-      otherwise), "mae", "huber", or "poisson" (the only one after exp).
+      otherwise), "mae", "huber", "quantile", or "poisson" (the only one after exp).
+    - `quantile`: the share of targets that should lie below the output. It chooses that loss.
     - `bunch_size`: the rows of one update; 1 is on-line mode.
     - `schedule`: one of `april_bp.schedules`, or its name.
     - `dropout`: one rate for all dense and recurrent hidden layers, or one for each.
@@ -62,6 +63,7 @@ class Trainer:
         optimizer: Optimizer | None = None,
         *,
         loss: str | None = None,
+        quantile: float | None = None,
         bunch_size: int = 32,
         schedule: Schedule | str | None = None,
         dropout: float | Sequence[float] = 0.0,
@@ -84,6 +86,7 @@ class Trainer:
             net._topology,
             optimizer,
             loss=loss,
+            quantile=quantile,
             bunch_size=bunch_size,
             dropout=dropout,
             input_noise=input_noise,
@@ -218,6 +221,7 @@ def checked_plan(
     optimizer: Optimizer,
     *,
     loss: str | None,
+    quantile: float | None,
     bunch_size: int,
     dropout: float | Sequence[float],
     input_noise: float,
@@ -226,10 +230,11 @@ def checked_plan(
 ) -> Plan:
     if clip_norm is not None:
         clip_norm = checks.real_number("clip_norm", clip_norm, positive=True)
-    objective = Objective.of(topology.output_activation, loss)
+    objective = Objective.of(topology.output_activation, loss, quantile)
     plan = Plan(
         topology,
         loss=objective.loss,
+        quantile=objective.quantile,
         rule=optimizer._rule,
         bunch_size=checks.whole_number("bunch_size", bunch_size, minimum=1),
         dropout=_checked_dropout(dropout, topology),

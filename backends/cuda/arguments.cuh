@@ -20,7 +20,7 @@ struct Arguments {
   float* input_gradients;  // (kTeam, kBunchRows, kInputs): each rank's part of their gradient
   long long stride, run_stride;
   int rows, bunch_size, chunks;
-  float label_smoothing, input_noise, dropout[kLayers];
+  float loss_parameter, input_noise, dropout[kLayers];
 };
 
 FORMULA const float* row_start(const Arguments& arguments, int example) {

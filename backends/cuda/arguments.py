@@ -47,7 +47,7 @@ class Arguments:
             plan.bunch_size,
             layout.chunks,
         )
-        rates = (plan.label_smoothing, plan.input_noise, *plan.dropout, 0.0)
+        rates = (plan.loss_parameter, plan.input_noise, *plan.dropout, 0.0)
         packed = struct.pack(f"{len(addresses)}P2q3i{len(rates)}f0P", *addresses, *sizes, *rates)
         return ctypes.create_string_buffer(packed)
 

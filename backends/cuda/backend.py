@@ -112,7 +112,7 @@ class CupyBackend(ColumnMajorProducts):
         self._launch(
             "output_delta",
             _flat_grid(32 * len(values)),
-            *(*formula, float(plan.label_smoothing), values, bias),
+            *(*formula, float(plan.loss_parameter), values, bias),
             *(*labels_or_matrix, weights, rows, losses, *values.shape),
         )
 

@@ -88,7 +88,7 @@ struct Backprop {
                             : arguments.targets + (long long)chunk.examples[row] * kOutputs,
            chunk.labels[row]});
       const int position = chunk.positions[row];
-      const float loss = loss_and_delta(output, layer.activation, kLoss, arguments.label_smoothing,
+      const float loss = loss_and_delta(output, layer.activation, kLoss, arguments.loss_parameter,
                                         chunk.weights[row]);
       if (team.rank == 0 && output.real && output.lane() == 0 && position >= 0)
         arguments.losses[position] = loss;

@@ -48,7 +48,7 @@ extern "C" __global__ void softmax_rows(float* values, const float* bias, int ro
   FOR_EACH(thread, Index(rows) * 32) apply_softmax(biased_row(values, bias, thread / 32, width));
 }
 
-extern "C" __global__ void output_delta(int activation, int loss, float smoothing, float* values,
+extern "C" __global__ void output_delta(int activation, int loss, float parameter, float* values,
                                         const float* bias, const int* labels, const float* targets,
                                         const float* weights, const int* order, float* losses,
                                         int rows, int width) {
@@ -58,7 +58,7 @@ extern "C" __global__ void output_delta(int activation, int loss, float smoothin
     if (labels) output.label = labels[example];
     else output.targets = targets + example * width;
     const float value =
-        loss_and_delta(output, activation, loss, smoothing, weights ? weights[example] : 1.f);
+        loss_and_delta(output, activation, loss, parameter, weights ? weights[example] : 1.f);
     if (output.lane() == 0) losses[row] = value;
   }
 }

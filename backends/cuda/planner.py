@@ -97,7 +97,9 @@ def _fitted(plan: Plan, shape: Shape, limits: Limits) -> Layout | None:
 
 def plan_layout(plan: Plan, limits: Limits, shares_gpu: bool) -> Layout | None:
     # These change no shape, so windows get the bits that the same rows get as a matrix.
-    plain = replace(plan, dropout=(), input_noise=0.0, label_smoothing=0.0, access=Access())
+    plain = replace(
+        plan, dropout=(), input_noise=0.0, label_smoothing=0.0, quantile=0.5, access=Access()
+    )
     shape = choose_shape(plain, limits, shares_gpu)
     if shape is None:
         return None

@@ -15,7 +15,7 @@ class Epoch:
         bunch_size: int,
         dropout: Sequence[float],
         input_noise: float,
-        label_smoothing: float,
+        loss_parameter: float,
         threads: int,
         /,
     ) -> None: ...

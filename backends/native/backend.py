@@ -112,7 +112,7 @@ class NativeEpoch:
                 plan.bunch_size,
                 plan.dropout,
                 plan.input_noise,
-                plan.label_smoothing,
+                plan.loss_parameter,
                 threads,
             )
         except MemoryError:

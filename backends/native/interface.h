@@ -45,7 +45,7 @@ struct Plan {
   DenseStack stack;
   int loss, rule, bunch_size;
   std::vector<float> dropout;
-  float input_noise, label_smoothing;
+  float input_noise, loss_parameter;
   int threads;
 };
 

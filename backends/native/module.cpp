@@ -100,10 +100,10 @@ PYBIND11_MODULE(_kernels, module) {
   py::class_<FusedEpoch>(module, "Epoch")
       .def(py::init([](const std::string& instruction_set, const Described& stack, int loss,
                        int rule, int bunch_size, std::vector<float> dropout, float input_noise,
-                       float label_smoothing, int threads) {
+                       float loss_parameter, int threads) {
         return kernels_for(instruction_set)
             .make_epoch({stack_of(stack), loss, rule, bunch_size, dropout, input_noise,
-                         label_smoothing, threads});
+                         loss_parameter, threads});
       }))
       .def("run", run_epoch);
 

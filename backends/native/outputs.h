@@ -72,7 +72,7 @@ struct LossStage {
     if (stretch.labels) output.label = stretch.labels[example(row)];
     else output.targets = targets(row);
     stretch.losses[first + row] =
-        loss_and_delta(output, layer.activation, plan.loss, plan.label_smoothing, weight(row));
+        loss_and_delta(output, layer.activation, plan.loss, plan.loss_parameter, weight(row));
   }
 
   void take_rows(int row, int count) const {
@@ -93,7 +93,7 @@ struct LossStage {
       transpose(wanted + j);
     }
     const Real losses =
-        loss_and_delta(outputs, layer.activation, plan.loss, plan.label_smoothing, weights);
+        loss_and_delta(outputs, layer.activation, plan.loss, plan.loss_parameter, weights);
     store_up_to(stretch.losses + first + row, losses, count);
     for (int j = 0; j < layer.outputs; j += kLanes) {
       transpose(values + j);

@@ -51,6 +51,13 @@ def test_gradients_agree_with_finite_differences(ending, hidden):
     assert_gradient_is_that_of_the_reported_loss(case)
 
 
+def test_the_quantile_loss_weighs_the_two_sides_and_has_its_gradient():
+    losses, _ = formulas.loss_and_delta("quantile", "linear", np.array([[2.0], [-3]]), 0, 0.9)
+    assert_close(losses, [0.2, 2.7], 1e-12)
+    case = Case("2 inputs 3 tanh 2 linear", "quantile", rows=7, quantile=0.8)
+    assert_gradient_is_that_of_the_reported_loss(case)
+
+
 @pytest.mark.parametrize("output", ["softmax", "logistic"])
 @pytest.mark.parametrize("labels", [True, False])
 def test_gradients_with_dropout_noise_smoothing_and_weights(output, labels):
