@@ -31,6 +31,8 @@ class Source(ABC):
 
     _base_name: ClassVar[str] = "x"  # in messages
     _channels = 0  # the values of one step, where a row is a sequence of steps
+    # The targets are what another model leaves: a net starts at zero, and may find nothing to add.
+    _is_residual: ClassVar[bool] = False
     _shard_rows = MAX_ROWS  # the most that a stretch may ask of `_inputs` at once
 
     def __init__(self, base: Any, y: Any, sample_weight: Any) -> None:

@@ -28,6 +28,8 @@ from april_bp.nn.topology import Topology, parse_topology
 if TYPE_CHECKING:
     from april_bp.models.report import Report
 
+TASK_VERSION = 2  # the first format in which a model may be another task's than a table's
+
 
 class Model:
     """A net, with the preprocessing and labels of the table that it was trained on, if any.
@@ -118,10 +120,12 @@ class Model:
     def save(self, path: PathLike) -> None:
         """Write a safetensors file, atomically."""
         settings = {"topology": self.net.topology, **self._stored()}
-        if self._task != Model._task:
-            settings["task"] = self._task
         version = max(self.net._topology.format_version, self._preprocessing.format_version)
-        save_tensors(path, "model", version, net_tensors(self.net), settings)
+        if self._task != Model._task:
+            settings["task"], version = self._task, max(version, TASK_VERSION)
+        arrays = {key: each for key, each in settings.items() if isinstance(each, np.ndarray)}
+        settings = {key: each for key, each in settings.items() if key not in arrays}
+        save_tensors(path, "model", version, net_tensors(self.net) | arrays, settings)
 
     def export(self, path: PathLike) -> None:
         """Write an ONNX file that holds the preprocessing, the net and the labels."""
@@ -130,7 +134,7 @@ class Model:
         write_atomically(path, onnx_bytes(self.net, self._preprocessing))
 
     def _stored(self) -> dict[str, Any]:
-        """Return what the task restores this model from."""
+        """Return what the task restores this model from: JSON values, and arrays."""
         return self._given.to_json() if self._given else {"preprocessing": None}
 
     def _inputs(self, data: Any, reading: Mapping[str, Any]) -> Any:

@@ -61,6 +61,9 @@ class Run:
             net = MLP(str(bag_topology(parse_topology(values["topology"]), len(self.parts))))
             self.trainers, at_once = _member_trainers(values)
             self._fit = Bag(self.trainers, self.parts, goal, listeners, at_once)
+        for trainer in self.trainers if self.splits.train._is_residual else ():
+            *hidden, (weights, bias) = trainer.net.get_weights()
+            trainer.net.set_weights([*hidden, (0 * weights, bias)])
         self.model = prepared.model(net)
         if self.splits.test is not None:
             net._examples(self.splits.test, self.trainer._loop.backend.dtype)

@@ -63,6 +63,8 @@ def check_result(
     loop: Loop, train: Source, validation: Source | None, history: History, metric: str
 ) -> None:
     """Warn if the net does no better than one constant answer would, and name the likely cause."""
+    if train._is_residual:
+        return
     state, data = loop.state, validation or train
     part = "validation" if validation else "training"
     targets = state.net._examples(data, state.options.dtype).targets.read()

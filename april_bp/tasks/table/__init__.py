@@ -1,6 +1,5 @@
 """Classification and regression on a table. What loads pyarrow is imported on first use."""
 
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -8,18 +7,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from april_bp.core.errors import DataError, SettingError
-from april_bp.core.files import replacing
-from april_bp.core.terminal import tell
+from april_bp.core.errors import DataError
 from april_bp.datasets.tables.preprocessing import Preprocessing
 from april_bp.models.model import Model, check_ends, model_with
 from april_bp.nn.network import MLP
 from april_bp.nn.topology import Topology, parse_topology
+from april_bp.tasks.answers import check_csv_name, write_csv
 from april_bp.tasks.base import Prepared, Task
 from april_bp.tasks.table.options import TARGET_KINDS, TableOptions
 from april_bp.tasks.table.recipe import recipe
 
-OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".parquet", ".json", ".npy", ".npz", ".tsv", ".gz"}
 EARLIER_RECIPE = (
     "to suit the topology, the columns are read by earlier rules, without flags for missing values "
     "or the calendar; --hidden names the hidden layers alone"
@@ -50,19 +47,10 @@ class TableTask(Task):
         return model_with(net, None if is_bare else Preprocessing.from_json(stored))
 
     def write_answers(self, model: Model, file: Path, output: Path | None, **flags: Any) -> None:
-        from april_bp.tasks.table.predictions import prediction_csv
+        from april_bp.tasks.table.predictions import prediction_columns
 
-        if output and output.suffix.lower() in OTHER_FORMATS:
-            raise SettingError(f"predictions are written as CSV; name {output.with_suffix('.csv')}")
-        parts, notes = prediction_csv(model, file, **flags)
-        for line in notes:
-            tell(line)
-        if output is None:
-            sys.stdout.buffer.writelines(parts)
-            sys.stdout.buffer.flush()
-        else:
-            with replacing(output) as written:
-                written.writelines(parts)
+        check_csv_name(output)
+        write_csv(*prediction_columns(model, file, **flags), output)
 
 
 def _prepare(

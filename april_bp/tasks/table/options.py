@@ -16,17 +16,14 @@ SPLITS = ("stratified", "random", "ordered")
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableOptions(ReadOptions):
-    """How to train on a file. A column is given by its name, or by its number counted from 1."""
+class ColumnOptions(ReadOptions):
+    """For each task that reads a table. A column is given by its name, or its number from 1."""
 
     target: tuple[str, ...] = option("The column to predict; by default the last.", ())
-    task: str | None = option("classification or regression; by default it suits the target.")
     validation: Any = option("A file of rows that choose the best epoch.")
     test: Any = option("A file of rows that measure the finished model.")
     validation_share: float | None = option("The share of rows held out to validate: 0.1.")
     test_share: float | None = option("The share of rows held out to test: 0.1.")
-    split: str | None = option("stratified, random, or ordered: the last rows are held out.")
-    group: str | None = option("A column whose equal values stay on one side of the split.")
     numeric: tuple[str, ...] = option("A column to read as numbers.", ())
     categorical: tuple[str, ...] = option("A column to read as categories.", ())
     ignore: tuple[str, ...] = option("A column to leave out.", ())
@@ -36,14 +33,24 @@ class TableOptions(ReadOptions):
         super().__post_init__()
         for name in ("target", "numeric", "categorical", "ignore", "missing"):
             vars(self)[name] = texts_of(name, getattr(self, name))
-        if self.group is not None:
-            vars(self)["group"] = str(self.group)
-        self._check_choice("split", SPLITS)
         for part in ("validation", "test"):
             if (share := getattr(self, f"{part}_share")) is not None:
                 checks.real_number(f"{part}_share", share, below=1)
                 if getattr(self, part) is not None:
                     raise SettingError(f"give {part} or {part}_share, not both")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions(ColumnOptions):
+    task: str | None = option("classification or regression; by default it suits the target.")
+    split: str | None = option("stratified, random, or ordered: the last rows are held out.")
+    group: str | None = option("A column whose equal values stay on one side of the split.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.group is not None:
+            vars(self)["group"] = str(self.group)
+        self._check_choice("split", SPLITS)
 
 
 def texts_of(name: str, given: Any) -> tuple[str, ...]:

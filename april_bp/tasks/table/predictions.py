@@ -1,14 +1,10 @@
-"""Writes a model's answers for a table as CSV, a row for each record."""
+"""A model's answers for a table, a row for each record."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from april_bp.backends.memory import HostArray
 from april_bp.core.errors import SettingError
-from april_bp.core.files import csv_bytes
-from april_bp.core.terminal import spreadsheet_text
 from april_bp.datasets.readers.options import ReadOptions
 from april_bp.datasets.readers.table import Table
 from april_bp.datasets.tables.columns import Columns
@@ -16,14 +12,13 @@ from april_bp.datasets.tables.encoding import open_for, read_inputs
 from april_bp.datasets.tables.targets import Classes, Flags, Target
 from april_bp.models.model import Model
 from april_bp.nn.objective import decide, probabilities
+from april_bp.tasks.answers import as_texts
 
-WRITTEN_AT_ONCE = 1 << 18  # cells
 
-
-def prediction_csv(
+def prediction_columns(
     model: Model, data: Any, *, keep: Sequence[str] | None, backend: str, **reading: Any
-) -> tuple[Iterator[bytes], list[str]]:
-    """Return the CSV in parts, and notes on the reading. Bad data raises before the first part."""
+) -> tuple[dict[str, HostArray], list[str]]:
+    """Return the columns, and notes on the reading."""
     preprocessing, options = model._preprocessing, ReadOptions(**reading)
     table = open_for(preprocessing, data, options)
     kept = list(dict.fromkeys(map(table.find, keep or ())))
@@ -31,16 +26,12 @@ def prediction_csv(
     answers = _answer_columns(preprocessing.target, model.net.forward(inputs, backend))
     if clashes := [name for name in kept if name in answers]:
         raise SettingError(f"cannot keep the column {clashes[0]!r}: the answers have that name")
-    return _parts(_kept_columns(table, kept, options) | answers), table.notes
-
-
-def _as_texts(texts: Sequence[str]) -> HostArray:
-    return np.array([spreadsheet_text(text) for text in texts], object)
+    return _kept_columns(table, kept, options) | answers, table.notes
 
 
 def _answer_columns(target: Target, outputs: HostArray) -> dict[str, HostArray]:
     if isinstance(target, Classes):
-        labels = _as_texts(target.labels)
+        labels = as_texts(target.labels)
         names = (f"probability_{label}" for label in target.labels)
         shares = zip(names, probabilities(outputs, exclusive=True).T, strict=True)
         return {"prediction": labels[decide(outputs, exclusive=True)], **dict(shares)}
@@ -48,7 +39,7 @@ def _answer_columns(target: Target, outputs: HostArray) -> dict[str, HostArray]:
         chosen, answers = decide(outputs, exclusive=False), {}
         yes = probabilities(outputs, exclusive=False)
         for at, name in enumerate(target.columns):
-            answers[f"prediction_{name}"] = _as_texts(target.labels[at])[chosen[:, at]]
+            answers[f"prediction_{name}"] = as_texts(target.labels[at])[chosen[:, at]]
             answers[f"probability_{name}"] = yes[:, at]
         return answers
     values = target.decode(outputs).T
@@ -64,18 +55,5 @@ def _kept_columns(table: Table, kept: list[str], options: ReadOptions) -> dict[s
     columns, spread = Columns(table, dict.fromkeys(kept, "text"), options), {}
     for name in kept:
         texts = columns.take_texts(name)
-        spread[name] = texts.spread(_as_texts(texts.levels.to_pylist()), "")
+        spread[name] = texts.spread(as_texts(texts.levels.to_pylist()), "")
     return spread
-
-
-def _parts(columns: dict[str, HostArray]) -> Iterator[bytes]:
-    yield csv_bytes([map(spreadsheet_text, columns)], "\n")
-    rows, step = len(next(iter(columns.values()))), max(1, WRITTEN_AT_ONCE // len(columns))
-    for start in range(0, rows, step):
-        cells = (_cells(column[start : start + step]) for column in columns.values())
-        yield csv_bytes(zip(*cells, strict=True), "\n")
-
-
-def _cells(column: HostArray) -> list[Any]:
-    """A float32 gets the fewest digits that read back as itself; so does a float64, from csv."""
-    return list((column.astype(str) if column.dtype == np.float32 else column).tolist())
