@@ -51,6 +51,19 @@ def count_confusion(true: HostArray, chosen: HostArray, classes: int) -> Sequenc
     return SparseConfusion(classes, np.column_stack([*np.divmod(found, classes), counts]))
 
 
+def to_cells(confusion: Sequence[list[int]]) -> list[list[int]]:
+    """List the cells that are not zero, as `SparseConfusion.cells` does."""
+    if isinstance(confusion, SparseConfusion):
+        return list(confusion.cells.tolist())
+    counts = np.array(confusion)
+    return list(np.column_stack([*np.nonzero(counts), counts[counts > 0]]).tolist())
+
+
+def from_cells(cells: Sequence[list[int]], classes: int) -> Sequence[list[int]]:
+    confusion = SparseConfusion(classes, np.array(cells, np.int64).reshape(-1, 3))
+    return list(confusion) if classes <= MAX_DENSE_CLASSES else confusion
+
+
 def row_totals(confusion: Sequence[list[int]]) -> list[int]:
     if not isinstance(confusion, SparseConfusion):
         return list(map(sum, confusion))

@@ -1,9 +1,9 @@
 """Measures: what the reports of all tasks have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from typing import Any
+from typing import Any, Self
 
 from april_bp.core.terminal import printable
 
@@ -19,6 +19,14 @@ class Measures(ABC):
     @abstractmethod
     def __str__(self) -> str:
         """Return the text for a terminal."""
+
+    def _stored(self) -> dict[str, Any]:
+        """Return what a model's file holds."""
+        return self.as_dict()
+
+    @classmethod
+    def _restored(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**stored)
 
 
 def written(value: float | None, form: str) -> str:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,12 +22,12 @@ from april_bp.datasets.source import Source
 from april_bp.datasets.tables.preprocessing import Preprocessing
 from april_bp.datasets.tables.targets import Classes, Flags, Values
 from april_bp.models.held_out import HeldOut
+from april_bp.models.measures import Measures
+from april_bp.models.report import Report, make_report
 from april_bp.nn.network import MLP
 from april_bp.nn.objective import Objective, decide, probabilities
 from april_bp.nn.topology import Topology, parse_topology
-
-if TYPE_CHECKING:
-    from april_bp.models.report import Report
+from april_bp.training.history import EpochRecord, History, record_fields, record_rows
 
 TASK_VERSION = 2  # the first format in which a model may be another task's than a table's
 
@@ -40,6 +41,9 @@ class Model:
     """
 
     _task = "table"  # its row in tasks.TASKS
+    _report_type: ClassVar[type[Measures]] = Report  # what its stored report is restored as
+    _report: Measures | None = None
+    _history: History | None = None
 
     def __init__(self, net: MLP) -> None:
         if not isinstance(net, MLP):
@@ -59,6 +63,22 @@ class Model:
         """
         target = self._preprocessing.target
         return None if isinstance(target, Values) else target.typed_labels()
+
+    @property
+    def columns(self) -> list[str] | None:
+        """The names of the table's columns that it reads. None if it takes inputs as they are."""
+        features = self._preprocessing.features
+        return None if features is None else [feature.name for feature in features]
+
+    @property
+    def report(self) -> Measures | None:
+        """How it did on the rows that its training held out, if there were any."""
+        return self._report
+
+    @property
+    def history(self) -> History | None:
+        """The epochs of its training. Their `seconds` are 0: equal runs save equal files."""
+        return self._history
 
     def __repr__(self) -> str:
         return f"Model({self.net!r})"
@@ -100,8 +120,6 @@ class Model:
         `data` may also be a data set of the net's own inputs and targets, or a built-in set's name,
         which stands for its test part, or its validation part if it has none.
         """
-        from april_bp.models.report import make_report
-
         options, notes = _read_options(reading), []
         if is_builtin(data):
             if self._preprocessing.features is not None:
@@ -119,7 +137,7 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         """Write a safetensors file, atomically."""
-        settings = {"topology": self.net.topology, **self._stored()}
+        settings = {"topology": self.net.topology, **self._stored(), **self._memories()}
         version = max(self.net._topology.format_version, self._preprocessing.format_version)
         if self._task != Model._task:
             settings["task"], version = self._task, max(version, TASK_VERSION)
@@ -136,6 +154,28 @@ class Model:
     def _stored(self) -> dict[str, Any]:
         """Return what the task restores this model from: JSON values, and arrays."""
         return self._given.to_json() if self._given else {"preprocessing": None}
+
+    def _remember(self, report: Measures | None, history: History) -> None:
+        """Keep what its training found."""
+        assert report is None or type(report) is self._report_type, "name it in _report_type"
+        records = (replace(record, seconds=0.0) for record in history)
+        self._report = report
+        self._history = History(records, history.best_epoch, history.stop_reason)
+
+    def _memories(self) -> dict[str, Any]:
+        """Return that as entries of its file. None of them changes a prediction."""
+        entries: dict[str, Any] = {"report": self._report._stored()} if self._report else {}
+        if history := self._history:
+            entries["history"] = record_rows(history)
+            entries["ending"] = [history.best_epoch, history.stop_reason]
+        return entries
+
+    def _recall(self, stored: Mapping[str, Any]) -> None:
+        if "report" in stored:
+            self._report = self._report_type._restored(stored["report"])
+        if "history" in stored:
+            records = (EpochRecord(**record_fields(row)) for row in stored["history"].tolist())
+            self._history = History(records, *stored["ending"])
 
     def _inputs(self, data: Any, reading: Mapping[str, Any]) -> Any:
         options = _read_options(reading) if reading else None

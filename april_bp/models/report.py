@@ -1,16 +1,22 @@
 """Report: how well a model answers, in the user's own labels and units."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
 from april_bp.backends import formulas
 from april_bp.backends.memory import HostArray
 from april_bp.datasets.tables.targets import Classes, Flags, Target, Values
-from april_bp.models.confusion import SparseConfusion, count_confusion, row_totals
+from april_bp.models.confusion import (
+    SparseConfusion,
+    count_confusion,
+    from_cells,
+    row_totals,
+    to_cells,
+)
 from april_bp.models.held_out import HeldOut
 from april_bp.models.measures import Measures, aligned, written
 from april_bp.nn.objective import Objective, decide
@@ -47,6 +53,21 @@ class Report(Measures):
         if isinstance(self.confusion, SparseConfusion) and not self.confusion.is_listable:
             return copied | {"confusion_cells": self.confusion.cells.tolist()}
         return copied | {"confusion": self.confusion and [list(row) for row in self.confusion]}
+
+    def _stored(self) -> dict[str, Any]:
+        stored = replace(self, confusion=None, parts=None).as_dict()
+        stored["confusion"] = self.confusion and to_cells(self.confusion)
+        stored["parts"] = self.parts and [part._stored() for part in self.parts]
+        return {name: value for name, value in stored.items() if value is not None}
+
+    @classmethod
+    def _restored(cls, stored: Mapping[str, Any]) -> Self:
+        report = cls(**stored)
+        return replace(
+            report,
+            confusion=report.confusion and from_cells(report.confusion, len(stored["labels"])),
+            parts=[cls._restored(part) for part in stored.get("parts", ())] or None,
+        )
 
     def __str__(self) -> str:
         facts = [["rows", f"{self.rows:,}"], ["loss", f"{self.loss:.4g}"]]

@@ -75,10 +75,11 @@ class Run:
     def train(self, checkpointing: Checkpointing | None = None, model: Path | None = None) -> None:
         """The `model` file is written before the last checkpoint, which is larger."""
 
-        def keep() -> None:
+        def keep(history: History) -> None:
             if len(self.trainers) > 1:
                 merge([trainer.net for trainer in self.trainers], self.model.net)
             self.report = self.prepared.review(self.model, self._held_out())
+            self.model._remember(self.report, history)
             if model:
                 self.model.save(model)
 

@@ -105,7 +105,8 @@ def _finished_model(prepared: Prepared, outcome: Outcome) -> Model:
     member, folds = parse_topology(values["topology"]), values["folds"]
     net = net_from_tensors(str(bag_topology(member, folds)), outcome.arrays)
     model = prepared.model(net)
-    prepared.review(model, prepared.held_out(net, unmerge(net, member, folds)))
+    report = prepared.review(model, prepared.held_out(net, unmerge(net, member, folds)))
+    model._remember(report, outcome.history)
     return model
 
 

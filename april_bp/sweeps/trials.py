@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from april_bp.backends.memory import HostArray
+from april_bp.training.history import EpochRecord, History, record_fields
 
 FINISHED, DIVERGED, FAILED, PENDING = STATUSES = ("finished", "diverged", "failed", "pending")
-CURVES = ("train_loss", "validation_loss", "validation_error")
+CURVES = ("train_loss", "validation_loss", "validation_error")  # a record's first figures
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +46,13 @@ class Outcome:
     # W1, b1, W2, ..., and "curves", shaped (epochs, CURVES) with NaN for None.
     arrays: Mapping[str, HostArray] = field(default_factory=dict)
     may_pass_later: bool = False  # it was killed or lacked memory, through no fault of its settings
+
+    @property
+    def history(self) -> History:
+        """Of a finished trial, with the figures that its curves hold."""
+        curves = enumerate(self.arrays["curves"].tolist(), start=1)
+        records = (EpochRecord(**record_fields([epoch, *row])) for epoch, row in curves)
+        return History(records, self.trial.best_epoch, str(self.trial.stop_reason))
 
 
 def setback(trial_id: str, values: Mapping[str, Any], reason: str) -> Outcome:

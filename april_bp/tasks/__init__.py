@@ -82,4 +82,6 @@ def load(path: PathLike) -> Model:
     tensors, stored = load_tensors(source, "model", NEWEST_VERSION)
     with naming_damage(source):
         task = TASKS[checks.choice("task", stored.get("task", Model._task), TASKS)]
-        return task.restore(net_from_tensors(stored["topology"], tensors), stored | tensors)
+        model = task.restore(net_from_tensors(stored["topology"], tensors), stored | tensors)
+        model._recall(stored | tensors)
+    return model

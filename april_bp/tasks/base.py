@@ -14,6 +14,7 @@ from april_bp.datasets.tables.preprocessing import Preprocessing
 from april_bp.models.held_out import HeldOut
 from april_bp.models.measures import Measures
 from april_bp.models.model import Model, model_with
+from april_bp.models.report import make_report
 from april_bp.nn.network import MLP
 
 
@@ -51,8 +52,6 @@ class Prepared:
 
     def review(self, model: Model, held_out: HeldOut | None) -> Measures | None:
         """Finish the trained model before it is saved, and return the run's report."""
-        from april_bp.models.report import make_report
-
         if self.splits.test:
             return model.evaluate(self.splits.test)
         if held_out and self.is_cross_validated:

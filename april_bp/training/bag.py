@@ -51,7 +51,9 @@ class Bag:
         self._epochs_done = [0.0] * len(trainers)
         self._running, self._told = set(range(len(trainers))), 0
 
-    def run(self, checkpointing: Checkpointing | None, keep: Callable[[], object]) -> History:
+    def run(
+        self, checkpointing: Checkpointing | None, keep: Callable[[History], object]
+    ) -> History:
         """As `Fit.run`. The history holds the members' means."""
         with ExitStack() as stack:
             for member, fit in enumerate(self._fits):
@@ -59,11 +61,14 @@ class Bag:
             signals = stack.enter_context(HeldSignals())
             self.histories = self._train_all(signals, checkpointing)
             try:
-                keep()
+                keep(history := self._mean_history())
             finally:
                 for fit in self._fits:
                     fit.save_last()
         self._fits[0].advise(self.histories[0])
+        return history
+
+    def _mean_history(self) -> History:
         longest = max(self.histories, key=len)
         best = [history.best_epoch for history in self.histories if history.best_epoch]
         records = map(self._mean_of_epoch, range(len(longest)))

@@ -21,7 +21,7 @@ from april_bp.core.files import PathLike, as_path, locked, remove_leftovers
 from april_bp.core.storage import NEWEST_VERSION, load_tensors, naming_damage, save_tensors
 from april_bp.datasets.recipes import FIRST_RECIPE, recipe_entry, recipe_of
 from april_bp.datasets.source import Source
-from april_bp.training.history import HISTORY_COLUMNS, EpochRecord
+from april_bp.training.history import EpochRecord, record_fields, record_rows
 from april_bp.training.loop import Loop
 from april_bp.training.placement import Placement
 from april_bp.training.schedules import ScheduleState
@@ -150,11 +150,10 @@ class Checkpoint:
         state = self._loop.state
         with state.weights() as block:
             weights = block.read().copy()
-        rows = [list(vars(record).values()) for record in found.records]
         tensors = {
             "weights": weights,
             "optimizer_state": state.optimizer_state.read(),
-            "history": np.array(rows, np.float64).reshape(-1, len(HISTORY_COLUMNS)),  # None is NaN
+            "history": record_rows(found.records),
         }
         if found.best_weights is not None:
             tensors["best_weights"] = found.best_weights.read()
@@ -191,7 +190,8 @@ class Checkpoint:
             weights = _block(tensors, "weights", like_weights)
             optimizer_state = _block(tensors, "optimizer_state", state.optimizer_state)
             found = _typed(FitState, contents["standing"])
-            found.records = [_record(row) for row in tensors["history"].tolist()]
+            rows = tensors["history"].tolist()
+            found.records = [_typed(EpochRecord, record_fields(row)) for row in rows]
             if found.best_epoch is not None:
                 found.best_weights = _block(tensors, "best_weights", like_weights)
             self._check_ranges(cursor, placement, found)
@@ -274,9 +274,3 @@ def _block(tensors: Mapping[str, HostArray], name: str, like: MemoryBlock) -> Me
     if array.shape != like.shape or array.dtype != like.dtype or is_broken:
         raise ValueError(f"its {name} must be {like.shape} finite {like.dtype} values")
     return MemoryBlock.of(np.array(array))
-
-
-def _record(row: list[float]) -> EpochRecord:
-    values = zip(HISTORY_COLUMNS[: len(row)], row, strict=True)
-    named = {name: None if math.isnan(value) else value for name, value in values}
-    return _typed(EpochRecord, named | {"epoch": int(row[0])})

@@ -67,13 +67,15 @@ class Fit:
         self._signals = HeldSignals()
 
     def run(
-        self, checkpointing: Checkpointing | None = None, keep: Callable[[], object] = lambda: None
+        self,
+        checkpointing: Checkpointing | None = None,
+        keep: Callable[[History], object] = lambda history: None,
     ) -> History:
         """`keep` is called once the net has its best weights, before the last checkpoint."""
         with self.resumed(checkpointing), self._signals:
             history = self.train()
             try:
-                keep()
+                keep(history)
             finally:
                 self.save_last()
         self.advise(history)

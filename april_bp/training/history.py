@@ -1,8 +1,13 @@
 """History: what `fit` measured, epoch by epoch."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
-from typing import overload
+from typing import Any, overload
+
+import numpy as np
+
+from april_bp.backends.memory import HostArray
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,19 @@ class EpochRecord:
 
 
 HISTORY_COLUMNS = [column.name for column in fields(EpochRecord)]
+
+
+def record_rows(records: Iterable[EpochRecord]) -> HostArray:
+    """Return (epochs, HISTORY_COLUMNS) float64 as files hold them, with NaN for None."""
+    rows = [list(vars(record).values()) for record in records]
+    return np.array(rows, np.float64).reshape(-1, len(HISTORY_COLUMNS))
+
+
+def record_fields(row: Sequence[float]) -> dict[str, Any]:
+    """Read such a row, or its first columns."""
+    values = zip(HISTORY_COLUMNS[: len(row)], row, strict=True)
+    named = {name: None if math.isnan(value) else value for name, value in values}
+    return named | {"epoch": int(row[0])}
 
 
 class History(Sequence[EpochRecord]):
