@@ -11,10 +11,11 @@ import numpy as np
 from april_bp.core.errors import BackendError
 
 from .memory import HOST, Array, HostArray, MemoryBlock, Side
-from .plan import Bunches, Dropout, Examples, Net, Plan, Stretch
+from .plan import Bunches, Dropout, Examples, Net, Plan, Stretch, TiedOutput
 from .recurrence import Cells, Recurrence
 from .rows import Rows
 from .sharing import MOST_THREADS, SHARES_GPU
+from .tied import TiedSoftmax
 
 PRECISIONS = ("float32", "float64", "tf32")
 
@@ -138,8 +139,11 @@ class Backend(ABC):
         """out <- table[ids], flattened to a row for each row of ids"""
 
     @abstractmethod
-    def sum_by_id(self, ids: Array, values: Array, out: Array) -> None:
-        """out[i] <- the sum, in a fixed order, of the values that `look_up` took from row i"""
+    def sum_by_id(self, ids: Array, values: Array, out: Array, adds: bool = False) -> None:
+        """out[i] <- the sum, in a fixed order, of the values that `look_up` took from row i
+
+        If it `adds`, the sums start from `out`.
+        """
 
     @abstractmethod
     def recurrence(self, cells: Cells, lengths: Array, trains: bool) -> Recurrence:
@@ -176,6 +180,10 @@ class Backend(ABC):
         """
         for index in range(len(work.steps)):
             step(work.part(index, 1, size))
+
+    def tied_softmax(self, shape: TiedOutput) -> TiedSoftmax:
+        """Return the operations of a tied output. A device brings its own."""
+        return TiedSoftmax(self, shape)
 
     def fused_epoch(self, plan: Plan) -> Runner | None:
         """Offer to run many steps in one call, or decline."""

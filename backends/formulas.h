@@ -254,6 +254,11 @@ FORMULA unsigned row_key(const Step& step, int source, int row) {
   return mix(mix(step.noise_key + unsigned(source) * kGolden) ^ (step.position + unsigned(row)));
 }
 
+// Which word of a stratum a sampled softmax takes. Ids have no noise, so source 0 is free.
+FORMULA int drawn_word(unsigned key, unsigned stratum, unsigned size) {
+  return int(mix(key + stratum * kGolden) % size);
+}
+
 FORMULA Real uniform(Bits bits) { return to_real(bits >> 8) * (1.f / 16777216.f); }
 
 FORMULA Point dropped_out(Point point, unsigned key, Bits unit, float rate) {

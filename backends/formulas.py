@@ -279,6 +279,11 @@ def dropout_factors(step: Array, layer: int, rate: float, like: HostArray) -> Ho
     return np.asarray(kept * like.dtype.type(1 / (1 - rate)))
 
 
+def drawn_words(step: Array, sizes: HostArray) -> HostArray:
+    """Return which word of each stratum a sampled softmax takes."""
+    return np.asarray(_random_bits(step, 0, (1, len(sizes)))[0] % sizes)
+
+
 def input_noise(step: Array, like: HostArray) -> HostArray:
     """Return standard normal values, by the Box-Muller transform."""
     bits = _random_bits(step, 0, like.shape)

@@ -108,9 +108,10 @@ class NumpyBackend(Backend):
     def look_up(self, table: Array, ids: Array, out: Array) -> None:
         np.take(table, ids.astype(np.intp), axis=0, out=out.reshape(*ids.shape, -1), mode="clip")
 
-    def sum_by_id(self, ids: Array, values: Array, out: Array) -> None:
+    def sum_by_id(self, ids: Array, values: Array, out: Array, adds: bool = False) -> None:
         rows, width = ids.astype(np.intp).reshape(-1, 1).clip(0, len(out) - 1), out.shape[1]
-        out.fill(0)
+        if not adds:
+            out.fill(0)
         # Only on flat arrays is this fast.
         np.add.at(out.reshape(-1), (rows * width + np.arange(width)).ravel(), values.ravel())
 

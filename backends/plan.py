@@ -27,6 +27,18 @@ class EmbeddingTable(NamedTuple):
         return self.ids * self.width
 
 
+class TiedOutput(NamedTuple):
+    """A softmax over the rows of the embedding's table: see tied.py."""
+
+    words: int
+    width: int
+    strata: tuple[int, ...]  # their edges, if training samples it
+
+    def candidates(self, rows: int) -> int:
+        """Count the logits that each row of such a bunch has in training."""
+        return len(self.strata) - 1 + rows if self.strata else self.words
+
+
 @dataclass(frozen=True)
 class DenseStack:
     """The nets that our own kernels run: dense layers, perhaps behind an embedding.
@@ -37,6 +49,7 @@ class DenseStack:
     widths: tuple[int, ...]  # the first layer's inputs, then each layer's outputs
     activations: tuple[str, ...]  # one for each layer
     table: EmbeddingTable = EmbeddingTable()  # noqa: RUF009 - a tuple
+    tied: TiedOutput | None = None  # follows the last layer; its bias ends the buffer
 
 
 class Net(Protocol):

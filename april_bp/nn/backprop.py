@@ -10,6 +10,7 @@ from april_bp.backends.base import Backend, Predictor
 from april_bp.backends.memory import HOST, Array, HostArray, MemoryBlock
 from april_bp.backends.plan import Bunches, Dropout, Examples, Plan, Stretch, step_dtype
 from april_bp.backends.rows import Rows, matrix_rows
+from april_bp.backends.tied import TiedLoss
 from april_bp.nn.layers.base import Layer, Tape
 from april_bp.nn.topology import Topology
 
@@ -41,7 +42,9 @@ class Backprop:
         self.path = backend.path
         rows = plan.bunch_size
         self._lengths = _lengths_buffer(backend, rows, topology.steps)
-        layers = self._layers = [e.bound(backend, self._lengths, True) for e in topology.layers]
+        unbound = topology.up_to_projection().layers
+        layers = self._layers = [layer.bound(backend, self._lengths, True) for layer in unbound]
+        self._tied = topology.tied and TiedLoss(backend.tied_softmax(topology.tied), rows)
         # values[0] is the bunch's inputs, and values[l + 1] layer l's outputs. Going backward,
         # each is replaced by its gradient once nothing else needs it.
         widths = [topology.inputs, *(layer.outputs for layer in layers)]
@@ -114,13 +117,19 @@ class Backprop:
 
     def _find_gradient(self, passes: list[Pass], examples: Examples[Array], bunch: Bunches) -> None:
         backend, plan = self._backend, self._plan
-        (_, _, inputs, _, _), (_, (_, bias), _, logits, _) = passes[0], passes[-1]
+        (_, _, inputs, _, _), (_, (_, bias, *_), _, logits, _) = passes[0], passes[-1]
         backend.gather(examples.inputs, bunch.order, inputs, plan.input_noise, bunch.steps)
         _gather_lengths(backend, examples.inputs, bunch.order, self._lengths)
         for layer, own, x, y, tape in passes:
             tape.dropout.step = bunch.steps
             layer.forward(backend, own, x, y, tape)
-        backend.output_delta(plan, logits, bias, examples, bunch)
+        if self._tied:  # the logits so far are its projection's
+            (_, (table, _), _, _, first), (_, (*_, word_bias), _, _, last) = passes[0], passes[-1]
+            gradients = first.gradients[0], last.gradients[-1]
+            backend.activate("linear", logits, bias)
+            self._tied.backward(logits, logits, (table, word_bias), gradients, examples, bunch)
+        else:
+            backend.output_delta(plan, logits, bias, examples, bunch)
         for layer, own, x, dy, tape in reversed(passes):
             layer.backward(backend, own, x, dy, tape)
             if x is not inputs:
@@ -129,8 +138,24 @@ class Backprop:
 
 def make_predictor(backend: Backend, topology: Topology, parameters: MemoryBlock) -> Predictor:
     """Return the forward pass on a backend. It is good until the parameters change."""
+    if topology.tied:
+        project = make_predictor(backend, topology.up_to_projection(), parameters)
+        weights = topology.word_weights(parameters.read(backend.side))
+        return lambda rows: _words(backend, topology.output_activation, project(rows), *weights)
     fused = backend.fused_forward(topology, parameters) if backend.options.fused else None
     return fused or partial(_forward, backend, topology, parameters.read(backend.side))
+
+
+def _words(backend: Backend, activation: str, h: HostArray, table: Array, bias: Array) -> HostArray:
+    result = MemoryBlock((len(h), len(table)), backend.dtype)
+    projections, outputs = MemoryBlock.of(h).read(backend.side), result.write(backend.side)
+    at_once = max(16, FORWARD_VALUES // len(table))
+    with backend.active():
+        for start in range(0, len(h), at_once):
+            rows = slice(start, start + at_once)
+            backend.gemm(projections[rows], table, outputs[rows], transpose="b")
+            backend.activate(activation, outputs[rows], bias)
+    return np.asarray(result.modify())
 
 
 def _forward(backend: Backend, topology: Topology, flat: Array, inputs: Rows[Array]) -> HostArray:

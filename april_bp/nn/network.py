@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from april_bp.backends import registry
-from april_bp.backends.base import Options, Predictor
+from april_bp.backends.base import Backend, Options, Predictor
 from april_bp.backends.memory import Array, HostArray, MemoryBlock, Side
 from april_bp.backends.plan import Examples
 from april_bp.backends.rows import matrix_rows
@@ -22,6 +22,7 @@ from april_bp.nn.objective import Objective
 from april_bp.nn.parameters import Parameters
 from april_bp.nn.pieces import Pieces
 from april_bp.nn.topology import parse_topology
+from april_bp.nn.word_scores import WordScorer
 
 TYPICAL_FORWARD_ROWS = 256  # what a BLAS's thread count is chosen for
 
@@ -118,6 +119,8 @@ class MLP:
         self._check_source(data)
         if self._topology.output_activation == "exp" and (least := data.y.min()) < 0:
             raise DataError(f"the poisson loss needs targets of 0 or more, but y holds {least:g}")
+        if self._topology.tied and data.y.ndim != 1:
+            raise DataError("a tied output takes each row's word as a label, so y must be 1-D")
         return data._examples(self._topology.outputs, dtype)
 
     def get_weights(self) -> list[tuple[HostArray, HostArray]]:
@@ -153,13 +156,22 @@ class MLP:
             place[...] = values
         self._parameters.assign(flat)
 
+    def _word_scorer(self, backend: str) -> WordScorer:
+        name = checks.choice("backend", backend, registry.NAMES)
+        opened, block = self._open(self._parameters.snapshot().block, name)
+        return WordScorer(opened, self._topology, block)
+
     def _prepare(self, block: MemoryBlock, name: str, up_to_logits: bool) -> tuple[Predictor, Side]:
+        backend, block = self._open(block, name)
+        topology = self._topology.up_to_logits() if up_to_logits else self._topology
+        return make_predictor(backend, topology, block), backend.side
+
+    def _open(self, block: MemoryBlock, name: str) -> tuple[Backend, MemoryBlock]:
+        """Return a backend to predict on, and the parameters in its precision."""
         chosen = name
         if name == "auto":
             chosen = "numpy" if block.dtype == np.float64 else registry.fastest_cpu_backend()
         if chosen != "numpy" and block.dtype != np.float32:
             block = MemoryBlock.of(block.read().astype(np.float32))
         options = Options(precision=block.dtype.name)
-        backend = registry.open_backend(chosen, self._topology, TYPICAL_FORWARD_ROWS, options)
-        topology = self._topology.up_to_logits() if up_to_logits else self._topology
-        return make_predictor(backend, topology, block), backend.side
+        return registry.open_backend(chosen, self._topology, TYPICAL_FORWARD_ROWS, options), block

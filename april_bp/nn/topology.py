@@ -11,13 +11,14 @@ from typing import cast
 import numpy as np
 
 from april_bp.backends.memory import Array, HostArray
-from april_bp.backends.plan import DenseStack
+from april_bp.backends.plan import DenseStack, TiedOutput
 from april_bp.core import checks, randomness
 from april_bp.core.errors import SettingError
 from april_bp.nn.layers import LAYERS
 from april_bp.nn.layers.base import Layer, parse_width
 from april_bp.nn.layers.dense import Dense
 from april_bp.nn.layers.recurrent import Recurrent
+from april_bp.nn.layers.tied import Tied, tie
 
 EXAMPLE = "784 inputs 256 tanh 10 softmax"
 
@@ -54,6 +55,10 @@ class Topology:
     @property
     def steps(self) -> int:
         return first.steps if isinstance(first := self.layers[0], Recurrent) else 1
+
+    @property
+    def tied(self) -> TiedOutput | None:
+        return last.shape if isinstance(last := self.layers[-1], Tied) else None
 
     @property
     def format_version(self) -> int:
@@ -115,6 +120,16 @@ class Topology:
         head = replace(cast(Dense, self.layers[-1]), activation="linear")
         return Topology((*self.layers[:-1], head))
 
+    def up_to_projection(self) -> Topology:
+        """Return the net without any tied softmax. The rest lies where it does in our buffer."""
+        *before, last = self.layers
+        return Topology((*before, last.projection)) if isinstance(last, Tied) else self
+
+    def word_weights(self, flat: Array) -> tuple[Array, Array]:
+        """Return the table and the bias of a tied softmax."""
+        views = self.split(flat)
+        return views[0][0], views[-1][-1]
+
 
 def parse_topology(text: str) -> Topology:
     """Read a topology, or say which word of it is wrong."""
@@ -160,4 +175,4 @@ def _parse(words: list[str]) -> Topology:
                     f"recurrent layer, and not {str(before)!r}"
                 )
             layers[index] = replace(before, is_inner=True)
-    return Topology(tuple(layers))
+    return Topology(tie(layers))

@@ -20,8 +20,9 @@ from april_bp.datasets.source import Source
 from april_bp.nn.backprop import Backprop, make_predictor
 from april_bp.nn.pieces import Pieces
 from april_bp.nn.topology import Topology
+from april_bp.nn.word_scores import WordScorer
 from april_bp.training import advice
-from april_bp.training.metrics import Evaluation, evaluate_logits
+from april_bp.training.metrics import Evaluation, evaluate_logits, evaluate_words
 from april_bp.training.placement import Execution, Placement, placed_as_before
 from april_bp.training.state import CHECKED_DATA, Cursor, TrainState
 
@@ -103,6 +104,8 @@ class Loop:
         targets = state.net._examples(data, backend.dtype).targets.read()
         objective = replace(state.objective, loss=loss) if loss else state.objective
         with state.weights() as weights:
+            if topology.tied and not with_roc_auc:
+                return evaluate_words(WordScorer(backend, topology, weights), data)
             predict = make_predictor(backend, topology, weights)
             logits = Pieces.predicted(data, topology.outputs, predict, backend.side, backend.dtype)
             return evaluate_logits(objective, logits, targets, data.sample_weight, with_roc_auc)[0]
@@ -218,6 +221,8 @@ class Loop:
             slots, count = self.state.optimizer_state.shape
             units = topology.inputs + sum(layer.outputs for layer in topology.layers)
             scratch = sum(layer.scratch_width for layer in topology.layers)
+            if tied := topology.tied:
+                units += tied.candidates(rows) - tied.words
             # Parameters and state, a working copy or a gradient of each, the weights to fall back
             # on and the best ones, and a bunch's buffers.
             values = (2 * (1 + slots) + 2) * count + rows * (3 * units + scratch)
@@ -238,7 +243,7 @@ def _write_steps(
     ends = np.minimum(starts + positions.step, rows)
     steps = np.zeros(len(starts), step_dtype(state.options.dtype))
     steps["position"], steps["rows"] = starts, ends - starts
-    if state.plan.input_noise or any(state.plan.dropout):
+    if state.plan.input_noise or any(state.plan.dropout) or state.net._topology.tied:
         steps["noise_key"] = randomness.noise_key(state.seed, epoch)
     times = epoch + starts / rows, epoch + ends / rows
     factors = state.schedule._factors(*times, state.schedule_state)

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from april_bp.backends.memory import HostArray
+from april_bp.datasets.source import Source
 from april_bp.nn.objective import Objective, decide
 from april_bp.nn.pieces import Pieces
+from april_bp.nn.word_scores import WordScorer
 
 # Those that `fit` can watch, each with the sign that makes less better.
 METRICS = {"loss": 1, "error": 1, "roc_auc": -1}
@@ -41,6 +43,14 @@ def evaluate_logits(
             return Evaluation(loss, None), None
         area = roc_auc(logits.map(objective.scores), classes, weights) if with_roc_auc else None
         return Evaluation(loss, error(classes, chosen, weights), area), chosen
+
+
+def evaluate_words(scorer: WordScorer, data: Source) -> Evaluation:
+    """The same for a tied output, whose logits would be too many."""
+    with np.errstate(all="ignore"):
+        scores, chosen = map(np.concatenate, zip(*scorer.of_targets(data), strict=True))
+    weights = data.sample_weight
+    return Evaluation(-_mean(scores, weights), error(data.y, chosen, weights))
 
 
 def error(classes: HostArray, chosen: HostArray, weights: HostArray | None) -> float:

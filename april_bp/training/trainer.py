@@ -244,6 +244,8 @@ def checked_plan(
     )
     if plan.label_smoothing:
         objective.require_probabilities("label_smoothing")
+    if topology.tied and (plan.loss != "cross_entropy" or plan.label_smoothing):
+        raise SettingError("a tied output is trained by cross_entropy, without label_smoothing")
     if plan.input_noise and topology.id_count:
         raise SettingError("input_noise would turn the net's ids into other numbers")
     return plan

@@ -11,11 +11,12 @@ from ..base import Options, Runner, StepFunction
 from ..column_major import ColumnMajorProducts
 from ..formulas import ACTIVATION_NUMBERS, LOSS_NUMBERS, RULE_NUMBERS
 from ..memory import Array
-from ..plan import Bunches, Dropout, Examples, Net, Plan
+from ..plan import Bunches, Dropout, Examples, Net, Plan, TiedOutput
 from ..recurrence import Cells, Recurrence
 from ..rows import Rows
-from . import cublas
-from .device import check_gpus, pinned, take_gpu
+from ..tied import TiedSoftmax
+from . import cublas, tied
+from .device import Gpu, check_gpus, pinned, take_gpu
 from .planner import plan_layout
 from .recurrent import Launcher, Program, make_scan
 from .replay import Replay
@@ -66,9 +67,16 @@ class CupyBackend(ColumnMajorProducts):
             yield
 
     def fused_epoch(self, plan: Plan) -> Runner | None:
-        # TF32 allows tensor cores; where the resident kernel is faster, it runs in full float32.
+        # TF32 allows tensor cores; where our own kernels are faster, they run in full float32.
+        if (stack := plan.net.stack) and stack.tied:
+            is_small = plan.net.multiply_adds * plan.bunch_size <= tied.MOST_WORK
+            fits = self._gpu.limits.shared_bytes >= tied.SHARED_BYTES
+            return tied.TiedEpoch(self, plan, TiedQueue(self._gpu)) if is_small and fits else None
         layout = plan_layout(plan, self._gpu.limits, self.options.shares_gpu)
         return None if layout is None else ResidentEpoch(self._gpu, layout)
+
+    def tied_softmax(self, shape: TiedOutput) -> TiedSoftmax:
+        return tied.GpuSoftmax(self, shape, TiedQueue(self._gpu))
 
     def take_steps(self, step: StepFunction, buffers: Hashable, size: int, work: Bunches) -> None:
         if self._replay is None or self._replay.buffers != buffers:
@@ -125,8 +133,9 @@ class CupyBackend(ColumnMajorProducts):
             "look_up", _flat_grid(out.size), table, *table.shape, ids, out, np.int64(out.size)
         )
 
-    def sum_by_id(self, ids: Array, values: Array, out: Array) -> None:
-        self._gpu.lane.clear(out)
+    def sum_by_id(self, ids: Array, values: Array, out: Array, adds: bool = False) -> None:
+        if not adds:
+            self._gpu.lane.clear(out)
         grid = min(len(out), pieces(ids.size, 8), ID_OWNERS), 1
         self._launch("sum_by_id", grid, ids, np.int64(ids.size), values, out, *out.shape)
 
@@ -177,3 +186,25 @@ class CupyBackend(ColumnMajorProducts):
 
     def _launch(self, name: str, grid: tuple[int, int], *arguments: object) -> None:
         self._gpu.elementwise(name)(grid, (THREADS,), _narrowed(arguments))
+
+
+class TiedQueue:
+    """The tied.Queue of a GPU."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu, self._source = gpu, tied.tied_source()
+
+    def launch(self, name: str, blocks: int, shared_bytes: int, *arguments: object) -> None:
+        kernel = self._gpu.kernel(self._source, name, shared_bytes)
+        kernel((blocks,), (THREADS,), _narrowed(arguments), shared_mem=shared_bytes)
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        lane = self._gpu.lane
+        lane.side_stream.wait_event(lane.stream.record())
+        with lane.side_stream:
+            yield
+
+    def rejoin(self) -> None:
+        lane = self._gpu.lane
+        lane.stream.wait_event(lane.side_stream.record())

@@ -51,6 +51,11 @@ class Lane:
         self.stream = cupy.cuda.Stream(non_blocking=True)
 
     @cached_property
+    def side_stream(self) -> Any:
+        """For work that branches off `stream`, and joins it again."""
+        return cupy.cuda.Stream(non_blocking=True)
+
+    @cached_property
     def cublas(self) -> Cublas:
         return Cublas(self.stream.ptr, self._gpu.empty((WORKSPACE_BYTES,), np.uint8))
 
@@ -199,6 +204,12 @@ class Gpu:
     @cache  # noqa: B019 - a Gpu lives as long as the process
     def elementwise(self, name: str) -> Any:
         return self.module(elementwise_source()).get_function(name)
+
+    @cache  # noqa: B019
+    def kernel(self, source: str, name: str, shared_bytes: int) -> Any:
+        kernel = self.module(source).get_function(name)
+        kernel.max_dynamic_shared_size_bytes = shared_bytes
+        return kernel
 
     @cached_property
     def limits(self) -> Limits:

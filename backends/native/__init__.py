@@ -8,6 +8,8 @@ deferred.h    at bunch 1 to 4 with SGD, an unused input's momentum and decay wai
 embedding.h   the table's update, in which unused rows wait likewise
 rectified.h   the backward products behind an embedding, without a ReLU's zero deltas
 outputs.h     the loss and its deltas; with few outputs each vector lane takes a row
+words.h       a softmax over the table's rows, normalised in one pass
+tied.h        its gradients, in which each row of the table takes its step while it is at hand
 epoch.h       who does what: wide layers are divided by neurons, and narrow ones by rows
 crew.h        threads that live for one call, and a barrier that spins and then sleeps
 """

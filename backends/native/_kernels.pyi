@@ -4,12 +4,22 @@ from ..memory import HostArray
 from ..rows import Rows
 
 def instruction_sets() -> list[str]: ...
+def normalize(
+    instruction_set: str,
+    features: HostArray,
+    table: HostArray,
+    bias: HostArray,
+    log_totals: HostArray,
+    likeliest: HostArray,
+    threads: int,
+    /,
+) -> None: ...
 
 class Epoch:
     def __init__(
         self,
         instruction_set: str,
-        stack: Sequence[Sequence[int]],
+        stack: Sequence[object],
         loss: int,
         rule: int,
         bunch_size: int,
@@ -38,7 +48,7 @@ class Forward:
     def __init__(
         self,
         instruction_set: str,
-        stack: Sequence[Sequence[int]],
+        stack: Sequence[object],
         parameters: HostArray,
         /,
     ) -> None: ...

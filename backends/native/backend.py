@@ -1,7 +1,7 @@
 """The `native` backend: offers the C++ kernels, and is NumPy's when they are turned off."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
@@ -13,8 +13,9 @@ from ..base import Options, Predictor, Runner
 from ..formulas import ACTIVATION_NUMBERS, LOSS_NUMBERS, RULE_NUMBERS
 from ..memory import HostArray, MemoryBlock
 from ..numpy_backend import NumpyBackend
-from ..plan import DenseStack, Net, Plan, Stretch, step_work
+from ..plan import DenseStack, Net, Plan, Stretch, TiedOutput, step_work
 from ..rows import Rows
+from ..tied import TiedSoftmax
 from .crowding import Crowding
 
 try:
@@ -57,8 +58,10 @@ def _step_threads(net: Net, stack: DenseStack, bunch_size: int) -> int:
     return max(1, min(worthwhile, shares))
 
 
-def _described(stack: DenseStack) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
-    return stack.widths, [ACTIVATION_NUMBERS[name] for name in stack.activations], stack.table
+def _described(stack: DenseStack) -> tuple[object, ...]:
+    activations = [ACTIVATION_NUMBERS[name] for name in stack.activations]
+    strata = stack.tied.strata if stack.tied else ()
+    return stack.widths, activations, stack.table, bool(stack.tied), strata
 
 
 class NativeBackend(NumpyBackend):
@@ -85,13 +88,37 @@ class NativeBackend(NumpyBackend):
 
         def predict(inputs: Rows[HostArray]) -> HostArray:
             outputs = np.empty((inputs.length, stack.widths[-1]), np.float32)
-            threads = inputs.length * net.multiply_adds // FORWARD_WORK_PER_THREAD
-            if threads > 1:
-                threads = min(threads, -(-inputs.length // 64), self.options.threads or self._cores)
-            kernel.run(inputs, outputs, max(1, threads))
+            kernel.run(inputs, outputs, self._forward_threads(inputs.length, net.multiply_adds))
             return outputs
 
         return predict
+
+    def tied_softmax(self, shape: TiedOutput) -> TiedSoftmax:
+        if not self.options.fused:
+            return super().tied_softmax(shape)
+        return NativeSoftmax(self, shape, self._forward_threads)
+
+    def _forward_threads(self, rows: int, multiply_adds: int) -> int:
+        threads = rows * multiply_adds // FORWARD_WORK_PER_THREAD
+        if threads <= 1:
+            return 1
+        return min(threads, -(-rows // 64), self.options.threads or self._cores)
+
+
+class NativeSoftmax(TiedSoftmax):
+    def __init__(
+        self, backend: NativeBackend, shape: TiedOutput, threads: Callable[[int, int], int]
+    ) -> None:
+        super().__init__(backend, shape)
+        self._threads = threads
+
+    def normalize(
+        self, h: HostArray, table: HostArray, bias: HostArray
+    ) -> tuple[HostArray, HostArray]:
+        results = np.empty(len(h), np.float32), np.empty(len(h), np.int32)
+        threads = self._threads(len(h), table.size)
+        _kernels.normalize(instruction_set(), h, table, bias, *results, threads)
+        return results
 
 
 class NativeEpoch:

@@ -13,6 +13,16 @@ struct Tile {
     }
   }
 
+  // Both take the tile's corner in a panel.
+  FORMULA void read(const float* from) {
+    UNROLLED for (int r = 0; r < Rows; ++r) UNROLLED
+      for (int v = 0; v < Vectors; ++v) sums[r][v] = load(from + r * kPanel + v * kLanes);
+  }
+  FORMULA void write(float* to) const {
+    UNROLLED for (int r = 0; r < Rows; ++r) UNROLLED
+      for (int v = 0; v < Vectors; ++v) store(to + r * kPanel + v * kLanes, sums[r][v]);
+  }
+
   // sums[r] += a[r * RowStride + k * DepthStride] * (row k of the panel b), for k < depth
   template <int RowStride, int DepthStride>
   FORMULA void add(const float* a, const float* b, int depth) {
@@ -42,10 +52,7 @@ void multiply_strip(const Panels& a, Range rows, Range depth, const float* b, co
       tile.template add<kPanel, 1>(a.at(row, k), b + size_t(k - depth.begin) * kPanel, run);
       k += run;
     }
-    UNROLLED for (int r = 0; r < count.value; ++r)
-      UNROLLED
-      for (int v = 0; v < Vectors; ++v)
-        store(out + size_t(row + r) * kPanel + v * kLanes, tile.sums[r][v]);
+    tile.write(out + size_t(row) * kPanel);
   });
 }
 

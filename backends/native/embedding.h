@@ -1,5 +1,5 @@
-// One worker's part of an embedding's update. It owns the ids that leave its remainder, and works
-// on their rows where they lie, in the flat buffers.
+// One worker's part of an embedding's update. The ids are dealt out in turns, and it works on the
+// rows of its own where they lie, in the flat buffers.
 //
 // Momentum and decay move every row in every step, but a bunch reads few of them. As in deferred.h
 // the steps of the others wait until they are next looked up, and are then taken in registers.
@@ -10,15 +10,25 @@ class alignas(128) TableOwner {
       : table_(plan.stack.table),
         index_(index),
         owners_(plan.threads),
+        // A tied table's rows all change at once, so neighbours should not share cache lines.
+        run_bits_(plan.stack.is_tied ? 4 : 0),
         bunch_size_(plan.bunch_size),
         padded_(round_up(table_.width, kLanes)),
         parameter_count_(parameter_count),
-        lookups_(size_t(bunch_size_) * table_.lookups),
-        taken_(size_t(pieces(table_.ids, owners_))),
-        slot_(taken_.size(), -1) {
-    const size_t most = std::min(taken_.size(), lookups_.size());
+        lookups_(size_t(bunch_size_) * table_.lookups) {
+    while (id_of(count()) < table_.ids) taken_.push_back(0);
+    slot_.assign(taken_.size(), -1);
+    const size_t most = std::min(taken_.size(), lookups_.size() + bunch_size_);  // and targets
     gradients_ = arena.floats(most * padded_);
     used_.reserve(most);
+  }
+
+  // Its ids are numbered from 0 to count().
+  int count() const { return int(taken_.size()); }
+  bool owns(int id) const { return (id >> run_bits_) % owners_ == index_; }
+  int own_of(int id) const { return (id >> run_bits_) / owners_ << run_bits_ | within_run(id); }
+  int id_of(int own) const {
+    return ((own >> run_bits_) * owners_ + index_) << run_bits_ | within_run(own);
   }
 
   void begin(const Stretch& stretch) {
@@ -68,7 +78,56 @@ class alignas(128) TableOwner {
 
   template <int Rule>
   void catch_up(const Stretch& stretch, int now) {
-    for (int own = 0; own * owners_ + index_ < table_.ids; ++own) coast<Rule>(stretch, own, now);
+    for (int own = 0; own < count(); ++own) coast<Rule>(stretch, own, now);
+  }
+
+  // The rest serves a tied softmax. This brings the rows of some of its ids to step `now`.
+  template <int Rule>
+  void bring_up(const Stretch& stretch, const std::vector<int>& ids, int now) {
+    for (size_t i = 0; i < ids.size(); ++i) {
+      prefetch<Rule>(stretch, own_of(ids[std::min(i + kAhead, ids.size() - 1)]));
+      coast<Rule>(stretch, own_of(ids[i]), now);
+    }
+  }
+
+  // Where a row's gradient is summed until `update` takes its step.
+  float* gradient_of(int own) {
+    if (slot_[own] < 0) {
+      slot_[own] = int(used_.size()), used_.push_back(own);
+      std::fill_n(gradients_ + size_t(slot_[own]) * padded_, padded_, 0.f);
+    }
+    return gradients_ + size_t(slot_[own]) * padded_;
+  }
+
+  void expect_lookups() {
+    for (int i = 0; i < listed_; ++i) gradient_of(lookups_[i].own);
+  }
+
+  // Adds gradients[row] to an id's sum. If it has none, no more will come, and it takes its step.
+  template <int Rule>
+  FORMULA void give(const Stretch& stretch, int now, int own, const Panels gradients, int row) {
+    if (slot_[own] >= 0) {
+      float* sum = gradient_of(own);
+      for (int k = 0; k < table_.width; k += kLanes)
+        store(sum + k, load(sum + k) + load(gradients.at(row, k)));
+      return;
+    }
+    const Step step = static_cast<const Step*>(stretch.steps)[now];
+    in_registers<Rule>(stretch, own, 1, [&](int, int k, Real& value, Real* state) INLINED {
+      APRIL_ISA::update(Rule, step, load(gradients.at(row, k)), value, state);
+    });
+    taken_[own] = now + 1;
+  }
+
+  template <int Rule, int Locality = 3>
+  FORMULA void prefetch(const Stretch& stretch, int own) const {
+    const size_t at = row_at(own);
+    for (int k = 0; k < table_.width + kLine; k += kLine) {
+      const size_t place = at + std::min(k, table_.width - 1);
+      __builtin_prefetch(stretch.parameters + place, 1, Locality);
+      for (int s = 0; s < slots_of(Rule); ++s)
+        __builtin_prefetch(stretch.state + s * parameter_count_ + place, 1, Locality);
+    }
   }
 
  private:
@@ -90,24 +149,14 @@ class alignas(128) TableOwner {
     for (int row = 0; row < rows; ++row)
       for (int place = 0; place < table_.lookups; ++place) {
         const int id = table_.id_of(stretch.inputs.at(stretch.order[first + row], place));
-        lookups_[count] = {row, place * table_.width, id / owners_};
-        count += id % owners_ == index_;
+        lookups_[count] = {row, place * table_.width, own_of(id)};
+        count += owns(id);
       }
     listed_ = count;
   }
 
-  size_t row_at(int own) const { return (size_t(own) * owners_ + index_) * table_.width; }
-
-  template <int Rule>
-  FORMULA void prefetch(const Stretch& stretch, int own) const {
-    const size_t at = row_at(own);
-    for (int k = 0; k < table_.width + kLine; k += kLine) {
-      const size_t place = at + std::min(k, table_.width - 1);
-      __builtin_prefetch(stretch.parameters + place, 1);
-      for (int s = 0; s < slots_of(Rule); ++s)
-        __builtin_prefetch(stretch.state + s * parameter_count_ + place, 1);
-    }
-  }
+  int within_run(int number) const { return number & ((1 << run_bits_) - 1); }
+  size_t row_at(int own) const { return size_t(id_of(own)) * table_.width; }
 
   // Loads up to `count` values, which may lie in two panels.
   static FORMULA Real load_across(const Panels& x, int row, int column, int count) {
@@ -164,7 +213,7 @@ class alignas(128) TableOwner {
   }
 
   const EmbeddingTable table_;
-  const int index_, owners_, bunch_size_, padded_;
+  const int index_, owners_, run_bits_, bunch_size_, padded_;
   const size_t parameter_count_;
   std::vector<Lookup> lookups_;  // the first listed_ are those of the coming step
   int listed_ = 0;

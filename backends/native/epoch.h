@@ -6,6 +6,7 @@
 // divided by rows and need no barrier until their update. No sum's order depends on timing.
 //
 // Behind an embedding the first layer hands back its inputs' gradient, and embedding.h takes over.
+// A tied softmax is divided by words, and stands in for the loss of the last layer: see tied.h.
 
 // A worker's columns are whole pairs of cache lines, which processors fetch together, and whole
 // panels: a core that streams down half a panel also prefetches its neighbour's half, and the two
@@ -16,7 +17,7 @@ class Epoch final : public FusedEpoch {
  public:
   explicit Epoch(const Plan& plan)
       : plan_(plan),
-        arena_(wants_huge_pages(plan.stack)),
+        arena_(wants_huge_pages(plan.stack) || plan.stack.is_tied),
         layers_(make_layers(arena_, plan.stack, slots_of(plan.rule))),
         last_(plan.stack.count() - 1),
         split_(layers_split_by_neurons()),
@@ -48,6 +49,8 @@ class Epoch final : public FusedEpoch {
       table_owners_.emplace_back(arena_, plan, index, parameter_count());
       if (has_own_inputs) input_gradients_.push_back(Panels(arena_, rows, layers_[0].inputs));
     }
+    if (plan.stack.is_tied)
+      for (TableOwner& owner : table_owners_) tied_.emplace_back(arena_, plan, owner, dense_end());
   }
 
   void run(const Stretch& stretch) override {
@@ -113,7 +116,10 @@ class Epoch final : public FusedEpoch {
   };
 
   bool has_table() const { return plan_.stack.table.lookups > 0; }
-  size_t parameter_count() const { return layers_[last_].bias_at + layers_[last_].outputs; }
+  size_t dense_end() const { return layers_[last_].bias_at + layers_[last_].outputs; }
+  size_t parameter_count() const {
+    return dense_end() + plan_.stack.is_tied * plan_.stack.table.ids;
+  }
 
   // The part of a layer's weights that one worker updates.
   struct Part {
@@ -137,6 +143,10 @@ class Epoch final : public FusedEpoch {
 
   Range own_columns(const Worker& worker, int l) const {
     return share(layers_[l].outputs, kColumnGrain, worker.index, plan_.threads);
+  }
+
+  Range own_rows(const Worker& worker, const Bunch& bunch) const {
+    return share(bunch.step.rows, 1, worker.index, plan_.threads);
   }
 
   Part own_part(const Worker& worker, int l) const {
@@ -165,10 +175,22 @@ class Epoch final : public FusedEpoch {
             [&](const Worker& worker) { forward(worker, l, all_rows, own_columns(worker, l)); });
       shift.meet();
     }
+    const auto forward_own_rows = [&](const Worker& worker) {
+      for (int l = split_; l <= last_; ++l)
+        forward(worker, l, own_rows(worker, bunch), {0, layers_[l].outputs});
+    };
+    if (plan_.stack.is_tied) {
+      phase(shift, forward_own_rows);
+      take_tied_step(shift, bunch);
+    }
     phase(shift, [&](const Worker& worker) {
-      const Range rows = share(bunch.step.rows, 1, worker.index, plan_.threads);
-      for (int l = split_; l <= last_; ++l) forward(worker, l, rows, {0, layers_[l].outputs});
-      LossStage{plan_, bunch.stretch, layers_[last_], outputs_[last_], bunch.first}.run(rows);
+      const Range rows = own_rows(worker, bunch);
+      if (plan_.stack.is_tied) {
+        TiedOwner::collect(tied_, rows, outputs_[last_]);
+      } else {
+        forward_own_rows(worker);
+        LossStage{plan_, bunch.stretch, layers_[last_], outputs_[last_], bunch.first}.run(rows);
+      }
       for (int l = last_; l >= std::max(split_, 1); --l) {
         propagate(worker, l, rows, {0, layers_[l].outputs});
         finish_deltas(l - 1, rows, {0, layers_[l].inputs}, {worker.index, worker.index + 1});
@@ -196,6 +218,20 @@ class Epoch final : public FusedEpoch {
     if (!has_table()) return;
     phase(shift, [&](const Worker& worker) { update_table(worker, bunch); });
     shift.meet();
+  }
+
+  void take_tied_step(const Shift& shift, const Bunch& bunch) const {
+    const int now = int(bunch.first / plan_.bunch_size);
+    const Panels& h = outputs_[last_];
+    with_rule([&](auto rule) {
+      shift.meet();
+      for (int w = shift.workers.begin; w < shift.workers.end; ++w)
+        tied_[w].forward<rule>(bunch.stretch, now, bunch.first, h);
+      shift.meet();
+      for (int w = shift.workers.begin; w < shift.workers.end; ++w)
+        tied_[w].backward<rule>(bunch.stretch, now, bunch.first, h, tied_);
+      shift.meet();
+    });
   }
 
   // Takes the step for the bunch's ids, and makes those of the next bunch ready.
@@ -331,6 +367,7 @@ class Epoch final : public FusedEpoch {
       copy(layer.weights, layer.weights_at, part.inputs);
       if (has_bias(part)) copy(layer.bias, layer.bias_at, {0, 1});
     }
+    if (plan_.stack.is_tied) tied_[worker.index].exchange(stretch, slots_of(plan_.rule), inward);
   }
 
   const Plan plan_;
@@ -343,4 +380,5 @@ class Epoch final : public FusedEpoch {
   std::vector<Worker> workers_;
   std::vector<Panels> input_gradients_;  // (bunch, inputs): parts to add up, if split by neurons
   mutable std::vector<TableOwner> table_owners_;
+  mutable std::vector<TiedOwner> tied_;
 };

@@ -20,6 +20,8 @@ struct EmbeddingTable {
 struct DenseStack {
   std::vector<int> widths, activations;
   EmbeddingTable table = {};
+  bool is_tied = false;
+  std::vector<int> strata = {};  // their edges, if the tied softmax is sampled
   int count() const { return int(activations.size()); }
 };
 
@@ -63,6 +65,15 @@ struct Stretch {
   int threads;  // at most the plan's; the result does not depend on it
 };
 
+// The arguments and results of TiedSoftmax.normalize.
+struct Normalization {
+  const float *features, *table, *bias;
+  int64_t rows;
+  int words, width;
+  float* log_totals;
+  int32_t* likeliest;
+};
+
 struct FusedEpoch {
   virtual ~FusedEpoch() = default;
   virtual void run(const Stretch& stretch) = 0;
@@ -76,6 +87,7 @@ struct FusedForward {
 struct Kernels {
   std::unique_ptr<FusedEpoch> (*make_epoch)(const Plan& plan);
   std::unique_ptr<FusedForward> (*make_forward)(const DenseStack& stack, const float* parameters);
+  void (*normalize)(const Normalization& job, int threads);
 };
 
 namespace baseline {

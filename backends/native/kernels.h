@@ -40,6 +40,8 @@ namespace {
 #include "layer.h"
 #include "embedding.h"
 #include "outputs.h"
+#include "words.h"
+#include "tied.h"
 #include "epoch.h"
 #include "forward.h"
 // clang-format on
@@ -54,7 +56,7 @@ std::unique_ptr<FusedForward> make_forward(const DenseStack& stack, const float*
 
 }  // namespace
 
-const Kernels kernels = {make_epoch, make_forward};
+const Kernels kernels = {make_epoch, make_forward, normalize};
 
 }  // namespace april::APRIL_ISA
 

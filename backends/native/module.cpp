@@ -39,12 +39,14 @@ const Kernels& kernels_for(const std::string& name) {
   throw py::value_error("this processor cannot run " + name);
 }
 
-// widths, activations, and plan.EmbeddingTable
-using Described = std::tuple<std::vector<int>, std::vector<int>, std::tuple<int, int, int>>;
+// The fields of DenseStack.
+using Numbers = std::vector<int>;
+using Described = std::tuple<Numbers, Numbers, std::tuple<int, int, int>, bool, Numbers>;
 
 DenseStack stack_of(const Described& described) {
-  const auto& [widths, activations, table] = described;
-  return {widths, activations, {std::get<0>(table), std::get<1>(table), std::get<2>(table)}};
+  const auto& [widths, activations, table, is_tied, strata] = described;
+  const auto [lookups, ids, width] = table;
+  return {widths, activations, {lookups, ids, width}, is_tied, strata};
 }
 
 // The tuple keeps its arrays alive.
@@ -88,6 +90,17 @@ void run_forward(const FusedForward& forward, py::tuple inputs, Floats outputs, 
   forward.run(rows, results, threads);
 }
 
+void normalize(const std::string& instruction_set, Floats features, Floats table, Floats bias,
+               Floats log_totals, Ints likeliest, int threads) {
+  const Kernels& kernels = kernels_for(instruction_set);
+  const Normalization job = {features.data(),           table.data(),
+                             bias.data(),               features.shape(0),
+                             int(table.shape(0)),       int(table.shape(1)),
+                             log_totals.mutable_data(), likeliest.mutable_data()};
+  const py::gil_scoped_release unlocked;
+  kernels.normalize(job, threads);
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_kernels, module) {
@@ -96,6 +109,8 @@ PYBIND11_MODULE(_kernels, module) {
     for (const auto& set : instruction_sets()) names.push_back(set.first);
     return names;
   });
+
+  module.def("normalize", normalize);
 
   py::class_<FusedEpoch>(module, "Epoch")
       .def(py::init([](const std::string& instruction_set, const Described& stack, int loss,

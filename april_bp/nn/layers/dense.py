@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -77,7 +77,8 @@ class Dense(Layer):
         _times(backend, dy, weights[0], x, transpose=True)  # delta @ W'
 
     def fused(self, behind: DenseStack) -> DenseStack:
-        return DenseStack((self.inputs, *behind.widths), (self.activation, *behind.activations))
+        widths, activations = (self.inputs, *behind.widths), (self.activation, *behind.activations)
+        return replace(behind, widths=widths, activations=activations)
 
     def abreast(self, count: int, inputs: int) -> Dense:
         return Dense(inputs, count * self.units, self.activation)

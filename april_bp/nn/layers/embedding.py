@@ -35,6 +35,7 @@ class Embedding(Layer):
     inputs: int
     ids: int
     width: int
+    is_tied: bool = False  # to the output, whose gradient comes first
 
     @classmethod
     def parse(cls, inputs: int, size: str, name: str) -> Self:
@@ -68,7 +69,8 @@ class Embedding(Layer):
         return self.ids
 
     def initialize(self, weights: Sequence[HostArray], stream: np.random.RandomState) -> None:
-        fill_uniform(weights[0], math.sqrt(3), stream)  # variance 1, as scaled inputs have
+        # Values have variance 1, as scaled inputs have. Tied rows have length 1, as weights have.
+        fill_uniform(weights[0], math.sqrt(3 / (self.width if self.is_tied else 1)), stream)
 
     def forward(
         self, backend: Backend, weights: Sequence[Array], x: Array, y: Array, tape: Tape | None
@@ -78,7 +80,7 @@ class Embedding(Layer):
     def backward(
         self, backend: Backend, weights: Sequence[Array], x: Array, dy: Array, tape: Tape
     ) -> None:
-        backend.sum_by_id(x, dy, tape.gradients[0])
+        backend.sum_by_id(x, dy, tape.gradients[0], adds=self.is_tied)
 
     def fused(self, behind: DenseStack) -> DenseStack:
         return replace(behind, table=EmbeddingTable(self.inputs, self.ids, self.width))
