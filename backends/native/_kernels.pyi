@@ -53,3 +53,23 @@ class Forward:
         /,
     ) -> None: ...
     def run(self, inputs: Rows[HostArray], outputs: HostArray, threads: int, /) -> None: ...
+
+class Recurrence:
+    def __init__(
+        self,
+        instruction_set: str,
+        kind: int,
+        channels: int,
+        units: int,
+        steps: int,
+        is_inner: bool,
+        rows: int,
+        trains: bool,
+        workers: int,
+        /,
+    ) -> None: ...
+    def forward(
+        self, weights: Sequence[HostArray], x: HostArray, lengths: HostArray, y: HostArray, /
+    ) -> None: ...
+    def backward(self, dy: HostArray, gradients: Sequence[HostArray], /) -> None: ...
+    def input_gradient(self, dx: HostArray, /) -> None: ...

@@ -1,7 +1,7 @@
 """The `native` backend: offers the C++ kernels, and is NumPy's when they are turned off."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -11,9 +11,10 @@ from april_bp.core.machine import usable_cores
 
 from ..base import Options, Predictor, Runner
 from ..formulas import ACTIVATION_NUMBERS, LOSS_NUMBERS, RULE_NUMBERS
-from ..memory import HostArray, MemoryBlock
+from ..memory import Array, HostArray, MemoryBlock
 from ..numpy_backend import NumpyBackend
 from ..plan import DenseStack, Net, Plan, Stretch, TiedOutput, step_work
+from ..recurrence import GATES, Cells, Recurrence
 from ..rows import Rows
 from ..tied import TiedSoftmax
 from .crowding import Crowding
@@ -31,6 +32,8 @@ except ImportError as error:
 STEP_WORK_PER_THREAD = 400_000
 FORWARD_WORK_PER_THREAD = 8_000_000
 TABLE_PER_THREAD = 200_000  # values of an embedding, each of which a step moves
+SCAN_WORK_PER_THREAD = 2_000_000  # as a recurrent layer's pass starts its threads anew
+SEQUENCES_PER_THREAD = 4  # with fewer, a step's products wait for their weights
 
 
 def instruction_sets() -> list[str]:
@@ -75,6 +78,9 @@ class NativeBackend(NumpyBackend):
         if options.fused and net.stack:
             usual = min(_step_threads(net, net.stack, bunch_size), self._cores)
             self.threads = options.threads or usual
+        elif options.fused and net.is_recurrent:
+            usual = min(max(1, bunch_size // SEQUENCES_PER_THREAD), self._cores)
+            self.threads = options.threads or usual
 
     def fused_epoch(self, plan: Plan) -> Runner | None:
         if (stack := plan.net.stack) is None:
@@ -92,6 +98,16 @@ class NativeBackend(NumpyBackend):
             return outputs
 
         return predict
+
+    def recurrence(self, cells: Cells, lengths: Array, trains: bool) -> Recurrence:
+        if not self.options.fused:
+            return super().recurrence(cells, lengths, trains)
+        # The order of a gradient's sum depends on the threads, so a run keeps to its own number.
+        most = self.threads if trains else self.options.threads or self._cores
+        rows, row_work = len(lengths), (cells.channels + cells.units) * cells.gates * cells.units
+        worthwhile = rows * cells.steps * row_work // SCAN_WORK_PER_THREAD
+        threads = max(1, min(most, worthwhile, rows // SEQUENCES_PER_THREAD))
+        return NativeRecurrence(cells, lengths, trains, self._instruction_set, threads)
 
     def tied_softmax(self, shape: TiedOutput) -> TiedSoftmax:
         if not self.options.fused:
@@ -119,6 +135,34 @@ class NativeSoftmax(TiedSoftmax):
         threads = self._threads(len(h), table.size)
         _kernels.normalize(instruction_set(), h, table, bias, *results, threads)
         return results
+
+
+class NativeRecurrence:
+    """The kernel keeps the weights and inputs of `forward` for the other two passes."""
+
+    def __init__(
+        self, cells: Cells, lengths: Array, trains: bool, instruction_set: str, threads: int
+    ) -> None:
+        self._lengths = lengths
+        shape = list(GATES).index(cells.kind), *cells[1:], len(lengths)
+        try:
+            self._kernel = _kernels.Recurrence(instruction_set, *shape, trains, threads)
+        except MemoryError:
+            raise TooLargeError(
+                f"there is not enough memory for {cells.units:,} {cells.kind} units over "
+                f"{cells.steps:,} steps in bunches of {len(lengths):,}"
+            ) from None
+
+    def forward(self, weights: Sequence[Array], x: Array, y: Array) -> None:
+        self._kernel.forward(weights, x, self._lengths, y)
+
+    def backward(
+        self, weights: Sequence[Array], x: Array, dy: Array, gradients: Sequence[Array]
+    ) -> None:
+        self._kernel.backward(dy, gradients)
+
+    def input_gradient(self, weights: Sequence[Array], x: Array) -> None:
+        self._kernel.input_gradient(x)
 
 
 class NativeEpoch:

@@ -74,6 +74,24 @@ struct Normalization {
   int32_t* likeliest;
 };
 
+// recurrence.Cells, with the kind by number, and what its passes are for.
+struct Cells {
+  int kind, channels, units, steps;
+  bool is_inner;
+  int rows;  // at most
+  bool trains;
+  int workers;
+};
+
+// recurrence.Recurrence. Each length is from 1 to the steps.
+struct FusedRecurrence {
+  virtual ~FusedRecurrence() = default;
+  virtual void forward(const float* const* weights, const float* x, const float* lengths, int rows,
+                       float* y) = 0;
+  virtual void backward(const float* dy, float* const* gradients) = 0;
+  virtual void input_gradient(float* dx) = 0;
+};
+
 struct FusedEpoch {
   virtual ~FusedEpoch() = default;
   virtual void run(const Stretch& stretch) = 0;
@@ -88,6 +106,7 @@ struct Kernels {
   std::unique_ptr<FusedEpoch> (*make_epoch)(const Plan& plan);
   std::unique_ptr<FusedForward> (*make_forward)(const DenseStack& stack, const float* parameters);
   void (*normalize)(const Normalization& job, int threads);
+  std::unique_ptr<FusedRecurrence> (*make_recurrence)(const Cells& cells);
 };
 
 namespace baseline {

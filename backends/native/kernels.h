@@ -44,6 +44,8 @@ namespace {
 #include "tied.h"
 #include "epoch.h"
 #include "forward.h"
+#include "../cells.h"
+#include "recurrent.h"
 // clang-format on
 
 std::unique_ptr<FusedEpoch> make_epoch(const Plan& plan) {
@@ -54,9 +56,14 @@ std::unique_ptr<FusedForward> make_forward(const DenseStack& stack, const float*
   return std::unique_ptr<FusedForward>(new Forward(stack, parameters));
 }
 
+std::unique_ptr<FusedRecurrence> make_recurrence(const Cells& cells) {
+  if (cells.kind == kGru) return std::unique_ptr<FusedRecurrence>(new Recurrence<kGru>(cells));
+  return std::unique_ptr<FusedRecurrence>(new Recurrence<kLstm>(cells));
+}
+
 }  // namespace
 
-const Kernels kernels = {make_epoch, make_forward, normalize};
+const Kernels kernels = {make_epoch, make_forward, normalize, make_recurrence};
 
 }  // namespace april::APRIL_ISA
 

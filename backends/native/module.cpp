@@ -4,6 +4,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <array>
 #include <optional>
 #include <string>
 
@@ -101,6 +102,28 @@ void normalize(const std::string& instruction_set, Floats features, Floats table
   kernels.normalize(job, threads);
 }
 
+void run_scan(FusedRecurrence& recurrence, std::array<Floats, 4> weights, Floats x, Floats lengths,
+              Floats y) {
+  const float* const from[] = {weights[0].data(), weights[1].data(), weights[2].data(),
+                               weights[3].data()};
+  float* results = y.mutable_data();
+  const py::gil_scoped_release unlocked;
+  recurrence.forward(from, x.data(), lengths.data(), int(y.shape(0)), results);
+}
+
+void run_scan_back(FusedRecurrence& recurrence, Floats dy, std::array<Floats, 4> gradients) {
+  float* const to[] = {gradients[0].mutable_data(), gradients[1].mutable_data(),
+                       gradients[2].mutable_data(), gradients[3].mutable_data()};
+  const py::gil_scoped_release unlocked;
+  recurrence.backward(dy.data(), to);
+}
+
+void find_input_gradient(FusedRecurrence& recurrence, Floats dx) {
+  float* results = dx.mutable_data();
+  const py::gil_scoped_release unlocked;
+  recurrence.input_gradient(results);
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_kernels, module) {
@@ -129,4 +152,14 @@ PYBIND11_MODULE(_kernels, module) {
            }),
            py::keep_alive<1, 4>())
       .def("run", run_forward);
+
+  py::class_<FusedRecurrence>(module, "Recurrence")
+      .def(py::init([](const std::string& instruction_set, int kind, int channels, int units,
+                       int steps, bool is_inner, int rows, bool trains, int workers) {
+        return kernels_for(instruction_set)
+            .make_recurrence({kind, channels, units, steps, is_inner, rows, trains, workers});
+      }))
+      .def("forward", run_scan)
+      .def("backward", run_scan_back)
+      .def("input_gradient", find_input_gradient);
 }

@@ -63,6 +63,10 @@ FORMULA Real tanh_of(Real x) {
   return clamped(x * p / q, 1.f);
 }
 
+// For cells.h.
+FORMULA Real squash_of(Real x) { return tanh_of(x); }
+FORMULA Real gate_of(Real x) { return 0.5f + 0.5f * tanh_of(0.5f * x); }
+
 // For x > 0. With x = 2^n * m and m near 1, log m = 2 atanh((m - 1) / (m + 1)).
 FORMULA Real log_of(Real x) {
   const Ints n = Ints(Bits(x) - 0x3F3504F3u) >> 23;  // the bits of sqrt(1/2)

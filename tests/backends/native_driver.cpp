@@ -61,6 +61,28 @@ static void run_case(const DenseStack& layers, int bunch_size, int threads, int 
   std::printf("%.7g %.7g\n", std::accumulate(losses.begin(), losses.end(), 0.), results.back());
 }
 
+// The second bunch is shorter, and leaves a worker without rows.
+static void run_recurrence(const Cells& cells) {
+  const size_t width = (3 + cells.kind) * cells.units;
+  std::vector<float> arrays[4], gradients[4];
+  const float* from[4];
+  float* to[4];
+  for (int i = 0; i < 4; ++i) {
+    const size_t count = width * (i % 2 ? 1 : i ? cells.units : cells.channels);
+    from[i] = (arrays[i] = random_values(count, 0.2f)).data();
+    to[i] = (gradients[i] = arrays[i]).data();
+  }
+  const auto recurrence = ISA::kernels.make_recurrence(cells);
+  for (const int rows : {cells.rows, 2}) {
+    std::vector<float> x = random_values(rows * cells.steps * cells.channels, 1.f), lengths(rows);
+    std::vector<float> y(rows * (cells.is_inner ? cells.steps : 1) * cells.units);
+    for (int row = 0; row < rows; ++row) lengths[row] = float(cells.steps - row * 3 % cells.steps);
+    recurrence->forward(from, x.data(), lengths.data(), rows, y.data());
+    if (cells.trains) recurrence->backward(y.data(), to), recurrence->input_gradient(x.data());
+    std::printf("%.7g %.7g %.7g\n", y[0], x[0], gradients[2].back());
+  }
+}
+
 int main() {
   const DenseStack nets[] = {{{1, 1}, {1}},
                              {{131, 257, 129, 10}, {3, 8, 0}},
@@ -74,4 +96,9 @@ int main() {
   for (const DenseStack& layers : nets)
     for (const int bunch_size : {1, 13, 70})
       for (const int threads : {1, 2, 3, 4, 5}) run_case(layers, bunch_size, threads, number++);
+  for (const int kind : {0, 1})
+    for (const bool trains : {true, false}) {
+      run_recurrence({kind, 3, 37, 11, true, 7, trains, 3});
+      run_recurrence({kind, 70, 16, 5, false, 53, trains, 2});
+    }
 }

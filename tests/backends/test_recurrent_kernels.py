@@ -11,10 +11,11 @@ from pathlib import Path
 import pytest
 
 from april_bp.backends.cuda import recurrent, sources
+from april_bp.backends.native import backend as native
 from april_bp.backends.numpy_backend import NumpyBackend
 from april_bp.backends.recurrence import Cells
 from tests.nvrtc import compiled
-from tests.recurrent_cases import FULL_CASE, SMALL_CASES, STACKED
+from tests.recurrent_cases import CASES, FULL_CASE, SMALL_CASES, STACKED
 from tests.trajectories import assert_follows_reference, reference
 
 H100_SHARED_BYTES = 232_448
@@ -79,3 +80,12 @@ def test_the_cuda_source_compiles(cuda, architecture):
     gru, lstm = Cells("gru", 3, 7, 5, is_inner=True), Cells("lstm", 3, 16, 5, is_inner=False)
     for program in (*map(recurrent.resident_program, (gru, lstm)), recurrent.stepwise_program(gru)):
         assert compiled(program.source, cuda, architecture)
+
+
+@pytest.mark.parametrize("instruction_set", native.instruction_sets())
+def test_every_instruction_set_follows_the_reference(instruction_set, monkeypatch):
+    monkeypatch.setenv("APRIL_BP_SIMD", instruction_set)
+    monkeypatch.setattr(native, "SCAN_WORK_PER_THREAD", 1)
+    monkeypatch.setattr(native, "SEQUENCES_PER_THREAD", 1)
+    for number, case in enumerate(CASES):
+        assert_follows_reference(case, "native", threads=1 + number % 3)
