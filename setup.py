@@ -29,7 +29,9 @@ def extension(folder: str, name: str, own_flags: list[str], headers: list[str]) 
 with ParallelCompile():
     setup(
         ext_modules=[
-            extension("native", "_kernels", ["-O2", "-ffp-contract=fast"], ["formulas.h", "cells.h"]),
+            extension(
+                "native", "_kernels", ["-O2", "-ffp-contract=fast"], ["formulas.h", "cells.h"]
+            ),
             # Without contraction, each operation is rounded as NumPy and the GPU round it.
             extension(
                 "spiking",

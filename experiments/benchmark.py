@@ -18,6 +18,7 @@ downloaded.
 import argparse
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from importlib.util import find_spec
@@ -33,9 +34,9 @@ from experiments.harness.suites import Suite
 from experiments.harness.work import Series
 
 
-def parse_arguments() -> argparse.Namespace:
+def parse_arguments(description: str) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
     add("step", choices=["run", "report", "list"], help="list shows what run would measure")
@@ -140,9 +141,13 @@ def run(everything: dict[str, Suite], arguments: argparse.Namespace) -> None:
         sys.exit(f"{failures} of the measurements failed; the rest are saved.")
 
 
-def main() -> None:
-    arguments = parse_arguments()
-    everything = suites.gpu_suites() if arguments.gpu else suites.cpu_suites(results.core_count())
+def usual_suites(on_gpu: bool) -> dict[str, Suite]:
+    return suites.gpu_suites() if on_gpu else suites.cpu_suites(results.core_count())
+
+
+def main(suites_for: Callable[[bool], dict[str, Suite]], description: str) -> None:
+    arguments = parse_arguments(description)
+    everything = suites_for(arguments.gpu)
     if arguments.quick:
         everything = {name: suites.quick(suite) for name, suite in everything.items()}
     if arguments.step == "run":
@@ -161,6 +166,6 @@ def main() -> None:
 
 if __name__ == "__main__":
     try:
-        main()
+        main(usual_suites, __doc__)
     except ab.AprilError as error:
         sys.exit(str(error))

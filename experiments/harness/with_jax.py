@@ -19,10 +19,32 @@ GPU_STEPS = 7500  # at most: the whole of MNIST from bunch 8 on
 jax.config.update("jax_default_matmul_precision", "highest")
 
 
+def last_state(case: Case, parameters: Sequence[jax.Array], x: jax.Array) -> jax.Array:
+    """The inputs' product is taken for all steps at once, outside the scan."""
+    by_inputs, input_bias, by_state, state_bias = parameters[:4]
+
+    def gru(h: jax.Array, sums: jax.Array) -> tuple[jax.Array, None]:
+        a, s = jnp.split(sums, 3, axis=1), jnp.split(h @ by_state + state_bias, 3, axis=1)
+        n = jnp.tanh(a[2] + jax.nn.sigmoid(a[0] + s[0]) * s[2])
+        return n + jax.nn.sigmoid(a[1] + s[1]) * (h - n), None
+
+    def lstm(state: Any, sums: jax.Array) -> tuple[Any, None]:
+        i, f, g, o = jnp.split(sums + state[0] @ by_state + state_bias, 4, axis=1)
+        c = jax.nn.sigmoid(f) * state[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
+        return (jax.nn.sigmoid(o) * jnp.tanh(c), c), None
+
+    sums, zeros = x.swapaxes(0, 1) @ by_inputs + input_bias, jnp.zeros((len(x), case.widths[1]))
+    if case.activation == "gru":
+        return jax.lax.scan(gru, zeros, sums)[0]
+    return jax.lax.scan(lstm, (zeros, zeros), sums)[0][0]
+
+
 def logits(case: Case, parameters: Sequence[jax.Array], x: jax.Array) -> jax.Array:
     if case.embedding:
         table, *parameters = parameters
         x = table.at[x.astype(jnp.int32)].get(mode="promise_in_bounds").reshape(len(x), -1)
+    if case.sequence:
+        x, parameters = last_state(case, parameters, x), parameters[4:]
     for index in range(0, len(parameters) - 2, 2):
         x = getattr(jax.nn, case.activation)(x @ parameters[index] + parameters[index + 1])
     return x @ parameters[-2] + parameters[-1]
@@ -104,7 +126,7 @@ def program(case: Case, series: Series) -> Any:
     function = partial(epoch, case, compiled_steps(case, series), 8 if series.on_gpu else 1)
     if len(case.rates) > 1:
         function = jax.vmap(function, in_axes=(0, 0, None, None, None))
-    x = jax.ShapeDtypeStruct((case.rows, case.widths[0]), np.float32)
+    x = jax.ShapeDtypeStruct(arrays(case)[0].shape, np.float32)
     numbers = jax.ShapeDtypeStruct((case.rows,), np.int32)
     lowered = jax.jit(function, donate_argnums=0).lower(*first_state(case), x, numbers, numbers)
     return lowered.compile()

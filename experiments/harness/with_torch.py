@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from contextlib import nullcontext
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -19,7 +20,12 @@ torch.set_float32_matmul_precision("highest")
 
 def first_parameters(case: Case, device: str) -> list[Tensor]:
     arrays = turned(case, flat_weights(new_net(case)))
-    return [torch.tensor(array.copy(), device=device) for array in arrays]
+    parameters = [torch.tensor(array.copy(), device=device) for array in arrays]
+    if case.sequence:  # the module lays its weights out as cuDNN wants them
+        layer = getattr(torch.nn, case.activation.upper())(*case.widths[:2], device=device)
+        own = [layer.weight_ih_l0, layer.bias_ih_l0, layer.weight_hh_l0, layer.bias_hh_l0]
+        parameters[:4] = (e.detach().copy_(v) for e, v in zip(own, parameters, strict=False))
+    return parameters
 
 
 def turned(case: Case, arrays: list[Array]) -> list[Array]:
@@ -28,10 +34,20 @@ def turned(case: Case, arrays: list[Array]) -> list[Array]:
     return arrays[:tables] + [array.T for array in arrays[tables:]]
 
 
+def last_state(case: Case, parameters: Sequence[Tensor], x: Tensor) -> Tensor:
+    """Call what `nn.GRU` or `nn.LSTM` calls: cuDNN on a GPU, and oneDNN for an LSTM on a CPU."""
+    zeros, weights = x.new_zeros(1, len(x), case.widths[1]), [parameters[i] for i in (0, 2, 1, 3)]
+    start = zeros if case.activation == "gru" else (zeros, zeros)
+    # With biases, one layer, no dropout, in training, one direction, and rows first.
+    return getattr(torch, case.activation)(x, start, weights, True, 1, 0.0, True, False, True)[1][0]
+
+
 def logits(case: Case, parameters: Sequence[Tensor], x: Tensor) -> Tensor:
     if case.embedding:
         table, *parameters = parameters
         x = functional.embedding(x, table).flatten(1)
+    if case.sequence:
+        x, parameters = last_state(case, parameters, x), parameters[4:]
     for index in range(0, len(parameters) - 2, 2):
         z = functional.linear(x, parameters[index], parameters[index + 1])
         x = getattr(torch, case.activation)(z)
@@ -65,6 +81,13 @@ def new_optimizer(case: Case, parameters: list[Tensor], capturable: bool) -> tor
 class Train(Training):
     def __init__(self, case: Case, series: Series, steps: int) -> None:
         self._device = "cuda" if series.on_gpu else "cpu"
+        if case.sequence:
+            torch.set_flush_denormal(True)  # gradients that fade over the steps would be slow
+            torch.backends.cudnn.allow_tf32 = series.precision == "tf32"
+        is_half = series.precision == "float16"
+        self._cast = (
+            partial(torch.autocast, "cuda", cache_enabled=False) if is_half else nullcontext
+        )
         self._x, self._y = tensors(case, self._device)
         self._parameters = [each.requires_grad_() for each in first_parameters(case, self._device)]
         self._case, self._optimizer = case, new_optimizer(case, self._parameters, series.graphs)
@@ -80,8 +103,10 @@ class Train(Training):
 
     def _step(self, rows: Tensor) -> None:
         self._optimizer.zero_grad(set_to_none=True)
-        outputs = logits(self._case, self._parameters, self._x.index_select(0, rows))
-        functional.cross_entropy(outputs, self._y.index_select(0, rows)).backward()
+        with self._cast():
+            outputs = logits(self._case, self._parameters, self._x.index_select(0, rows))
+            loss = functional.cross_entropy(outputs, self._y.index_select(0, rows))
+        loss.backward()
         self._optimizer.step()
 
     def _capture(self, case: Case) -> None:

@@ -45,6 +45,7 @@ class Case:
     embedding: tuple[int, int] | None = None  # (ids, width), behind inputs that are random ids
     channels: int = 0  # with some, the rows are windows that slide along a made-up series
     as_windows: bool = False  # april_bp gets that series, and not the matrix of its windows
+    sequence: int = 0  # with some, a row has so many steps, and `activation` is "gru" or "lstm"
     adamw: ab.AdamW | None = None  # in the place of SGD with `rates`
     dropout: float = 0.0
 
@@ -55,7 +56,7 @@ class Case:
 
     @property
     def checked_steps(self) -> int:
-        return min(self.steps, 16, max(3, 1024 // self.bunch_size))
+        return min(self.steps, 16, max(3, 1024 // (self.bunch_size * (self.sequence or 1))))
 
     @property
     def reads_mnist(self) -> bool:
@@ -113,6 +114,9 @@ def arrays(case: Case) -> tuple[Array, Array]:
     if case.embedding:
         ids = np.random.default_rng(0).integers(case.embedding[0], size=(case.rows, inputs))
         return ids.astype(np.float32), ids[:, 0] % classes
+    if case.sequence:
+        x, y = _arrays(case.inputs, case.rows, case.sequence * inputs, classes)
+        return x.reshape(case.rows, case.sequence, inputs), y
     if case.channels:
         x = sliding_window_view(made_up_series(case).ravel(), inputs)[:: case.channels].copy()
         return x, x[:, :classes].argmax(axis=1)
