@@ -63,9 +63,24 @@ FORMULA Real tanh_of(Real x) {
   return clamped(x * p / q, 1.f);
 }
 
-// For cells.h.
-FORMULA Real squash_of(Real x) { return tanh_of(x); }
+// The logistic function and tanh for cells.h, which needs them good to 1, and not to their size.
+#if APRIL_LANES == 16
+// 1 / (1 + 2^x), with a minimax fit of 2^f for the fraction f of x.
+FORMULA Real falling_gate(Real x) {
+  x = _mm512_maskz_min_ps(0xFFFF, splat(120.f), x);
+  const Real f = _mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF);
+  const Real power =
+      polynomial(f, 1.f, 0.693151312f, 0.24016445f, 0.0557999146f, 0.00901702829f, 0.00186713102f);
+  const Real sum = 1.f + _mm512_maskz_scalef_ps(0xFFFF, power, x);
+  const Real inverse = _mm512_maskz_rcp14_ps(0xFFFF, sum);
+  return inverse + inverse * (1.f - inverse * sum);
+}
+FORMULA Real gate_of(Real x) { return falling_gate(-1.44269504f * x); }
+FORMULA Real squash_of(Real x) { return 1.f - 2.f * falling_gate(2.88539008f * x); }
+#else
 FORMULA Real gate_of(Real x) { return 0.5f + 0.5f * tanh_of(0.5f * x); }
+FORMULA Real squash_of(Real x) { return tanh_of(x); }
+#endif
 
 // For x > 0. With x = 2^n * m and m near 1, log m = 2 atanh((m - 1) / (m + 1)).
 FORMULA Real log_of(Real x) {
