@@ -154,6 +154,8 @@ def row_losses(
     loss: str, activation: str, logits: HostArray, targets: HostArray, quantile: float = 0.5
 ) -> HostArray:
     """Return each row's loss, for labels or a matrix of targets."""
+    if activation == "exp" and loss != "poisson":  # nothing trains so, but means are scored so
+        activation, logits = "linear", np.exp(logits)
     if (loss, activation) == ("cross_entropy", "softmax"):  # its gradient would double the time
         return _softmax_cross_entropy(loss, _log_softmax(logits), targets)
     return loss_and_delta(loss, activation, logits, target_matrix(targets, logits), quantile)[0]

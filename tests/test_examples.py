@@ -14,6 +14,7 @@ PAGES = [
     "docs/sweeps.md",
     "docs/training.md",
     "docs/sklearn.md",
+    "docs/trust.md",
     "docs/spiking.md",
 ]
 

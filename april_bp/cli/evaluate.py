@@ -9,22 +9,31 @@ from april_bp import load
 from april_bp.cli import flags as shared
 from april_bp.cli.output import print_json
 from april_bp.core.terminal import tell
+from april_bp.models.measures import aligned
 
 
 @shared.with_flags(*shared.reading_flags())
 def evaluate(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")],
     data: shared.Data,
+    importance: Annotated[
+        bool, typer.Option("--importance", help="Also measure what each column is worth.")
+    ] = False,
     backend: Annotated[str, typer.Option(metavar="NAME", help="What computes.")] = "auto",
     data_dir: shared.DataDir = None,
     json: shared.Json = False,
     **reading: Any,
 ) -> None:
     """Measure a model on a file with targets, or on a built-in data set's test part."""
-    report = load(model).evaluate(data, data_dir=data_dir, backend=backend, **reading)
+    loaded, options = load(model), {"data_dir": data_dir, "backend": backend, **reading}
+    gains = loaded.importance(data, **options) if importance else {}
+    report = loaded.evaluate(data, **options)
     for line in report.notes:
         tell(line)
     if json:
-        print_json(report.as_dict())
-    else:
-        print(report)
+        print_json(report.as_dict() | ({"importance": gains} if gains else {}))
+        return
+    print(report)
+    if gains:
+        rows = ([name, f"{gain:.4f}"] for name, gain in gains.items())
+        print(f"\n{aligned([['importance', 'gain in loss when shuffled'], *rows])}")

@@ -8,6 +8,7 @@ import typer
 from april_bp import load
 from april_bp.cli import flags as shared
 from april_bp.cli.export import refuse_to_replace
+from april_bp.core.errors import SettingError
 from april_bp.tasks import TASKS
 
 
@@ -25,11 +26,22 @@ def predict(
             "--output", "--out", metavar="FILE", help="Write here, and not to standard output."
         ),
     ] = None,
+    coverage: Annotated[
+        float | None,
+        typer.Option(
+            metavar="X", help="Add intervals that hold this share of values, such as 0.9."
+        ),
+    ] = None,
     backend: Annotated[str, typer.Option(metavar="NAME", help="What computes.")] = "auto",
-    **reading: Any,
+    **flags: Any,
 ) -> None:
     """Write a CSV with a prediction for each record of a file."""
     loaded = load(model)
     if output:
         refuse_to_replace(output, model, file)
-    TASKS[loaded._task].write_answers(loaded, file, output, keep=keep, backend=backend, **reading)
+    task = TASKS[loaded._task]
+    if coverage is not None:
+        if not task.gives_intervals:
+            raise SettingError(f"a {loaded._task} model has no intervals, so leave out --coverage")
+        flags["coverage"] = coverage
+    task.write_answers(loaded, file, output, keep=keep, backend=backend, **flags)

@@ -22,7 +22,7 @@ def train(
     data: shared.Data,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Gets the model, a checkpoint, the history and curves."),
+        typer.Option(metavar="DIR", help="Gets the model, a checkpoint, the history and a report."),
     ] = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from the checkpoint in --out, if there is one.")

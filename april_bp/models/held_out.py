@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from april_bp.backends import formulas
 from april_bp.backends.memory import HostArray
 from april_bp.datasets.source import FLOAT32, Source
 from april_bp.nn.network import MLP
@@ -43,11 +44,6 @@ class HeldOut:
         return np.concatenate(weights) if weights else None
 
     @cached_property
-    def folds(self) -> HostArray:
-        """The (rows,) number of each row's part."""
-        return np.repeat(np.arange(len(self.parts)), [len(data) for _, data in self.parts])
-
-    @cached_property
     def logits(self) -> Pieces:
         parts = [net._logits(data, self.backend) for net, data in self.parts]
 
@@ -58,3 +54,8 @@ class HeldOut:
                     yield slice(done, done := done + len(values)), values
 
         return Pieces(make, keep=False)
+
+    def answers(self) -> tuple[HostArray, HostArray]:
+        """Return the outputs and what they should be, both (rows, outputs)."""
+        outputs = self.objective.outputs(self.logits.joined())
+        return outputs, formulas.target_matrix(self.targets, outputs)

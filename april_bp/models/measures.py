@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any, Self
 
+from april_bp.core import page
 from april_bp.core.terminal import printable
 
 
@@ -19,6 +20,10 @@ class Measures(ABC):
     @abstractmethod
     def __str__(self) -> str:
         """Return the text for a terminal."""
+
+    def _html(self) -> str:
+        """Return the markup for a run's page."""
+        return page.preformatted(str(self))
 
     def _stored(self) -> dict[str, Any]:
         """Return what a model's file holds."""

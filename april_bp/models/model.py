@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -21,11 +21,14 @@ from april_bp.datasets.readers.options import ReadOptions
 from april_bp.datasets.source import Source
 from april_bp.datasets.tables.preprocessing import Preprocessing
 from april_bp.datasets.tables.targets import Classes, Flags, Values
+from april_bp.models.decisions import decisions
 from april_bp.models.held_out import HeldOut
+from april_bp.models.importance import importance
+from april_bp.models.intervals import COVERAGE, Spread, interval_bounds
 from april_bp.models.measures import Measures
-from april_bp.models.report import Report, make_report
+from april_bp.models.report import Report, make_report, objective_for
 from april_bp.nn.network import MLP
-from april_bp.nn.objective import Objective, decide, probabilities
+from april_bp.nn.objective import Objective, probabilities
 from april_bp.nn.topology import Topology, parse_topology
 from april_bp.training.history import EpochRecord, History, record_fields, record_rows
 
@@ -44,6 +47,7 @@ class Model:
     _report_type: ClassVar[type[Measures]] = Report  # what its stored report is restored as
     _report: Measures | None = None
     _history: History | None = None
+    _spreads: Sequence[Spread] = ()  # of each target, for intervals
 
     def __init__(self, net: MLP) -> None:
         if not isinstance(net, MLP):
@@ -71,6 +75,14 @@ class Model:
         return None if features is None else [feature.name for feature in features]
 
     @property
+    def threshold(self) -> float | list[float] | None:
+        """What the probability of the second class, or of each yes, must pass, if one was set."""
+        target = self._preprocessing.target
+        if isinstance(target, Values) or not target.thresholds:
+            return None
+        return target.thresholds[0] if isinstance(target, Classes) else list(target.thresholds)
+
+    @property
     def report(self) -> Measures | None:
         """How it did on the rows that its training held out, if there were any."""
         return self._report
@@ -88,11 +100,21 @@ class Model:
         outputs = self.net.forward(self._inputs(data, reading), backend)
         target = self._preprocessing.target
         if isinstance(target, Classes):
-            return np.asarray(target.typed_labels()[decide(outputs, exclusive=True)])
+            return np.asarray(target.typed_labels()[decisions(target, outputs)])
         if isinstance(target, Flags):
-            return np.asarray(np.choose(decide(outputs, exclusive=False), target.typed_labels().T))
-        values = target.decode(outputs)
-        return values[:, 0] if values.shape[1] == 1 else values
+            return np.asarray(np.choose(decisions(target, outputs), target.typed_labels().T))
+        return _squeezed(target.decode(outputs))
+
+    def predict_interval(
+        self, data: Any, coverage: float = COVERAGE, *, backend: str = "auto", **reading: Any
+    ) -> tuple[HostArray, HostArray]:
+        """Return the lower and the upper ends, between which this share of new rows' values lies.
+
+        Each is shaped as `predict`'s answer. They rest on the rows that training held out.
+        """
+        outputs = self.net.forward(self._inputs(data, reading), backend)
+        lower, upper = self._interval(outputs, coverage)
+        return _squeezed(lower), _squeezed(upper)
 
     def predict_proba(self, data: Any, *, backend: str = "auto", **reading: Any) -> HostArray:
         """Return (rows, classes) probabilities, in the order of `classes`.
@@ -120,20 +142,26 @@ class Model:
         `data` may also be a data set of the net's own inputs and targets, or a built-in set's name,
         which stands for its test part, or its validation part if it has none.
         """
-        options, notes = _read_options(reading), []
-        if is_builtin(data):
-            if self._preprocessing.features is not None:
-                raise DataError(f"this model was trained on a table's columns, which {data} lacks")
-            splits = builtin.load(data, data_dir)
-            data = splits.test or splits.validation
-        elif not isinstance(data, Source):
-            from april_bp.datasets.tables.encoding import open_for, read_dataset
+        rows, notes = self._labelled(data, data_dir, backend, reading)
+        report = make_report(rows, self._given.target if self._given else None, notes)
+        if self._spreads and self._spreads[0].most_coverage >= COVERAGE:
+            outputs, wanted = rows.answers()
+            lower, upper = interval_bounds(self._spreads, outputs, COVERAGE)
+            is_inside = (lower <= wanted) & (wanted <= upper)
+            report = replace(report, coverage=is_inside.mean(axis=0).tolist())
+        return report
 
-            table = open_for(self._preprocessing, data, options)
-            data = read_dataset(self._preprocessing, self.net._topology.inputs, table, options)
-            notes = table.notes
-        target = self._given.target if self._given else None
-        return make_report(HeldOut([(self.net, data)], backend), target, notes)
+    def importance(
+        self, data: Any, *, data_dir: PathLike | None = None, backend: str = "auto", **reading: Any
+    ) -> dict[str, float]:
+        """Return how much the loss grows when each column is shuffled, largest first.
+
+        `data` is as for `evaluate`. Rows that training did not see tell it best.
+        """
+        if self._task != Model._task:
+            raise SettingError(f"importance is for models of tables; this is a {self._task} model")
+        rows, _ = self._labelled(data, data_dir, backend, reading)
+        return importance(rows, self._objective, self._preprocessing)
 
     def save(self, path: PathLike) -> None:
         """Write a safetensors file, atomically."""
@@ -150,6 +178,44 @@ class Model:
         from april_bp.models.onnx_export import onnx_bytes
 
         write_atomically(path, onnx_bytes(self.net, self._preprocessing))
+
+    @property
+    def _objective(self) -> Objective:
+        return objective_for(self._preprocessing.target, self.net._objective)
+
+    def _interval(self, outputs: HostArray, coverage: float) -> HostArray:
+        """Return the (2, rows, targets) ends in the targets' units."""
+        target = self._preprocessing.target
+        if not isinstance(target, Values):
+            raise SettingError(
+                "this model predicts classes, so it has probabilities, not intervals"
+            )
+        if not self._spreads:
+            raise SettingError(
+                "this model has no intervals: `train` fits them on a table's held-out rows, and "
+                "models of release 0.1.0 lack them"
+            )
+        ends = target.decode(interval_bounds(self._spreads, outputs, coverage))
+        return np.maximum(ends, 0) if self._objective.loss == "poisson" else ends
+
+    def _labelled(
+        self, data: Any, data_dir: PathLike | None, backend: str, reading: Mapping[str, Any]
+    ) -> tuple[HeldOut, list[str]]:
+        """Return records with their targets, and notes on reading them."""
+        options, notes = _read_options(reading), []
+        if is_builtin(data):
+            if self._preprocessing.features is not None:
+                raise DataError(f"this model was trained on a table's columns, which {data} lacks")
+            splits = builtin.load(data, data_dir)
+            data = splits.test or splits.validation
+        elif not isinstance(data, Source):
+            from april_bp.datasets.tables.encoding import open_for, read_dataset
+
+            table = open_for(self._preprocessing, data, options)
+            data = read_dataset(self._preprocessing, self.net._topology.inputs, table, options)
+            notes = table.notes
+        self.net._check_source(data)
+        return HeldOut([(self.net, data)], backend), notes
 
     def _stored(self) -> dict[str, Any]:
         """Return what the task restores this model from: JSON values, and arrays."""
@@ -168,9 +234,12 @@ class Model:
         if history := self._history:
             entries["history"] = record_rows(history)
             entries["ending"] = [history.best_epoch, history.stop_reason]
+        if self._spreads:
+            entries["spreads"] = list(map(vars, self._spreads))
         return entries
 
     def _recall(self, stored: Mapping[str, Any]) -> None:
+        self._spreads = [Spread(**spread) for spread in stored.get("spreads", ())]
         if "report" in stored:
             self._report = self._report_type._restored(stored["report"])
         if "history" in stored:
@@ -192,6 +261,10 @@ class Model:
         for surprise in table.surprises:
             warn(surprise, DataWarning)
         return inputs
+
+
+def _squeezed(values: HostArray) -> HostArray:
+    return values[:, 0] if values.shape[1] == 1 else values
 
 
 def model_with(net: MLP, preprocessing: Preprocessing | None) -> Model:

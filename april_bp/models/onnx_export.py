@@ -226,15 +226,20 @@ def _answer_classes(graph: _Graph, outputs: str, classes: Classes, width: int) -
     labels = classes.typed_labels()
     if labels.dtype == object:
         labels = np.array(classes.labels, object)
-    chosen = graph.add("ArgMax", outputs, axis=1, keepdims=0)
+    shares = graph.add("Div", shares, total)
+    if classes.thresholds:
+        is_yes = graph.add("Greater", graph.column(shares, 1), graph.constant(*classes.thresholds))
+        chosen = graph.add("Cast", is_yes, to=TensorProto.INT64)
+    else:
+        chosen = graph.add("ArgMax", outputs, axis=1, keepdims=0)
     answer = graph.add("Gather", graph.constant(labels, labels.dtype), chosen)
     graph.output("prediction", answer, helper.np_dtype_to_tensor_dtype(labels.dtype))
-    graph.output("probabilities", graph.add("Div", shares, total), TensorProto.FLOAT, len(labels))
+    graph.output("probabilities", shares, TensorProto.FLOAT, len(labels))
 
 
 def _answer_flags(graph: _Graph, outputs: str, flags: Flags) -> None:
     labels, width = flags.typed_labels().reshape(-1), len(flags.columns)
-    is_yes = graph.add("Greater", outputs, graph.constant(0.5))
+    is_yes = graph.add("Greater", outputs, graph.constant(flags.thresholds or 0.5))
     nos = graph.constant(range(0, 2 * width, 2), np.int64)
     chosen = graph.add("Add", nos, graph.add("Cast", is_yes, to=TensorProto.INT64))
     answer = graph.add("Gather", graph.constant(labels, labels.dtype), chosen)

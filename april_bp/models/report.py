@@ -10,20 +10,22 @@ import numpy as np
 from april_bp.backends import formulas
 from april_bp.backends.memory import HostArray
 from april_bp.datasets.tables.targets import Classes, Flags, Target, Values
-from april_bp.models.confusion import (
-    SparseConfusion,
-    count_confusion,
-    from_cells,
-    row_totals,
-    to_cells,
-)
+from april_bp.models import report_layout
+from april_bp.models.class_measures import class_measures
+from april_bp.models.confusion import SparseConfusion, from_cells, to_cells
+from april_bp.models.decisions import decisions
 from april_bp.models.held_out import HeldOut
-from april_bp.models.measures import Measures, aligned, written
+from april_bp.models.measures import Measures
+from april_bp.models.value_measures import value_measures
 from april_bp.nn.objective import Objective, decide
 from april_bp.nn.pieces import Pieces
 from april_bp.training import metrics
 
-MAX_SHOWN_CLASSES = 30  # a larger confusion matrix is left to `as_dict`
+# The fields that get a standard error.
+UNCERTAIN = (
+    *("loss", "error", "roc_auc", "brier", "precision", "recall", "f1", "pr_auc"),
+    *("rmse", "mae", "r2", "deviance", "below", "quantile_loss"),
+)
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Report(Measures):
     """What does not apply to the task is None. A Dataset's sample weights weigh every mean."""
 
     rows: int
-    loss: float  # cross-entropy after softmax and logistic, else mse, on the net's own scale
+    loss: float  # cross-entropy, poisson, quantile or else mse, on the net's own scale
     error: float | None = None
     baseline_error: float | None = None  # of always answering these rows' commonest class
     roc_auc: float | None = None  # each class against the rest, averaged
@@ -45,6 +47,24 @@ class Report(Measures):
     baseline_rmse: list[float] | None = None  # of always answering these rows' mean
     parts: list["Report"] | None = None  # of several yes-or-no targets, each on its own
     notes: list[str] = field(default_factory=list, compare=False)  # on reading the data
+    precision: list[float | None] | None = None  # None for a class that was never answered
+    f1: list[float | None] | None = None
+    baseline_f1: list[float] | None = None  # of always answering that class
+    pr_auc: list[float | None] | None = None  # the average precision
+    baseline_pr_auc: list[float] | None = None  # the class's share, and so a guess's precision
+    brier: float | None = None
+    baseline_brier: float | None = None  # of always answering these rows' shares of the classes
+    calibration_error: float | None = None  # the mean gap within those bins
+    calibration: list[list[float]] | None = None  # bins: probability, share come true, of rows
+    threshold: float | None = None  # that the second class's probability must pass, if not 0.5
+    deviance: list[float] | None = None  # Poisson's; these lists have an item for each target
+    baseline_deviance: list[float] | None = None
+    quantile: float | None = None
+    below: list[float] | None = None  # the share of rows at or below their prediction
+    quantile_loss: list[float] | None = None
+    baseline_quantile_loss: list[float] | None = None  # of always answering these rows' quantile
+    coverage: list[float] | None = None  # the share of rows inside their 90% interval
+    standard_errors: dict[str, Any] | None = None  # by field and in its shape, if there are folds
 
     def as_dict(self) -> dict[str, Any]:
         measures = {name: value for name, value in vars(self).items() if name != "notes"}
@@ -70,95 +90,51 @@ class Report(Measures):
         )
 
     def __str__(self) -> str:
-        facts = [["rows", f"{self.rows:,}"], ["loss", f"{self.loss:.4g}"]]
-        if self.error is not None:
-            facts += [
-                ["error", f"{self.error:.2%}"],
-                [
-                    "baseline",
-                    f"{self.baseline_error:.2%} error, by always answering the majority class",
-                ],
-                ["ROC-AUC", written(self.roc_auc, ".4f")],
-            ]
-        head = "\n".join(f"{name:<8}  {value}" for name, value in facts)
-        if self.parts:
-            return f"{head}\n\n{self._flag_table()}"
-        return f"{head}\n\n{self._class_table() if self.labels else self._value_table()}"
+        return report_layout.as_text(self)
 
-    def _flag_table(self) -> str:
-        rows = [["target", "error", "baseline", "recall of no", "recall of yes", "ROC-AUC"]]
-        for name, part in zip(self.targets or [], self.parts or [], strict=True):
-            shares = (part.error, part.baseline_error, *(part.recall or []))
-            cells = (written(share, ".1%") for share in shares)
-            rows.append([name, *cells, written(part.roc_auc, ".4f")])
-        return aligned(rows)
-
-    def _class_table(self) -> str:
-        labels = self.labels or []
-        shown = len(labels) if len(labels) <= MAX_SHOWN_CLASSES else 0
-        corner = "confusion: true \\ predicted" if shown else "class"
-        confusion = self.confusion or []
-        cells = confusion if shown else [[]] * len(labels)
-        classes = zip(labels, cells, row_totals(confusion), self.recall or [], strict=True)
-        rows = [
-            [label, *map(str, counts), str(total), written(recall, ".1%")]
-            for label, counts, total, recall in classes
-        ]
-        return aligned([[corner, *labels[:shown], "rows", "recall"], *rows])
-
-    def _value_table(self) -> str:
-        measures = [each or [] for each in (self.rmse, self.mae, self.r2, self.baseline_rmse)]
-        rows = [
-            [name, *(written(measure[at], ".5g") for measure in measures)]
-            for at, name in enumerate(self.targets or [])
-        ]
-        return aligned([["target", "RMSE", "MAE", "R2", "RMSE of the mean"], *rows])
+    def _html(self) -> str:
+        return report_layout.as_html(self)
 
 
 def make_report(data: HeldOut, target: Target | None, notes: list[str]) -> Report:
     """Without a `target`, the net's output layer and the data tell the task."""
-    objective, weights, count, wanted = data.objective, data.weights, data.outputs, data.targets
+    report = replace(_measure(data, target), notes=notes)
+    if len(data.parts) == 1:
+        return report
+    folds = [_measure(HeldOut([part], data.backend), target) for part in data.parts]
+    return _with_standard_errors(report, folds)
+
+
+def objective_for(target: Target | None, usual: Objective) -> Objective:
+    """Return what scores a model: its output layer's `usual` loss, unless it gives a quantile."""
+    if isinstance(target, Values) and target.quantile:
+        return Objective(usual.activation, "quantile", target.quantile)
+    return usual
+
+
+def _measure(data: HeldOut, target: Target | None) -> Report:
+    objective = objective_for(target, data.objective)
     # Losses and ranks come from the logits, where nothing has been rounded to 0 or 1.
-    pieces = data.logits
-    measured, chosen = metrics.evaluate_logits(objective, pieces, wanted, weights, True)
-    common: dict[str, Any] = {"rows": len(data), "loss": measured.loss, "notes": notes}
+    pieces, weights, count, wanted = data.logits, data.weights, data.outputs, data.targets
+    measured, chosen = metrics.evaluate_logits(objective, pieces, wanted, weights)
+    report = Report(len(data), measured.loss)
 
     if isinstance(target, Flags):
         logits = pieces.joined()
         wanted = formulas.target_matrix(wanted, logits)
-        return Report(**common, **_flag_measures(target, objective, logits, wanted, weights))
+        return replace(report, **_flag_measures(target, objective, logits, wanted, weights))
     true = objective.true_classes(wanted)
-    if isinstance(target, Classes) and count == 1:
-        true, chosen = (
-            decide(each, exclusive=True) for each in (wanted, objective.outputs(pieces.joined()))
-        )
+    if isinstance(target, Classes) and (count == 1 or target.thresholds):
+        true = decide(wanted, exclusive=True) if wanted.ndim == 2 else wanted
+        chosen = decisions(target, objective.outputs(pieces.joined()))
+        report = replace(report, threshold=next(iter(target.thresholds), None))
     elif isinstance(target, Values) or true is None or chosen is None or true.size > len(true):
         values = target if isinstance(target, Values) else Values((), [0] * count, [1] * count)
-        outputs = objective.outputs(pieces.joined())
-        wanted = formulas.target_matrix(wanted, outputs)
-        return Report(**common, **_value_measures(values, outputs, wanted, weights))
-    classes = target if isinstance(target, Classes) else Classes.numbered(max(2, count))
+        measures = value_measures(values, objective, pieces.joined(), wanted, weights)
+        return replace(report, **measures)
+    labels = (target if isinstance(target, Classes) else Classes.numbered(max(2, count))).labels
     true, chosen = (each.reshape(-1).astype(int) for each in (true, chosen))
-    measures = _class_measures(classes.labels, true, chosen, weights)
-    return Report(**common, roc_auc=measured.roc_auc, **measures)
-
-
-def _class_measures(
-    labels: Sequence[str], true: HostArray, chosen: HostArray, weights: HostArray | None
-) -> dict[str, Any]:
-    count, is_right = len(labels), true == chosen
-    totals = np.bincount(true, weights, count)
-    rights = np.bincount(true, is_right if weights is None else is_right * weights, count)
-    return {
-        "error": metrics.error(true, chosen, weights),
-        "baseline_error": metrics.majority_error(true, weights),
-        "labels": list(labels),
-        "confusion": count_confusion(true, chosen, count),
-        "recall": [
-            float(right / total) if total else None
-            for right, total in zip(rights, totals, strict=True)
-        ],
-    }
+    return replace(report, **class_measures(labels, objective, pieces, true, chosen, weights))
 
 
 def _flag_measures(
@@ -169,13 +145,14 @@ def _flag_measures(
     weights: HostArray | None,
 ) -> dict[str, Any]:
     """A row is wrong if any of its targets is."""
-    true, chosen = (decide(each, exclusive=False) for each in (wanted, objective.outputs(logits)))
+    true, chosen = decide(wanted, exclusive=False), decisions(target, objective.outputs(logits))
     parts = []
     for at, labels in enumerate(target.labels):
         own = Pieces.of(logits[:, [at]])
-        alone, _ = metrics.evaluate_logits(objective, own, wanted[:, [at]], weights, True)
-        measures = _class_measures(labels, true[:, at], chosen[:, at], weights)
-        parts.append(Report(len(true), alone.loss, roc_auc=alone.roc_auc, **measures))
+        alone, _ = metrics.evaluate_logits(objective, own, wanted[:, [at]], weights)
+        measures = class_measures(labels, objective, own, true[:, at], chosen[:, at], weights)
+        threshold = target.thresholds[at] if target.thresholds else None
+        parts.append(Report(len(true), alone.loss, threshold=threshold, **measures))
     return {
         "error": metrics.error(true, chosen, weights),
         "baseline_error": metrics.majority_error(true, weights),
@@ -185,22 +162,14 @@ def _flag_measures(
     }
 
 
-def _value_measures(
-    target: Values, outputs: HostArray, wanted: HostArray, weights: HostArray | None
-) -> dict[str, Any]:
-    def mean(values: HostArray) -> HostArray:
-        return np.asarray(np.average(values, axis=0, weights=weights))
-
-    scales, errors = np.array(target.scales), outputs - wanted
-    squared, variance = mean(errors**2), mean((wanted - mean(wanted.astype(np.float64))) ** 2)
-    varies = np.ptp(wanted, axis=0) > 0
-    return {
-        "targets": list(target.columns) or [f"output {at + 1}" for at in range(len(scales))],
-        "rmse": (np.sqrt(squared) * scales).tolist(),
-        "mae": (mean(np.abs(errors)) * scales).tolist(),
-        "r2": [
-            float(1 - squared[at] / variance[at]) if varies[at] and variance[at] else None
-            for at in range(len(scales))
-        ],
-        "baseline_rmse": (np.sqrt(variance) * scales).tolist(),
-    }
+def _with_standard_errors(report: Report, folds: Sequence[Report]) -> Report:
+    """A figure that some fold lacks, such as the recall of a very rare class, gets none."""
+    errors = {}
+    for name in UNCERTAIN:
+        if getattr(report, name) is not None:
+            values = np.array([getattr(fold, name) for fold in folds], np.float64)
+            error = values.std(axis=0, ddof=1) / np.sqrt(len(folds))
+            errors[name] = np.where(np.isnan(error), np.array(None), error).tolist()
+    of_parts = zip(report.parts or (), *(fold.parts or () for fold in folds), strict=True)
+    parts = [_with_standard_errors(part, own) for part, *own in of_parts]
+    return replace(report, standard_errors=errors, parts=parts or None)

@@ -10,15 +10,15 @@ from pathlib import Path
 from april_bp.core import checks
 from april_bp.core.errors import SettingError, StorageError
 from april_bp.core.files import csv_bytes, locked, remove_leftovers, write_atomically
-from april_bp.runs.curves import learning_curves
 from april_bp.training.bag import members_folder
 from april_bp.training.history import HISTORY_COLUMNS, History
 
-MODEL, CHECKPOINT, HISTORY, CURVES = FILES = (
+MODEL, CHECKPOINT, HISTORY, CURVES, REPORT = FILES = (
     "model.safetensors",
     "checkpoint.safetensors",
     "history.csv",
     "curves.png",
+    "report.html",
 )
 # Marks a run that was let in and has not ended. It may resume even before its first checkpoint.
 UNFINISHED = ".unfinished"
@@ -59,9 +59,8 @@ def start(folder: Path, *, overwrite: bool) -> None:
         shutil.rmtree(members_folder(folder / CHECKPOINT), ignore_errors=True)
 
 
-def finish(folder: Path, history: History, pictures: Mapping[str, bytes]) -> None:
-    for name, picture in pictures.items():
-        write_atomically(folder / name, picture)
+def finish(folder: Path, history: History, files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        write_atomically(folder / name, content)
     write_atomically(folder / HISTORY, csv_bytes([HISTORY_COLUMNS, *map(astuple, history)]))
-    write_atomically(folder / CURVES, learning_curves(history))
     (folder / UNFINISHED).unlink(missing_ok=True)

@@ -22,7 +22,18 @@ from april_bp.nn.bagging import bag_topology, merge
 from april_bp.nn.network import MLP
 from april_bp.nn.topology import parse_topology
 from april_bp.runs import settings
-from april_bp.runs.folder import CHECKPOINT, MODEL, check_folder, claimed, finish, start
+from april_bp.runs.curves import learning_curves
+from april_bp.runs.folder import (
+    CHECKPOINT,
+    CURVES,
+    MODEL,
+    REPORT,
+    check_folder,
+    claimed,
+    finish,
+    start,
+)
+from april_bp.runs.report import report_page
 from april_bp.tasks import OPTIONS, prepare
 from april_bp.tasks.base import Prepared
 from april_bp.training.bag import Bag, mean_record
@@ -42,6 +53,7 @@ class Run:
     """
 
     history: History
+    held_out: HeldOut | None
     report: Measures | None = None  # the task's own, of the best epochs' weights
 
     def __init__(
@@ -72,13 +84,19 @@ class Run:
     def trainer(self) -> Trainer:
         return self.trainers[0]
 
+    @property
+    def warnings(self) -> list[str]:
+        """What the finished training was warned of."""
+        return self._fit.warnings
+
     def train(self, checkpointing: Checkpointing | None = None, model: Path | None = None) -> None:
         """The `model` file is written before the last checkpoint, which is larger."""
 
         def keep(history: History) -> None:
-            if len(self.trainers) > 1:
-                merge([trainer.net for trainer in self.trainers], self.model.net)
-            self.report = self.prepared.review(self.model, self._held_out())
+            if len(nets := [trainer.net for trainer in self.trainers]) > 1:
+                merge(nets, self.model.net)
+            self.held_out = self.prepared.held_out(self.model.net, nets)
+            self.report = self.prepared.review(self.model, self.held_out)
             self.model._remember(self.report, history)
             if model:
                 self.model.save(model)
@@ -103,14 +121,11 @@ class Run:
             "seconds_per_epoch": median(record.seconds for record in self.history),
         }
 
-    def _held_out(self) -> HeldOut | None:
-        return self.prepared.held_out(self.model.net, [trainer.net for trainer in self.trainers])
-
     def _test(self) -> Evaluation | None:
         test = self.splits.test
         if len(self.trainers) == 1:
             return self.trainer.evaluate(test) if test else None
-        data = HeldOut([(self.model.net, test)]) if test else self._held_out()
+        data = HeldOut([(self.model.net, test)]) if test else self.held_out
         if not (data and (test or self.prepared.is_cross_validated)):
             return None
         objective = self.trainer._state.objective
@@ -160,7 +175,8 @@ def train_run(
     defaults = prepared.defaults
     if earlier:  # a run keeps the defaults that it started with, whatever they are today
         defaults = {name: defaults[name] for name in defaults if name == "epochs"} | earlier
-    run = Run(prepared, settings.complete(given, prepared.splits, defaults), listeners)
+    values = settings.complete(given, prepared.splits, defaults, prepared.labels)
+    run = Run(prepared, values, listeners)
     if not (folder and saving):
         run.train()
         return run
@@ -168,7 +184,9 @@ def train_run(
         check_folder(folder, resume=resume, overwrite=overwrite)  # another run may have come
         start(folder, overwrite=overwrite)
         run.train(replace(saving, recipe_version=prepared.recipe_version), folder / MODEL)
-        finish(folder, run.history, prepared.pictures(run.model))
+        pictures, curves = prepared.pictures(run.model), learning_curves(run.history)
+        page = report_page(f"Run: {folder.absolute().name}", run, curves, pictures)
+        finish(folder, run.history, pictures | {CURVES: curves, REPORT: page})
     return run
 
 

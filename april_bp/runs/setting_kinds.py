@@ -71,12 +71,26 @@ def _widths(name: str, value: Any) -> tuple[int, ...]:
     return tuple(checks.whole_number(f"a width in {name}", w, 1, MAX_WIDTH) for w in widths)
 
 
+def _read_class_weight(text: str) -> object:
+    """A label may hold commas and equals signs itself, as in `<=50K=1,>50K=3`."""
+    if "=" not in text:
+        return _read_numbers(text.lower())
+    *parts, rest = re.split(r"= *([-+.\deE]+) *(?:,|$)", text)
+    labels = [label.strip() for label in parts[::2]]
+    return text if rest else dict(zip(labels, map(_read_number, parts[1::2]), strict=True))
+
+
 def _class_weight(name: str, value: Any) -> object:
     if isinstance(value, Mapping):
+        are_whole = all(
+            type(key) is not bool and isinstance(key, numbers.Integral) for key in value
+        )
         return {
-            checks.whole_number(f"a class in {name}", label): checks.real_number(name, weight)
-            for label, weight in value.items()
+            int(key) if are_whole else str(key): checks.real_number(name, weight)
+            for key, weight in value.items()
         }
+    if isinstance(value, str) and "=" in value:
+        raise SettingError(f"{name} must be labels with weights, such as yes=5,no=1, not {value!r}")
     return (
         _numbers(name, value) if checks.is_list(value) else checks.choice(name, value, ["balanced"])
     )
@@ -113,5 +127,5 @@ FLAG = Kind("", lambda text: TRUTHS.get(text.lower(), text), checks.flag)
 TOPOLOGY = Kind("TEXT", str, lambda name, value: str(parse_topology(value)))
 WIDTHS = Kind("NxN", str, _widths)
 RATES = Kind("X", _read_numbers, _numbers)
-CLASS_WEIGHT = Kind("WEIGHTS", lambda text: _read_numbers(text.lower()), _class_weight)
+CLASS_WEIGHT = Kind("WEIGHTS", _read_class_weight, _class_weight)
 DEVICE = Kind("auto|N", lambda text: _read_number(text.lower()), checks.device)

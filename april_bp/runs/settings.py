@@ -4,7 +4,7 @@ The command line makes its flags from the table, and sweeps and `train` take its
 So a new setting needs a row here and nothing more.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypeAlias
 
@@ -22,6 +22,7 @@ from april_bp.nn.objective import Objective, output_layer_for
 from april_bp.nn.topology import EXAMPLE, parse_topology
 from april_bp.runs import setting_kinds as kinds
 from april_bp.runs.setting_kinds import one_of, optional, real, whole
+from april_bp.training.class_weights import by_number
 from april_bp.training.metrics import METRICS
 from april_bp.training.optimizers import BUNCH_SCALES, OPTIMIZERS, Optimizer
 from april_bp.training.schedules import SCHEDULES, Schedule
@@ -99,7 +100,7 @@ SETTINGS = {
         input_noise=Setting(real(), "The deviation of Gaussian noise on the inputs.", 0.0),
         label_smoothing=Setting(real(below=1), "The share of a target that is spread out.", 0.0),
         class_weight=Setting(
-            optional(kinds.CLASS_WEIGHT), "balanced, or a weight for each class in order: 1x5."
+            optional(kinds.CLASS_WEIGHT), "balanced, by label (yes=5,no=1), or in order (1x5)."
         ),
         clip_norm=Setting(
             optional(real(positive=True)), "Scale a bunch's mean gradient down to this length."
@@ -155,11 +156,14 @@ def from_text(name: str, text: str) -> object:
 
 
 def complete(
-    given: Mapping[str, Any], splits: Splits, defaults: Mapping[str, Any] | None = None
+    given: Mapping[str, Any],
+    splits: Splits,
+    defaults: Mapping[str, Any] | None = None,
+    labels: Sequence[str] = (),
 ) -> Values:
     """Return every setting that applies to a run: as given, else the data's default, else ours.
 
-    `hidden` and `activation` are folded into `topology`.
+    `hidden` and `activation` are folded into `topology`. `labels` name the classes.
     """
     given, defaults = checked(given), checked(defaults or {})
     for name, reason in unused(given, defaults).items():
@@ -175,6 +179,8 @@ def complete(
         defaults = {**defaults, "label_smoothing": 0.0}
     for name in ("folds", *_names(TRAINING, STOPPING, MACHINE)):
         values[name] = given.get(name, defaults.get(name, SETTINGS[name].default))
+    if isinstance(values["class_weight"], Mapping):
+        values["class_weight"] = by_number(values["class_weight"], labels)
     for chooser, classes in _CLASSES.items():
         chosen = values[chooser] = _chosen(chooser, given, defaults)
         # A rate that suits the data's own optimizer would not suit another.

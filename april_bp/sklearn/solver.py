@@ -2,6 +2,7 @@
 
 import math
 import os
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -83,11 +84,15 @@ class Solver(Optimizer):
         steps["epsilon"] = self.epsilon
 
 
+def share_of_cores() -> AbstractContextManager[None]:
+    """joblib tells each of its workers how many cores are its share in this variable."""
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    return sharing(most_threads=(share.isdecimal() and int(share)) or MAX_THREADS)
+
+
 def open_trainer(net: MLP, solver: Solver, backend: str, **options: Any) -> Trainer:
     name = registry.fastest_cpu_backend() if backend == "cpu" else backend
-    # joblib tells each of its workers how many cores are its share in this variable.
-    share = os.environ.get("OMP_NUM_THREADS", "")
-    with sharing(most_threads=(share.isdecimal() and int(share)) or MAX_THREADS):
+    with share_of_cores():
         return Trainer(net, solver, backend=name, **options)
 
 

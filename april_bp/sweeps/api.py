@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from april_bp.core import checks
-from april_bp.core.errors import StorageError
+from april_bp.core.errors import SettingError, StorageError
 from april_bp.core.files import PathLike, as_path, write_atomically
 from april_bp.core.interrupts import HeldSignals
 from april_bp.core.terminal import tell
 from april_bp.datasets.recipes import NEWEST_RECIPE
-from april_bp.models.model import Model, net_from_tensors
-from april_bp.nn.bagging import bag_topology, unmerge
-from april_bp.nn.topology import parse_topology
+from april_bp.models.model import Model
+from april_bp.nn.bagging import bag_topology, merge
+from april_bp.nn.network import MLP
 from april_bp.runs.folder import MODEL
 from april_bp.runs.run import split_options
 from april_bp.runs.settings import Values
@@ -59,6 +59,8 @@ def sweep(
     folder = Folder(as_path(out))
     recipe_version = folder.check() or NEWEST_RECIPE
 
+    if any("quantile" in point for point in points):
+        raise SettingError("quantile says what is predicted, so all trials must share it")
     shared = {"folds": 1} | fixed | _first_topology(points)
     prepared = prepare(data, about_data, shared, data_dir, recipe_version)
     prepared.announce(tell if is_shown else lambda notes: None)
@@ -101,11 +103,12 @@ def _first_topology(points: Sequence[Values]) -> Values:
 
 
 def _finished_model(prepared: Prepared, outcome: Outcome) -> Model:
-    values = outcome.trial.settings
-    member, folds = parse_topology(values["topology"]), values["folds"]
-    net = net_from_tensors(str(bag_topology(member, folds)), outcome.arrays)
+    members = outcome.nets()
+    net = members[0]
+    if len(members) > 1:
+        merge(members, net := MLP(str(bag_topology(net._topology, len(members)))))
     model = prepared.model(net)
-    report = prepared.review(model, prepared.held_out(net, unmerge(net, member, folds)))
+    report = prepared.review(model, prepared.held_out(net, members))
     model._remember(report, outcome.history)
     return model
 

@@ -60,7 +60,7 @@ def make_jobs(points: Sequence[Values], fixed: Values, prepared: Prepared) -> li
             unused |= (skipped := settings.unused(given, usual))
             given = {name: value for name, value in given.items() if name not in skipped}
             applied |= given.keys()
-            values = settings.complete(given, splits, usual)
+            values = settings.complete(given, splits, usual, prepared.labels)
             topology = parse_topology(values["topology"])
             values["loss"] = _checked_loss(values, topology)
             if (fit := repr([values[name] for name in _FITTED])) not in fitted:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from april_bp.backends.memory import HostArray
 from april_bp.core import charts
+from april_bp.core.page import document, picture
 from april_bp.runs.setting_kinds import as_text
 from april_bp.sweeps.jobs import describe
 from april_bp.sweeps.results import Ranking
@@ -67,13 +67,12 @@ def page(
         )
         charts += [_chart(f"By {_words(name)}", _against(name, ranking)) for name in varied]
     text = Template(PAGE.read_text(encoding="utf-8")).substitute(
-        title=escape(title),
         summary=escape(f"Trials: {summary}. {_verdict(ranking, varied)}"),
         shared=escape(describe(shared)),
         charts="\n".join(charts),
         table="\n".join(_table(trials, ranking, varied)),
     )
-    return text.encode(errors="backslashreplace")
+    return document(title, text, has_script=True)
 
 
 def figure_text(name: str, value: Any) -> str:
@@ -128,8 +127,7 @@ def _cell(value: object, text: str) -> str:
 
 
 def _chart(title: str, figure: Figure) -> str:
-    source = f"data:image/png;base64,{base64.b64encode(charts.png(figure)).decode()}"
-    return f'<figure><h3>{escape(title)}</h3><img alt="{escape(title)}" src="{source}"></figure>'
+    return picture(title, charts.png(figure))
 
 
 def _curves(ranking: Ranking, varied: Sequence[str], curves: Mapping[str, HostArray]) -> Figure:

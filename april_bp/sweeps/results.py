@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
+from april_bp.core.errors import BackendError
 from april_bp.core.files import csv_bytes
 from april_bp.core.terminal import spreadsheet_text
 from april_bp.models.model import Model
@@ -31,6 +32,17 @@ class SweepResults:
     @property
     def best(self) -> Trial | None:
         return self.ranked[0] if self.ranked else None
+
+    def to_frame(self) -> Any:
+        """Return results.csv as a pandas frame: a row for each trial."""
+        try:
+            import pandas
+        except ImportError as error:
+            raise BackendError("to_frame needs pandas: pip install pandas") from error
+        first, trials = self.trials[0].settings, self.trials
+        varied = [n for n in SETTINGS if any(t.settings.get(n) != first.get(n) for t in trials)]
+        header, *rows = _rows(trials, Ranking(trials), varied)
+        return pandas.DataFrame(rows, columns=header)
 
     def __repr__(self) -> str:
         return f"SweepResults({len(self.trials)} trials, best={self.best!r})"
@@ -71,11 +83,16 @@ class Ranking:
 
 
 def table(trials: Sequence[Trial], ranking: Ranking, varied: Sequence[str]) -> bytes:
-    """Return results.csv: the settings that vary, the findings, and then the other settings."""
+    """Return results.csv."""
+    return csv_bytes([map(_cell, row) for row in _rows(trials, ranking, varied)])
+
+
+def _rows(trials: Sequence[Trial], ranking: Ranking, varied: Sequence[str]) -> list[list[Any]]:
+    """The settings that vary come first, then the findings, and then the other settings."""
     named = {name for trial in trials for name in trial.settings}
     fixed = [name for name in SETTINGS if name in named and name not in varied]
     findings = {"epochs_trained" if name == "epochs" else name: name for name in FINDINGS}
-    rows = [[*varied, "rank", "mean_over_seeds", *findings, *fixed, "id"]]
+    rows: list[list[Any]] = [[*varied, "rank", "mean_over_seeds", *findings, *fixed, "id"]]
     for trial in trials:
         row = [
             *(trial.settings.get(name) for name in varied),
@@ -84,8 +101,8 @@ def table(trials: Sequence[Trial], ranking: Ranking, varied: Sequence[str]) -> b
             *(trial.settings.get(name) for name in fixed),
             trial.id,
         ]
-        rows.append(list(map(_cell, row)))
-    return csv_bytes(rows)
+        rows.append(row)
+    return rows
 
 
 def _without_seed(trial: Trial) -> str:
@@ -107,7 +124,9 @@ def _measure(trials: Sequence[Trial]) -> str:
     """Pick a measure that means the same in every trial, which a loss need not."""
     if all(trial.settings["metric"] == "roc_auc" for trial in trials):
         return "validation_roc_auc"
-    for measure in ("validation_error", "validation_rmse"):
+    # The least squared error is not what these two are after.
+    has_own_loss = {trial.settings.get("loss") for trial in trials} in ({"poisson"}, {"quantile"})
+    for measure in ("validation_error", "validation_loss" if has_own_loss else "validation_rmse"):
         if any(getattr(trial, measure) is not None for trial in trials):
             return measure
     return "train_loss"

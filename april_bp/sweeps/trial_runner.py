@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from april_bp.backends.memory import HostArray
 from april_bp.backends.sharing import sharing
 from april_bp.core.errors import AprilError, DivergedError, StorageError, TooLargeError
 from april_bp.models.held_out import HeldOut
@@ -22,6 +23,7 @@ from april_bp.tasks.base import Prepared
 from april_bp.training.checkpoints import Checkpointing
 from april_bp.training.display import Display
 from april_bp.training.events import Advanced, Event
+from april_bp.training.metrics import evaluate_logits
 from april_bp.training.trainer import Trainer
 
 
@@ -110,12 +112,32 @@ class TrialRunner:
         path = self._checkpoints and self._checkpoints / job.id / CHECKPOINT
         run.train(Checkpointing(path, self._interval, True, saves_at_end=False) if path else None)
         measures: dict[str, Any] = run.measures() | {"execution": str(run.trainer.execution)}
-        if measures["validation_loss"] is not None and measures["validation_error"] is None:
+        if run.held_out and self._data.is_cross_validated:
+            measures |= _over_folds(run, run.held_out)
+        elif measures["validation_loss"] is not None and measures["validation_error"] is None:
             measures["validation_rmse"] = _rmse(run)
         warning = "; ".join(dict.fromkeys(self._warnings.get(threading.get_ident(), ()))) or None
         curves = [[getattr(record, name) for name in CURVES] for record in run.history]
-        arrays = {"curves": np.array(curves, np.float64), **net_tensors(run.model.net)}
+        arrays = {"curves": np.array(curves, np.float64), **_weights(run)}
         return Outcome(Trial(job.id, job.values, FINISHED, **measures, warning=warning), arrays)
+
+
+def _weights(run: Run) -> dict[str, HostArray]:
+    first, *others = (net_tensors(trainer.net) for trainer in run.trainers)
+    if not others:
+        return first
+    return {name: np.stack([member[name] for member in (first, *others)]) for name in first}
+
+
+def _over_folds(run: Run, rows: HeldOut) -> dict[str, Any]:
+    """Here each member's own test fold chooses among the trials, which makes it validation."""
+    with_roc_auc, objective = run.settings["metric"] == "roc_auc", run.trainer._state.objective
+    found, _ = evaluate_logits(objective, rows.logits, rows.targets, rows.weights, with_roc_auc)
+    measures = {f"validation_{name}": value for name, value in vars(found).items()}
+    if found.error is None:
+        squares = (np.subtract(*rows.answers()) ** 2).mean(axis=1)
+        measures["validation_rmse"] = math.sqrt(np.average(squares, weights=rows.weights))
+    return measures if run.splits.test else measures | {"test_loss": None, "test_error": None}
 
 
 def _rmse(run: Run) -> float:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from april_bp.backends.memory import HostArray
+from april_bp.models.model import net_from_tensors
+from april_bp.nn.network import MLP
 from april_bp.training.history import EpochRecord, History, record_fields
 
 FINISHED, DIVERGED, FAILED, PENDING = STATUSES = ("finished", "diverged", "failed", "pending")
@@ -44,8 +46,19 @@ FINDINGS = tuple(each.name for each in fields(Trial) if each.name not in ("id", 
 class Outcome:
     trial: Trial
     # W1, b1, W2, ..., and "curves", shaped (epochs, CURVES) with NaN for None.
+    # A bag's weights are its members', stacked.
     arrays: Mapping[str, HostArray] = field(default_factory=dict)
     may_pass_later: bool = False  # it was killed or lacked memory, through no fault of its settings
+
+    def nets(self) -> list[MLP]:
+        topology, folds = (self.trial.settings[name] for name in ("topology", "folds"))
+        if folds == 1:
+            return [net_from_tensors(topology, self.arrays)]
+        stacks = {name: stack for name, stack in self.arrays.items() if name != "curves"}
+        members = (
+            dict(zip(stacks, own, strict=True)) for own in zip(*stacks.values(), strict=True)
+        )
+        return [net_from_tensors(topology, tensors) for tensors in members]
 
     @property
     def history(self) -> History:

@@ -1,7 +1,7 @@
 """Task: one kind of job, from the user's data to answers in the user's terms."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -11,6 +11,7 @@ from april_bp.core.terminal import warn
 from april_bp.datasets import Splits
 from april_bp.datasets.recipes import FIRST_RECIPE
 from april_bp.datasets.tables.preprocessing import Preprocessing
+from april_bp.datasets.tables.targets import Classes
 from april_bp.models.held_out import HeldOut
 from april_bp.models.measures import Measures
 from april_bp.models.model import Model, model_with
@@ -55,14 +56,22 @@ class Prepared:
         if self.splits.test:
             return model.evaluate(self.splits.test)
         if held_out and self.is_cross_validated:
-            return make_report(
-                held_out, self.preprocessing.target if self.preprocessing else None, []
-            )
+            return make_report(held_out, model._given.target if model._given else None, [])
         return None
 
     def pictures(self, model: Model) -> dict[str, bytes]:
         """Return PNG files for the run's folder, by name."""
         return {}
+
+    def sections(self, model: Model, held_out: HeldOut | None) -> Iterable[str]:
+        """Return markup, made with core/page.py, that follows the report on the run's page."""
+        return ()
+
+    @property
+    def labels(self) -> Sequence[str]:
+        """The user's own names of the classes, if there are any."""
+        target = self.preprocessing and self.preprocessing.target
+        return target.labels if isinstance(target, Classes) else ()
 
     @property
     def report_title(self) -> str:
@@ -80,6 +89,7 @@ class Task(ABC):
     names: ClassVar[tuple[str, ...]]  # what `task=` may call it
     options: ClassVar[type[Any]]  # a dataclass, whose fields are its keywords and flags
     options_title: ClassVar[str]  # above those in --help
+    gives_intervals: ClassVar[bool] = False  # whether `write_answers` takes a `coverage`
 
     def recognizes(self, data: Any) -> bool:
         """Whether such data is this task's even where no task is named."""

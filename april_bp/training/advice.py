@@ -41,30 +41,30 @@ def check_decay(optimizer: Optimizer, steps: int) -> None:
         )
 
 
-def check_schedule(state: TrainState, history: History) -> None:
+def about_schedule(state: TrainState, history: History) -> str | None:
     """Warn if much of a run came after its schedule's end, at a rate that teaches little."""
     if getattr(state.schedule, "epochs", True):  # it has no end, or the one that the user chose
-        return
+        return None
     length = state.schedule_state.first_fit_epochs or 0
     late = sum(record.epoch > length for record in history)
     rate, full_rate = history[-1].learning_rate, state.optimizer.learning_rate
     if late >= max(MIN_IDLE_EPOCHS, length / 2) and rate < IDLE_RATE * full_rate:
         total = history[-1].epoch
-        warn(
+        return (
             f"the {type(state.schedule).__name__.lower()} schedule ended with epoch {length}, so "
             f"{late} more ran at {rate / full_rate:.2%} of the learning rate. Start anew with "
             f"--overwrite --epochs {total}; a run that is to be resumed needs --schedule-epochs "
-            f"{total} from its start (in Python, the schedule's epochs)",
-            TrainingWarning,
+            f"{total} from its start (in Python, the schedule's epochs)"
         )
+    return None
 
 
-def check_result(
+def about_result(
     loop: Loop, train: Source, validation: Source | None, history: History, metric: str
-) -> None:
+) -> str | None:
     """Warn if the net does no better than one constant answer would, and name the likely cause."""
     if train._is_residual:
-        return
+        return None
     state, data = loop.state, validation or train
     part = "validation" if validation else "training"
     targets = state.net._examples(data, state.options.dtype).targets.read()
@@ -76,8 +76,7 @@ def check_result(
     if failure and classes is not None and (state.class_weight or metric == "roc_auc"):
         # The user has said that the plain error is not the point.
         failure, classes = _against_chance(loop, data, part), None
-    if failure:
-        warn(f"{failure}. {_remedy(loop, data, targets, classes, len(train))}", TrainingWarning)
+    return failure and f"{failure}. {_remedy(loop, data, targets, classes, len(train))}"
 
 
 def _against_majority(

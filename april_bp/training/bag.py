@@ -66,6 +66,7 @@ class Bag:
                 for fit in self._fits:
                     fit.save_last()
         self._fits[0].advise(self.histories[0])
+        self.warnings = self._fits[0].warnings
         return history
 
     def _mean_history(self) -> History:

@@ -1,7 +1,7 @@
 """Class weights. They become row weights, which is all that the kernels know."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -9,7 +9,10 @@ from numpy.typing import DTypeLike
 from april_bp.backends.memory import HostArray, MemoryBlock
 from april_bp.backends.plan import Examples
 from april_bp.core import checks
-from april_bp.core.errors import DataError, SettingError
+from april_bp.core.errors import DataError, SettingError, TrainingWarning
+from april_bp.core.terminal import warn
+from april_bp.datasets.readers.table import listing
+from april_bp.datasets.tables.features import match_levels
 from april_bp.nn.objective import Objective
 
 ClassWeight: TypeAlias = str | Mapping[int, float] | Sequence[float] | None
@@ -33,6 +36,30 @@ def checked_class_weight(given: ClassWeight, outputs: int) -> CheckedClassWeight
             f"weights, not {given!r}"
         )
     return tuple(checks.real_number("a weight in class_weight", weight) for weight in given)
+
+
+def by_number(given: Mapping[Any, float], labels: Sequence[str]) -> dict[int, float]:
+    """Turn weights by label into weights by the classes' numbers.
+
+    Keys that are all such numbers stay what they are, as in release 0.1.0.
+    """
+    places = match_levels(labels, list(map(str, given))).tolist()
+    if all(isinstance(key, int) and (not labels or 0 <= key < len(labels)) for key in given):
+        for key, place in zip(given, places, strict=True):
+            if place not in (-1, key):
+                warn(
+                    f"class_weight takes {key} for a place among the classes, which is the label "
+                    f"{labels[key]}; to mean labels, write the keys as text: '{key}'",
+                    TrainingWarning,
+                )
+                break
+        return dict(given)
+    if not labels:
+        raise SettingError("class_weight names labels, but this data has no target with labels")
+    for key, place in zip(given, places, strict=True):
+        if place < 0:
+            raise SettingError(f"class_weight names {key!r}, but the labels are {listing(labels)}")
+    return dict(zip(places, given.values(), strict=True))
 
 
 def row_weights(

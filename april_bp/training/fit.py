@@ -11,8 +11,9 @@ from typing import TypeAlias
 import numpy as np
 
 from april_bp.core import checks
-from april_bp.core.errors import DivergedError, SettingError, StorageError
+from april_bp.core.errors import DivergedError, SettingError, StorageError, TrainingWarning
 from april_bp.core.interrupts import HeldSignals
+from april_bp.core.terminal import warn
 from april_bp.datasets.source import Source
 from april_bp.training import advice, metrics
 from april_bp.training.checkpoints import Checkpoint, Checkpointing, run_settings, stored_fields
@@ -118,8 +119,11 @@ class Fit:
         return History(progress.records, progress.best_epoch, reason)
 
     def advise(self, history: History) -> None:
-        advice.check_result(self._loop, self._train, self._validation, history, self._goal.metric)
-        advice.check_schedule(self._state, history)
+        data, metric = (self._train, self._validation), self._goal.metric
+        of_result = advice.about_result(self._loop, *data, history, metric)
+        self.warnings = list(filter(None, [of_result, advice.about_schedule(self._state, history)]))
+        for text in self.warnings:
+            warn(text, TrainingWarning)
 
     def _emit(self, event: Event) -> None:
         for listener in self._listeners:

@@ -75,14 +75,46 @@ def majority_error(classes: HostArray, weights: HostArray | None) -> float:
     return float(1 - totals.max() / totals.sum())
 
 
+@dataclass(frozen=True)
+class Ranks:
+    """Where each positive stands among its column's negatives. Sorted by column, then by score."""
+
+    columns: HostArray
+    scores: HostArray
+    weights: HostArray
+    below: HostArray  # the weight of the negatives with a lower score
+    up_to: HostArray  # with a lower or the same
+    rivals: HostArray  # with any
+
+    def roc_auc(self) -> float | None:
+        """Return the share of (positive, negative) pairs in the right order, averaged over columns.
+
+        A column with no positive or no negative row is left out; if all are, the result is None.
+        """
+        beaten = (self.below + self.up_to) / 2  # a tie counts half
+        right, pairs = (np.bincount(self.columns, self.weights * n) for n in (beaten, self.rivals))
+        return float(np.mean(right[pairs > 0] / pairs[pairs > 0])) if pairs.any() else None
+
+    def average_precisions(self, count: int) -> HostArray:
+        """Return each of so many columns' mean precision at its positives, or NaN without any."""
+        totals = np.bincount(self.columns, self.weights, count)
+        is_new = np.r_[True, (np.diff(self.scores) != 0) | (np.diff(self.columns) != 0)]
+        before = np.maximum.accumulate(is_new * (self.weights.cumsum() - self.weights))
+        hits = totals.cumsum()[self.columns] - before  # the positives with this score or more
+        precisions = np.where(self.weights > 0, hits / (hits + self.rivals - self.below), 0)
+        return np.asarray(np.bincount(self.columns, self.weights * precisions, count) / totals)
+
+
 def roc_auc(scores: Pieces, classes: HostArray, weights: HostArray | None) -> float | None:
-    """Return the area under the ROC curve of each column against the rest, averaged.
+    """Return the area under the ROC curve of each column against the rest, averaged."""
+    return rank_positives(scores, classes, weights).roc_auc()
 
-    `scores` is (rows, columns), and `classes` is as `Objective` gives it. A column with no
-    positive or no negative row has no curve and is left out; if all are, the result is None.
 
-    The area is the share of (positive, negative) pairs in the right order. A first pass collects
-    the positives' scores, and a second finds how many negatives of each piece they beat.
+def rank_positives(scores: Pieces, classes: HostArray, weights: HostArray | None) -> Ranks:
+    """`scores` is (rows, columns), and `classes` is as `Objective` gives it.
+
+    A first pass collects the positives' scores, and a second finds how many negatives of each
+    piece they beat.
     """
     own = np.concatenate([piece[_positives(classes[rows])] for rows, piece in scores])
     rows_of, columns_of = _positives(classes)
@@ -92,19 +124,16 @@ def roc_auc(scores: Pieces, classes: HostArray, weights: HostArray | None) -> fl
     columns, starts = np.unique(columns_of, return_index=True)
     spans = list(map(slice, starts.tolist(), [*starts[1:].tolist(), None]))
 
-    beaten, rivals = np.zeros(len(own)), np.zeros(len(own))  # weights of negatives
+    negatives = np.zeros((3, len(own)))
     below, up_to = np.empty((2, len(own)), np.intp)
     for rows, piece in scores:
         ranked, sums = _ranked_negatives(piece, classes[rows], weights, rows)
         for column, span in zip(columns.tolist(), spans, strict=False):
             below[span] = ranked[column].searchsorted(own[span], "left")
             up_to[span] = ranked[column].searchsorted(own[span], "right")
-        beaten += (sums[columns_of, below] + sums[columns_of, up_to]) / 2  # a tie counts half
-        rivals += sums[columns_of, -1]
-
-    own_weights = 1 if weights is None else weights[rows_of]
-    right, pairs = (np.bincount(columns_of, own_weights * each) for each in (beaten, rivals))
-    return float(np.mean(right[pairs > 0] / pairs[pairs > 0])) if pairs.any() else None
+        negatives += [sums[columns_of, below], sums[columns_of, up_to], sums[columns_of, -1]]
+    own_weights = np.ones(len(own)) if weights is None else weights[rows_of]
+    return Ranks(columns_of, own, own_weights, *negatives)
 
 
 def _positives(classes: HostArray) -> tuple[HostArray, ...]:

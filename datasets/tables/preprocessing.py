@@ -23,7 +23,7 @@ _KINDS = {
     "values": Values,
 }
 # Version 1 of a model's file lacks these fields, so they are left out while they are empty.
-_LATER_FIELDS = ("has_flag", "cycles", "bounds", "clock")
+_LATER_FIELDS = ("has_flag", "cycles", "bounds", "clock", "thresholds", "quantile")
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,20 @@ class Preprocessing:
         return None if self.features is None else sum(feature.width for feature in self.features)
 
     @property
+    def owners(self) -> list[int]:
+        """For each input, the number of the feature that makes it."""
+        first: list[int] = []
+        further: list[int] = []
+        for at, feature in enumerate(self.features or ()):
+            leading = 1 if isinstance(feature, Number) else feature.width
+            first += [at] * leading
+            further += [at] * (feature.width - leading)
+        return first + further
+
+    @property
     def format_version(self) -> int:
-        numbers = [feature for feature in self.features or () if isinstance(feature, Number)]
-        return 2 if any(getattr(each, name) for each in numbers for name in _LATER_FIELDS) else 1
+        parts = [*(self.features or ()), self.target]
+        return 2 if any(getattr(each, name, 0) for each in parts for name in _LATER_FIELDS) else 1
 
     def to_json(self) -> dict[str, Any]:
         """Return entries for a model's file. Readers of version 1 pass over all but the first."""
@@ -106,8 +117,14 @@ class Preprocessing:
             raise ValueError("a name is not text")
         if not (all(map(math.isfinite, numbers + scales)) and all(scales)):
             raise ValueError("a scale is zero or a number is not finite")
-        if not isinstance(self.target, Values):
-            self.target.typed_labels()
+        if isinstance(self.target, Values):
+            shares = [self.target.quantile or 0]
+        else:
+            shares, pairs = list(self.target.thresholds), self.target.typed_labels().size / 2
+            if len(shares) not in (0, pairs):
+                raise ValueError("the thresholds do not fit the classes")
+        if not all(0 <= share < 1 for share in shares):
+            raise ValueError("a threshold or quantile is not a share")
 
 
 def _is_well_formed(number: Number) -> bool:

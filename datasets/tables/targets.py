@@ -19,6 +19,7 @@ class Classes:
     columns: Sequence[str]  # one of labels; one for each class; or none, where no table names any
     labels: Sequence[str]  # as the training file spelled them
     label_type: str = "integer"  # what Python gets them as
+    thresholds: Sequence[float] = ()  # one at most, for the probability of the second of two
 
     @classmethod
     def numbered(cls, count: int, columns: Sequence[str] = ()) -> Classes:
@@ -40,6 +41,7 @@ class Flags:
     columns: Sequence[str]
     labels: Sequence[Sequence[str]]  # each column's no and yes, as the training file spelled them
     label_type: str = "integer"
+    thresholds: Sequence[float] = ()  # none, or one for each column's probability of yes
 
     def each(self) -> list[Classes]:
         pairs = zip(self.columns, self.labels, strict=True)
@@ -57,6 +59,7 @@ class Values:
     columns: Sequence[str]
     centers: Sequence[float]
     scales: Sequence[float]
+    quantile: float | None = None  # that is predicted, in place of the mean
 
     def encode(self, values: HostArray) -> HostArray:
         return np.asarray((values - np.array(self.centers)) / np.array(self.scales))

@@ -1,22 +1,16 @@
 """report.html, in a real browser."""
 
-import shutil
-
 import numpy as np
 import pytest
 
 from april_bp.sweeps import report
 from april_bp.sweeps.results import Ranking
+from tests.browser import MARKUP, opened
 from tests.sweep_tools import trial
-
-MARKUP = '</td><script>document.title = "run"</script><img src=x> $title & co'
 
 
 @pytest.fixture(scope="module")
 def page(tmp_path_factory):
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium")
     trials = [
         trial(
             str(size),
@@ -32,13 +26,7 @@ def page(tmp_path_factory):
     path = tmp_path_factory.mktemp("report") / "report.html"
     path.write_bytes(report.page(MARKUP, trials, Ranking(trials), ["bunch_size", "hidden"], curves))
 
-    with playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=chromium).new_page()
-        page.events = []
-        page.on("request", lambda request: page.events.append(request.url))
-        page.on("console", lambda message: page.events.append(message.text))
-        page.on("pageerror", lambda error: page.events.append(error))
-        page.goto(path.as_uri())
+    with opened(path) as page:
         yield page
 
 

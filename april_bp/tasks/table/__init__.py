@@ -25,13 +25,14 @@ EARLIER_RECIPE = (
 
 class TableTask(Task):
     names, options, options_title = TARGET_KINDS, TableOptions, "Columns and split of a file"
+    gives_intervals = True
 
     def prepare(
         self, data: Any, options: TableOptions, settings: Mapping[str, Any], recipe_version: int
     ) -> Prepared:
         """A net that is given whole gets the newest recipe that makes its inputs and outputs."""
         topology = parse_topology(settings["topology"]) if "topology" in settings else None
-        read = partial(_prepare, data, options, settings.get("seed", 0), topology)
+        read = partial(_prepare, data, options, settings, topology)
         try:
             return read(recipe_version)
         except DataError:
@@ -54,12 +55,21 @@ class TableTask(Task):
 
 
 def _prepare(
-    data: Any, options: TableOptions, seed: int, topology: Topology | None, recipe_version: int
+    data: Any,
+    options: TableOptions,
+    settings: Mapping[str, Any],
+    topology: Topology | None,
+    recipe_version: int,
 ) -> Prepared:
     from april_bp.tasks.table.fitting import from_table
+    from april_bp.tasks.table.losses import ValueLoss
+    from april_bp.tasks.table.review import PreparedTable
 
-    prepared = from_table(data, options, seed, topology.id_count if topology else 0, recipe_version)
+    loss, seed = ValueLoss.of(settings), settings.get("seed", 0)
+    id_count = topology.id_count if topology else 0
+    prepared = from_table(data, loss.with_task(options), seed, id_count, recipe_version, loss)
     assert prepared.preprocessing is not None
     if topology:
         check_ends(topology, prepared.preprocessing)
-    return replace(prepared, defaults=recipe(prepared.splits.train, prepared.preprocessing))
+    defaults = loss.suited(recipe(prepared.splits.train, prepared.preprocessing))
+    return PreparedTable(**vars(replace(prepared, defaults=defaults)), threshold=options.threshold)

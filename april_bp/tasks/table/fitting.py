@@ -27,6 +27,7 @@ from april_bp.datasets.tables.targets import Target, Values
 from april_bp.tasks.base import Prepared
 from april_bp.tasks.table import notices
 from april_bp.tasks.table.inputs import Fitter, spelled_number
+from april_bp.tasks.table.losses import ValueLoss
 from april_bp.tasks.table.options import TableOptions
 
 _WISHES: dict[str | None, Wish] = {None: "any", "numeric": "number", "categorical": "text"}
@@ -34,7 +35,7 @@ _COMPATIBLE_ROLES = {("target", "numeric"), ("target", "categorical"), ("ignore"
 
 
 def from_table(
-    data: Any, options: TableOptions, seed: int, id_count: int, recipe_version: int
+    data: Any, options: TableOptions, seed: int, id_count: int, recipe_version: int, loss: ValueLoss
 ) -> Prepared:
     """Read and split a table, and note all that was decided for the user.
 
@@ -59,7 +60,7 @@ def from_table(
     del written
     parts = _split(columns, y, answered, group, options, seed)
     codes = {} if classes else _codes_among(targets, y)
-    target: Target = classes or target_columns.fit_values(targets, y[parts[0]])
+    target: Target = classes or loss.fit(targets, y, parts[0])
     y = target.encode(y) if isinstance(target, Values) else y
 
     fitter = Fitter(columns, parts[0], y, roles, recipe_version)

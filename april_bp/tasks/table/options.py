@@ -10,6 +10,7 @@ from typing import Any
 from april_bp.core import checks
 from april_bp.core.errors import SettingError
 from april_bp.datasets.readers.options import ReadOptions, option
+from april_bp.models.decisions import checked_threshold
 
 TARGET_KINDS = ("classification", "regression")
 SPLITS = ("stratified", "random", "ordered")
@@ -45,12 +46,17 @@ class TableOptions(ColumnOptions):
     task: str | None = option("classification or regression; by default it suits the target.")
     split: str | None = option("stratified, random, or ordered: the last rows are held out.")
     group: str | None = option("A column whose equal values stay on one side of the split.")
+    threshold: str | None = option(
+        "Decides between two classes: f1, balanced or error choose it; or a probability."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.group is not None:
             vars(self)["group"] = str(self.group)
         self._check_choice("split", SPLITS)
+        if self.threshold is not None:
+            vars(self)["threshold"] = checked_threshold(self.threshold)
 
 
 def texts_of(name: str, given: Any) -> tuple[str, ...]:

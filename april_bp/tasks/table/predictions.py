@@ -10,20 +10,31 @@ from april_bp.datasets.readers.table import Table
 from april_bp.datasets.tables.columns import Columns
 from april_bp.datasets.tables.encoding import open_for, read_inputs
 from april_bp.datasets.tables.targets import Classes, Flags, Target
+from april_bp.models.decisions import decisions
 from april_bp.models.model import Model
-from april_bp.nn.objective import decide, probabilities
+from april_bp.nn.objective import probabilities
 from april_bp.tasks.answers import as_texts
 
 
 def prediction_columns(
-    model: Model, data: Any, *, keep: Sequence[str] | None, backend: str, **reading: Any
+    model: Model,
+    data: Any,
+    *,
+    keep: Sequence[str] | None,
+    backend: str,
+    coverage: float | None = None,
+    **reading: Any,
 ) -> tuple[dict[str, HostArray], list[str]]:
     """Return the columns, and notes on the reading."""
     preprocessing, options = model._preprocessing, ReadOptions(**reading)
     table = open_for(preprocessing, data, options)
     kept = list(dict.fromkeys(map(table.find, keep or ())))
     inputs = read_inputs(preprocessing, model.net._topology.inputs, table, options, kept)
-    answers = _answer_columns(preprocessing.target, model.net.forward(inputs, backend))
+    outputs = model.net.forward(inputs, backend)
+    answers = _answer_columns(preprocessing.target, outputs)
+    if coverage is not None:
+        for name, ends in zip(("lower", "upper"), model._interval(outputs, coverage), strict=True):
+            answers |= _value_columns(name, preprocessing.target, ends)
     if clashes := [name for name in kept if name in answers]:
         raise SettingError(f"cannot keep the column {clashes[0]!r}: the answers have that name")
     return _kept_columns(table, kept, options) | answers, table.notes
@@ -34,19 +45,22 @@ def _answer_columns(target: Target, outputs: HostArray) -> dict[str, HostArray]:
         labels = as_texts(target.labels)
         names = (f"probability_{label}" for label in target.labels)
         shares = zip(names, probabilities(outputs, exclusive=True).T, strict=True)
-        return {"prediction": labels[decide(outputs, exclusive=True)], **dict(shares)}
+        return {"prediction": labels[decisions(target, outputs)], **dict(shares)}
     if isinstance(target, Flags):
-        chosen, answers = decide(outputs, exclusive=False), {}
+        chosen, answers = decisions(target, outputs), {}
         yes = probabilities(outputs, exclusive=False)
         for at, name in enumerate(target.columns):
             answers[f"prediction_{name}"] = as_texts(target.labels[at])[chosen[:, at]]
             answers[f"probability_{name}"] = yes[:, at]
         return answers
-    values = target.decode(outputs).T
-    if len(values) == 1:
-        return {"prediction": values[0]}
-    suffixes = target.columns or range(1, len(values) + 1)
-    return {f"prediction_{name}": column for name, column in zip(suffixes, values, strict=True)}
+    return _value_columns("prediction", target, target.decode(outputs))
+
+
+def _value_columns(kind: str, target: Target, values: HostArray) -> dict[str, HostArray]:
+    if values.shape[1] == 1:
+        return {kind: values[:, 0]}
+    suffixes = target.columns or range(1, values.shape[1] + 1)
+    return {f"{kind}_{name}": column for name, column in zip(suffixes, values.T, strict=True)}
 
 
 def _kept_columns(table: Table, kept: list[str], options: ReadOptions) -> dict[str, HostArray]:

@@ -1,0 +1,38 @@
+"""report.html of a run, for any task."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from pathlib import PurePath
+from typing import TYPE_CHECKING
+
+from april_bp.core import page
+from april_bp.runs.setting_kinds import as_text
+
+if TYPE_CHECKING:
+    from april_bp.runs.run import Run
+
+
+def report_page(title: str, run: Run, curves: bytes, pictures: Mapping[str, bytes]) -> bytes:
+    return page.document(title, "\n".join(_sections(run, curves, pictures)))
+
+
+def _sections(run: Run, curves: bytes, pictures: Mapping[str, bytes]) -> Iterator[str]:
+    prepared, history, nets = run.prepared, run.history, len(run.trainers)
+    summary = run.trainer.net.topology + f", the mean of {nets}" * (nets > 1)
+    summary += f"; {len(history):,} epochs"
+    yield page.aside(
+        summary + f", of which {history.best_epoch} did best" * bool(history.best_epoch)
+    )
+    if notices := [*prepared.warnings, *run.warnings]:
+        yield page.section("Notices", page.warnings(notices))
+    if run.report:
+        yield page.section(prepared.report_title, run.report._html())
+    yield from prepared.sections(run.model, run.held_out)
+    for name, picture in pictures.items():
+        yield page.picture(PurePath(name).stem.replace("_", " ").capitalize(), picture)
+    if prepared.notes:
+        yield page.section("The data", page.preformatted("\n".join(prepared.notes)))
+    given = {name: value for name, value in run.settings.items() if value is not None}
+    settings = "  ".join(f"{name}={as_text(value)}" for name, value in given.items())
+    yield page.section("Training", page.picture("Learning curves", curves) + page.aside(settings))
