@@ -123,8 +123,9 @@ def test_each_input_is_owned_by_the_column_that_changes_it():
     frame = only(OLD, "price").assign(day=days, price=OLD["price"] + 200 * (days.day_of_week > 4))
     model = train(frame, "price", split="ordered")
     owners = np.array(model._preprocessing.owners)
+    order = np.random.default_rng(0).permutation(len(frame))
     for at, name in enumerate(model.columns):
-        moved = model.transform(frame.assign(**{name: frame[name].to_numpy()[::-1]}))
+        moved = model.transform(frame.assign(**{name: frame[name].to_numpy()[order]}))
         assert_array_equal((moved != model.transform(frame)).any(axis=0), owners == at)
 
 
