@@ -14,11 +14,12 @@ import april_bp as ab
 from april_bp.core.storage import METADATA_KEY, UNSEALED_KEYS
 from april_bp.nn.topology import parse_topology
 from april_bp.sweeps.folder import TRIALS, Folder
-from april_bp.tasks import prepare
+from april_bp.tasks import TASKS, prepare
 from tests import DATA
 from tests.nn.test_layers import CLASSES, IDS
 
 TRIAL = next((DATA / "sweep-2" / TRIALS).iterdir())
+LANGUAGE_MODEL = DATA / "language-model-v2.safetensors"
 
 
 class Target(NamedTuple):
@@ -56,6 +57,13 @@ def _metadata(stored: Path, use: Callable[[Path], object]) -> Target:
     with safe_open(stored, "numpy") as file:
         header = json.loads(file.metadata()[METADATA_KEY])
     return Target(parse, [json.dumps({key: header[key] for key in sorted(UNSEALED_KEYS)}).encode()])
+
+
+def _text(content: bytes, folder: Path) -> None:
+    (folder / "text").write_bytes(content)
+    model = ab.load(LANGUAGE_MODEL)
+    TASKS["language"].write_answers(model, folder / "text", folder / "scores", backend="numpy")
+    assert model.evaluate(folder / "text", backend="numpy").perplexity >= 1
 
 
 def _predict(path: Path) -> None:
@@ -107,6 +115,9 @@ TARGETS = {
             b'return {\n"1 inputs 2 log_softmax",\nmatrix.fromString[[%s]],\nfirst_count=1,\n}' % m
             for m in (b"4\nascii row_major\n1 2,3;4\n", b"1 4\nbinary\n" + b"!" * 20)
         ],
+    ),
+    "text": Target(
+        _text, [b"<s> the cat </s>\n\na b\r\n", b"0||| a |0-1| ||| d: 1 LM0= -2 ||| 3\n"]
     ),
     "topology": Target(_topology, [b"4 inputs 50x8 embedding 6 tanh 3 softmax"]),
     "model": _metadata(DATA / "table-model-v1.safetensors", _predict),

@@ -7,6 +7,7 @@ import pytest
 
 from tests import CHECKOUT
 from tests.command_line import april_bp, write_customers
+from tests.texts import write_texts
 
 PAGES = [
     "README.md",
@@ -15,6 +16,7 @@ PAGES = [
     "docs/training.md",
     "docs/sklearn.md",
     "docs/trust.md",
+    "docs/language.md",
     "docs/spiking.md",
 ]
 
@@ -27,6 +29,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for table in ("customers.csv", "new.csv"):
         write_customers(tmp_path / table)
+    write_texts(tmp_path)
     names = {}
     for language, code in examples:
         if language == "python":

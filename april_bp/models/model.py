@@ -136,7 +136,7 @@ class Model:
 
     def evaluate(
         self, data: Any, *, data_dir: PathLike | None = None, backend: str = "auto", **reading: Any
-    ) -> Report:
+    ) -> Measures:
         """Measure the model on records with their targets.
 
         `data` may also be a data set of the net's own inputs and targets, or a built-in set's name,

@@ -3,25 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from april_bp.backends.base import Backend
-from april_bp.backends.memory import Array, HostArray, MemoryBlock
-from april_bp.backends.rows import Rows
+from april_bp.backends.memory import HostArray, MemoryBlock
+from april_bp.backends.rows import matrix_rows
 from april_bp.datasets.source import Source
 from april_bp.nn.backprop import make_predictor
 from april_bp.nn.pieces import Pieces
 from april_bp.nn.topology import Topology
-
-
-class Contexts(NamedTuple):
-    """All that a row's distribution needs."""
-
-    h: HostArray  # (rows, width): the projection
-    log_totals: HostArray  # (rows,): log(the sum of exp(logits))
-    likeliest: HostArray  # (rows,)
 
 
 class WordScorer:
@@ -34,8 +25,11 @@ class WordScorer:
         self._weights = topology.word_weights(parameters.read(backend.side))
         self._table, self._bias = topology.word_weights(parameters.read())
 
-    def contexts(self, rows: Rows[Array]) -> Contexts:
-        return self._normalized(self._project(rows))
+    def contexts(self, ids: HostArray) -> tuple[HostArray, HostArray]:
+        """Return all that each row's distribution needs: h, and log(the sum of exp(logits))."""
+        block = MemoryBlock.of(ids.astype(self._backend.dtype))
+        h = self._project(matrix_rows(block.read(self._backend.side)))
+        return h, self._softmax.normalize(h, *self._weights)[0]
 
     def log_probabilities(self, h: HostArray, log_totals: HostArray, ids: HostArray) -> HostArray:
         """Of one word for each row, in float64."""
@@ -46,8 +40,5 @@ class WordScorer:
         """Yield the targets' log-probabilities and the likeliest words, some rows at a time."""
         side, dtype, width = self._backend.side, self._backend.dtype, self._table.shape[1]
         for rows, h in Pieces.predicted(data, width, self._project, side, dtype):
-            _, log_totals, likeliest = self._normalized(h)
+            log_totals, likeliest = self._softmax.normalize(h, *self._weights)
             yield self.log_probabilities(h, log_totals, data.y[rows].astype(np.intp)), likeliest
-
-    def _normalized(self, h: HostArray) -> Contexts:
-        return Contexts(h, *self._softmax.normalize(h, *self._weights))

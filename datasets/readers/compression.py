@@ -6,14 +6,14 @@ import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from april_bp.core.errors import AprilError, FormatError, StorageError
 from april_bp.core.files import reading
 
-METHODS: dict[str, tuple[bytes, Callable[[BinaryIO], Any]]] = {
+METHODS: dict[str, tuple[bytes, Callable[..., Any]]] = {
     "gzip": (rb"\x1f\x8b", gzip.open),
     "bzip2": (rb"BZh[1-9](?:1AY&SY|\x17rE8P)", bz2.open),
     "xz": (rb"\xfd7zXZ\0", lzma.open),
@@ -40,3 +40,9 @@ def inflated(path: Path) -> Iterator[BinaryIO]:
             if not method or isinstance(error, AprilError):
                 raise
             raise FormatError(f"{path} is a cut or damaged {method} file: {error}") from error
+
+
+def deflating(file: BinaryIO, suffix: str) -> AbstractContextManager[BinaryIO]:
+    """Write to a file through the compression that its suffix names, if any."""
+    method = dict(zip(SUFFIXES, METHODS.values(), strict=True)).get(suffix.lower())
+    return method[1](file, "wb") if method else nullcontext(file)

@@ -84,10 +84,10 @@ class DataFile:
         return TextSize(lines, characters)
 
     @contextmanager
-    def text(self) -> Iterator[TextIO]:
-        """Read the text without its byte-order mark, with every line ending in a line feed."""
+    def text(self, newline: str | None = None) -> Iterator[TextIO]:
+        """Read the text without its byte-order mark. Lines end as `open` ends them."""
         _ = self.size
-        with self._decoded("strict") as text:
+        with self._decoded("strict", newline) as text:
             yield text
 
     def first_lines(self, count: int, comments: str) -> list[str]:
@@ -100,10 +100,13 @@ class DataFile:
         return FormatError(f"{self.path}, line {line}: {problem}")
 
     @contextmanager
-    def _decoded(self, errors: str) -> Iterator[TextIO]:
+    def _decoded(self, errors: str, newline: str | None = None) -> Iterator[TextIO]:
         encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
         try:
-            with inflated(self.path) as file, io.TextIOWrapper(file, encoding, errors) as text:
+            with (
+                inflated(self.path) as file,
+                io.TextIOWrapper(file, encoding, errors, newline) as text,
+            ):
                 yield text
         except UnicodeError as error:
             raise FormatError(f"{self.path} is not {self.encoding} text; see --encoding") from error

@@ -1,0 +1,55 @@
+"""A feed-forward n-gram language model, on text with a sentence to a line."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from april_bp.core.files import replacing
+from april_bp.core.terminal import tell
+from april_bp.datasets.readers.compression import deflating
+from april_bp.models.model import Model
+from april_bp.nn.network import MLP
+from april_bp.tasks.answers import check_csv_name, write_csv
+from april_bp.tasks.base import Prepared, Task
+from april_bp.tasks.language.model import LanguageModel, open_text
+from april_bp.tasks.language.nbest import NbestList, is_nbest
+from april_bp.tasks.language.preparing import LanguageOptions, prepare_text
+
+
+class LanguageTask(Task):
+    names, options, options_title = ("language",), LanguageOptions, "Text (--task language)"
+
+    def prepare(
+        self, data: Any, options: LanguageOptions, settings: Mapping[str, Any], recipe_version: int
+    ) -> Prepared:
+        return prepare_text(data, options, settings)
+
+    def restore(self, net: MLP, stored: Mapping[str, Any]) -> Model:
+        return LanguageModel._restored(net, stored)
+
+    def write_answers(self, model: Model, file: Path, output: Path | None, **flags: Any) -> None:
+        assert isinstance(model, LanguageModel)
+        backend = flags.pop("backend")
+        text = open_text(file, flags)
+        assert text.file is not None
+        next(text.filled_lines())  # or it is refused as empty
+        if not is_nbest(text.file):
+            check_csv_name(output)
+            scores, tokens = model._scores(text, backend)
+            write_csv({"log10_probability": scores.round(6), "tokens": tokens}, text.notes, output)
+            return
+        nbest = NbestList(text.file)
+        scores = model._scores(nbest.hypotheses(), backend)[0]
+        for line in text.notes:
+            tell(line)
+        _write(nbest.with_scores(scores), output)
+
+
+def _write(lines: Iterable[bytes], output: Path | None) -> None:
+    if output is None:
+        sys.stdout.buffer.writelines(lines)
+        sys.stdout.buffer.flush()
+    else:
+        with replacing(output) as file, deflating(file, output.suffix) as written:
+            written.writelines(lines)

@@ -1,0 +1,75 @@
+"""Moses n-best lists, whose lines start `id ||| hypothesis ||| features ||| total`."""
+
+import codecs
+import re
+import reprlib
+from collections.abc import Iterable, Iterator
+from itertools import count
+
+from april_bp.datasets.readers.file import DataFile
+
+BAR = "|||"
+FORM = f"id {BAR} hypothesis {BAR} features {BAR} total"
+SEGMENT = re.compile(r"(?<!\S)\|\d+-\d+\|(?!\S)")  # where in the source a phrase came from
+
+
+def is_nbest(file: DataFile) -> bool:
+    starts = (re.match(r"\d+\s*\|\|\|", line) for line in file.first_lines(20, comments=""))
+    return ".nbest" in file.path.suffixes or any(starts)
+
+
+class NbestList:
+    """It is read twice: for its hypotheses, and then to write each line again with its score."""
+
+    def __init__(self, file: DataFile) -> None:
+        self._file = file
+        self._names: set[str] = set()  # of its features
+
+    def hypotheses(self) -> Iterator[str]:
+        with self._file.text() as lines:
+            for number, line in enumerate(lines, start=1):
+                if not line.isspace():
+                    fields = line.split(BAR)
+                    if fault := self._fault(fields):
+                        raise self._file.error(number, f"{fault}; an n-best line is {FORM}")
+                    yield SEGMENT.sub("", fields[1]) if "|" in fields[1] else fields[1]
+
+    def with_scores(self, scores: Iterable[float]) -> Iterator[bytes]:
+        """Yield the lines with one more feature, in their own encoding and with their own ends."""
+        name, left = self._new_name(), iter(scores)
+        encoder = codecs.getincrementalencoder(self._file.encoding)()
+        with self._file.text(newline="") as lines:
+            for line in lines:
+                fields = line.split(BAR)
+                if len(fields) > 1:
+                    features = fields[2].rstrip()
+                    fields[2] = f"{features} {name} {next(left):.6f}{fields[2][len(features) :]}"
+                yield encoder.encode(BAR.join(fields))
+
+    def _fault(self, fields: list[str]) -> str | None:
+        if len(fields) < 4:
+            return f"it has {len(fields)} of 4 fields"
+        if not fields[0].strip().isdecimal():
+            return f"the id {reprlib.repr(fields[0].strip())} is not a whole number"
+        for item in fields[2].split():
+            if item[-1] in ":=":
+                self._names.add(item)
+            elif not _is_number(item):
+                return f"the feature {reprlib.repr(item)} is no number, nor a name ending in : or ="
+        if not _is_number(fields[3]):
+            return f"the total {reprlib.repr(fields[3].strip())} is not a number"
+        return None
+
+    def _new_name(self) -> str:
+        """Follow the list's style, and leave an earlier model's score its name."""
+        is_old = any(name.endswith(":") for name in self._names)
+        names = (f"nnlm{number or ''}:" if is_old else f"NNLM{number}=" for number in count())
+        return next(name for name in names if name not in self._names)
+
+
+def _is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,125 @@
+"""From a text to the contexts to train on, with their vocabulary and their baseline."""
+
+# ruff: noqa: RUF009  (`option` makes a dataclass field)
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from april_bp.core import checks
+from april_bp.core.errors import DataError, SettingError
+from april_bp.datasets import Splits
+from april_bp.datasets.readers.options import option
+from april_bp.datasets.source import Source
+from april_bp.datasets.splitting import MIN_UNITS, PARTS, split_rows
+from april_bp.models.held_out import HeldOut
+from april_bp.models.measures import Measures
+from april_bp.models.model import Model
+from april_bp.nn.network import MLP
+from april_bp.nn.topology import parse_topology
+from april_bp.tasks.base import Prepared
+from april_bp.tasks.language.model import LanguageModel, check_net
+from april_bp.tasks.language.ngrams import KneserNey
+from april_bp.tasks.language.recipe import recipe
+from april_bp.tasks.language.text import UNKNOWN, Sentences, Text, Vocabulary
+
+ORDER, MAX_ORDER, MIN_COUNT = 5, 64, 3
+HELD_OUT_TOKENS, HELD_OUT_SHARE = 20_000, 0.1  # for each part, whichever is less
+BASELINE_ORDER, MOST_GRAMS = 3, 1 << 22  # the model's file holds them
+MANY_UNKNOWN = 0.25
+
+
+@dataclass(frozen=True, kw_only=True)
+class LanguageOptions:
+    order: int | None = option(f"The words of an n-gram, with the predicted one: {ORDER}.")
+    min_count: int | None = option(f"A word that occurs less often is {UNKNOWN}: {MIN_COUNT}.")
+    validation: Any = option("A file of sentences that choose the best epoch.")
+    test: Any = option("A file of sentences that measure the finished model.")
+    encoding: str | None = option("The text's encoding.")
+
+    def __post_init__(self) -> None:
+        if self.order is not None:
+            checks.whole_number("order", self.order, 2, MAX_ORDER)
+        if self.min_count is not None:
+            checks.whole_number("min_count", self.min_count, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreparedText(Prepared):
+    vocabulary: Vocabulary
+    baseline: KneserNey
+
+    def model(self, net: MLP) -> Model:
+        return LanguageModel(net, self.vocabulary, self.baseline)
+
+    def review(self, model: Model, held_out: HeldOut | None) -> Measures | None:
+        part = self.splits.test or self.splits.validation
+        return model.evaluate(part) if part else None
+
+    @property
+    def report_title(self) -> str:
+        return f"On the {'test' if self.splits.test else 'validation'} part"
+
+
+def prepare_text(data: Any, options: LanguageOptions, settings: Mapping[str, Any]) -> PreparedText:
+    if settings.get("folds", 1) > 1:
+        raise SettingError("a language model is one net, so it takes no folds")
+    topology = parse_topology(settings["topology"]) if "topology" in settings else None
+    order = options.order or (topology.inputs + 1 if topology else ORDER)
+    min_count = options.min_count or MIN_COUNT
+    texts = [Text(data, options.encoding)]
+    vocabulary, whole = Vocabulary.counted(texts[0].filled_lines(), min_count)
+    if len(vocabulary) == 2:
+        raise DataError(
+            f"{texts[0].name}: no word occurs {min_count} times; bring more text, with spaces "
+            "between its words, or lower --min-count"
+        )
+    if topology:
+        check_net(topology, len(vocabulary))
+
+    parts = _split(whole, options, settings.get("seed", 0))
+    for name in PARTS[1:]:
+        if (given := getattr(options, name)) is not None:
+            texts.append(Text(given, options.encoding, f"the {name} text"))
+            (parts[name],) = vocabulary.encoded(texts[-1].filled_lines())
+    splits = Splits(**{name: vocabulary.contexts(part, order) for name, part in parts.items()})
+
+    unknown = float(np.mean(whole.words == vocabulary.unknown))
+    sizes = ", ".join(f"{name} {parts[name].tokens:,}" for name in PARTS if name in parts)
+    notes = [
+        *(note for text in texts for note in text.notes),
+        f"vocabulary: {len(vocabulary):,} words; {unknown:.2%} of the text's are {UNKNOWN}, "
+        f"by --min-count {min_count}",
+        f"tokens: {sizes}",
+    ]
+    warning = (
+        f"{unknown:.0%} of the words are {UNKNOWN}, which flatters the perplexity; bring more "
+        "text, set its punctuation apart, or lower --min-count"
+    )
+    return PreparedText(
+        splits,
+        recipe(len(splits.train), len(vocabulary), order),
+        notes=notes,
+        warnings=[warning] * (unknown > MANY_UNKNOWN),
+        vocabulary=vocabulary,
+        baseline=_baseline(splits.train, vocabulary, min(order, BASELINE_ORDER)),
+    )
+
+
+def _split(whole: Sentences, options: LanguageOptions, seed: int) -> dict[str, Sentences]:
+    """Hold sentences out at random. Who brings a validation text has split the text already."""
+    if options.validation is not None or len(whole.counts) < MIN_UNITS:
+        return {"train": whole}
+    share = min(HELD_OUT_SHARE, max(HELD_OUT_TOKENS / whole.tokens, 1 / len(whole.counts)))
+    shares = share, share if options.test is None else 0.0
+    rows = split_rows(whole.counts, None, "random", shares, seed)
+    return {name: whole.take(own) for name, own in zip(PARTS, rows, strict=True) if len(own)}
+
+
+def _baseline(train: Source, vocabulary: Vocabulary, order: int) -> KneserNey:
+    counts = KneserNey.counted(train, order, len(vocabulary), vocabulary.end)
+    if order > 1 and len(counts.grams) > MOST_GRAMS:
+        return _baseline(train, vocabulary, order - 1)
+    return counts
