@@ -6,18 +6,16 @@ typedef long long Index;
 constexpr int kGates = gates_of(kCell), kWidth = kGates * kUnits, kSaved = (kSlots + 1) * kUnits;
 
 // Takes a step from its a and s, saves what the way back needs, and returns the new state.
-FORMULA float advance(const float* a, const float* s, float& memory, float* saved, bool saves) {
+FORMULA float advance(const float* a, const float* s, float& memory, float* saved) {
   float slots[kSlots];
   UNROLLED for (int g = 0; g < kGates; ++g) {
     if (state_slot(kCell, g) == g) slots[g] = a[g] + s[g];
     else slots[g] = a[g], slots[state_slot(kCell, g)] = s[g];
   }
   const float before = memory, state = step_forward<kCell>(slots, memory);
-  if (saves) {
-    UNROLLED for (int slot = 0; slot < kSlots; ++slot)
-      saved[slot * kUnits] = slots[slot];
-    saved[kSlots * kUnits] = before;
-  }
+  UNROLLED for (int slot = 0; slot < kSlots; ++slot)
+    saved[slot * kUnits] = slots[slot];
+  saved[kSlots * kUnits] = before;
   return state;
 }
 

@@ -13,7 +13,6 @@ template <int Sums, int Slices, int Depth>
 struct StateWeights {
   static constexpr int kRounds = (Depth + 4 * Slices - 1) / (4 * Slices);
   float4 held[kRounds][Sums];
-  int slice;
 
   // Where the registers are too few, every fourth round is read from shared memory.
   static FORMULA constexpr bool is_spilled(int round) { return kSpills && round % 4 == 3; }
@@ -23,7 +22,7 @@ struct StateWeights {
   }
 
   template <class Weight>
-  FORMULA StateWeights(int slice, Weight weight) : slice(slice) {
+  FORMULA StateWeights(int slice, Weight weight) {
     UNROLLED for (int round = 0; round < kRounds; ++round) UNROLLED
       for (int sum = 0; sum < Sums; ++sum) {
         const int k = 4 * (round * Slices + slice);
@@ -34,9 +33,10 @@ struct StateWeights {
       }
   }
 
+  // `vector` points at this thread's first quad.
   FORMULA void add_products(const float* vector, float* sums) const {
     UNROLLED for (int round = 0; round < kRounds; ++round) {
-      const float4 v = reinterpret_cast<const float4*>(vector)[round * Slices + slice];
+      const float4 v = reinterpret_cast<const float4*>(vector)[round * Slices];
       UNROLLED for (int sum = 0; sum < Sums; ++sum) {
         const float4 w = is_spilled(round) ? spilled(round, sum) : held[round][sum];
         sums[sum] = fmaf(w.w, v.w, fmaf(w.z, v.z, fmaf(w.y, v.y, fmaf(w.x, v.x, sums[sum]))));
@@ -70,15 +70,23 @@ FORMULA void clear(float* values, Index begin, Index end) {
   for (Index i = begin + threadIdx.x; i < end; i += kThreads) values[i] = 0.f;
 }
 
-FORMULA float* vector_of(int step) { return shared_memory + (step & 1) * kVector; }
+// A thread's places in the two vectors. It reads the one while it writes the other.
+struct Vectors {
+  float *read, *written;
+  int turn = kVector;
 
-// Two lanes share a unit, each with half of the depth for all of its gates.
+  FORMULA Vectors(int slice, int unit)
+      : read(shared_memory + 4 * slice), written(shared_memory + kVector + unit) {}
+  FORMULA void swap() { read += turn, written -= turn, turn = -turn; }
+};
+
+// Two lanes share a unit, each with half of the depth for all of its gates. Both store the same
+// results, and so do the spare lanes beside the last unit: a branch would lengthen every step.
 extern "C" __global__ void __launch_bounds__(kThreads, 1)
     scan(const float* sums, const float* input_bias, const float* weights, const float* state_bias,
          const float* lengths, float* states, float* saved, float* y, int steps) {
   const int lane = threadIdx.x % 32, slice = lane / 16, own = threadIdx.x / 32 * 16 + lane % 16;
   const int unit = min(own, kUnits - 1), length = int(lengths[blockIdx.x]);
-  const bool writes = own < kUnits && slice == 0;
   const Index first = Index(blockIdx.x) * steps;
 
   const Staged<kWidth> staged = {sums + first * kWidth, shared_memory + kStagedAt, length};
@@ -96,6 +104,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
   states += first * kUnits + unit, saved += first * kSaved + unit;
   y += (kIsInner ? first : blockIdx.x) * kUnits + unit;
 
+  Vectors vectors(slice, unit);
   float state = 0.f, memory = 0.f;
   for (int step = 0, chunk = 0; step < length; ++chunk) {
     finish_copies();
@@ -105,20 +114,19 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
       float a[kGates], s[kGates];
       UNROLLED for (int g = 0; g < kGates; ++g)
         s[g] = s_bias[g];
-      by_state.add_products(vector_of(step), s);
+      by_state.add_products(vectors.read, s);
       UNROLLED for (int g = 0; g < kGates; ++g) {
         a[g] = staged.at(step)[g * kUnits + unit] + a_bias[g];
         s[g] += __shfl_xor_sync(kWholeWarp, s[g], 16);
       }
-      if (writes) *states = state;
-      state = advance(a, s, memory, saved, writes);
-      if (writes) vector_of(step + 1)[unit] = state;
-      if (writes && kIsInner) *y = state;
-      states += kUnits, saved += kSaved, y += kIsInner * kUnits;
+      *states = state;
+      *vectors.written = state = advance(a, s, memory, saved);
+      if (kIsInner) *y = state;
+      states += kUnits, saved += kSaved, y += kIsInner * kUnits, vectors.swap();
       __syncthreads();
     }
   }
-  if (writes && !kIsInner) *y = state;
+  if (!kIsInner) *y = state;
 }
 
 // Two lanes that are `distance` apart each keep one of two sums, and add the other's part of it.
@@ -153,6 +161,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
   sums += (first + length) * kWidth + unit, state_deltas += (first + length) * kWidth + unit;
 
   float from_above = kIsInner ? 0.f : dy[Index(blockIdx.x) * kUnits + unit];
+  Vectors vectors(lane / 4, unit);
   float carry = 0.f, totals[kSlots] = {};
   for (int step = length - 1, chunk = last_chunk; chunk >= 0; --chunk) {
     finish_copies();
@@ -161,14 +170,15 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
     if (kIsInner) given.fetch(chunk - 1);
     _Pragma("unroll 1") for (; step >= chunk * kChunk; --step) {
       float parts[4] = {}, slots[kSlots];
-      by_deltas.add_products(vector_of(step + 1), parts);
+      by_deltas.add_products(vectors.read, parts);
       if (kIsInner) from_above = given.at(step)[unit];
       const float half = kept_sum(kept_sum(parts[0], parts[2], 16),  //
                                   kept_sum(parts[1], parts[3], 16), 8);
       const float pull = half + from_above + __shfl_xor_sync(kWholeWarp, half, 4);
       retreat(staged.at(step) + unit, pull, carry, slots);
       from_above = 0.f, sums -= kWidth, state_deltas -= kWidth;
-      if (writes) store_by_s(slots, vector_of(step) + unit);
+      if (writes) store_by_s(slots, vectors.written);
+      vectors.swap();
       __syncthreads();
       if (writes) store_by_a(slots, sums);
       if (writes && kCell == kGru) store_by_s(slots, state_deltas);

@@ -18,7 +18,7 @@ extern "C" __global__ void take_step(const float* sums, const float* product,
     }
     if (step) before = state[own];
     else memory[own] = 0.f;
-    after = state[own] = advance(a, s, memory[own], saved + place * kSaved + unit, true);
+    after = state[own] = advance(a, s, memory[own], saved + place * kSaved + unit);
     if (!kIsInner) y[own] = after;
   }
   states[place * kUnits + unit] = before;
