@@ -20,6 +20,7 @@ replicas.cuh, polled_boxes.cuh    the exchange of gradients; the mailboxes
 feed.cuh                          fetching the next rows
 embedding.cuh, lookups.cuh        the front blocks; the table's gradient, summed in a fixed order
 tied.py, tied.cu, tiles.cuh       not resident: the graph of a net with a tied output
+recurrent.py, recurrent*.cu*      in the graph too: a recurrent layer's scans, a block for each row
 hardware.cuh                      all PTX; the tests replace it, to run the kernel without a GPU
 
 If a layout is a third slower than its neighbours, look at its polling loops with `nvdisasm`: all
