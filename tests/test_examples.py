@@ -7,6 +7,7 @@ import pytest
 
 from tests import CHECKOUT
 from tests.command_line import april_bp, write_customers
+from tests.sample_pages import write_pages
 from tests.texts import write_texts
 
 PAGES = [
@@ -14,6 +15,7 @@ PAGES = [
     "docs/guide.md",
     "docs/sweeps.md",
     "docs/training.md",
+    "docs/pages.md",
     "docs/sklearn.md",
     "docs/trust.md",
     "docs/language.md",
@@ -30,6 +32,8 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     for table in ("customers.csv", "new.csv"):
         write_customers(tmp_path / table)
     write_texts(tmp_path)
+    if "--task clean" in text:
+        write_pages(tmp_path)
     names = {}
     for language, code in examples:
         if language == "python":

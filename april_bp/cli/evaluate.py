@@ -19,12 +19,16 @@ def evaluate(
     importance: Annotated[
         bool, typer.Option("--importance", help="Also measure what each column is worth.")
     ] = False,
+    target: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The clean pages, if DATA holds scans.")
+    ] = None,
     backend: Annotated[str, typer.Option(metavar="NAME", help="What computes.")] = "auto",
     data_dir: shared.DataDir = None,
     json: shared.Json = False,
     **reading: Any,
 ) -> None:
     """Measure a model on a file with targets, or on a built-in data set's test part."""
+    reading |= {"target": target} if target else {}
     loaded, options = load(model), {"data_dir": data_dir, "backend": backend, **reading}
     gains = loaded.importance(data, **options) if importance else {}
     report = loaded.evaluate(data, **options)

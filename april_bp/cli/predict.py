@@ -32,10 +32,13 @@ def predict(
             metavar="X", help="Add intervals that hold this share of values, such as 0.9."
         ),
     ] = None,
+    black_and_white: Annotated[
+        bool, typer.Option("--black-and-white", help="Write cleaned pages with 1 bit a pixel.")
+    ] = False,
     backend: Annotated[str, typer.Option(metavar="NAME", help="What computes.")] = "auto",
     **flags: Any,
 ) -> None:
-    """Write a CSV with a prediction for each record of a file."""
+    """Write a CSV with a prediction for each record of a file, or a PNG file for each scan."""
     loaded = load(model)
     if output:
         refuse_to_replace(output, model, file)
@@ -44,4 +47,8 @@ def predict(
         if not task.gives_intervals:
             raise SettingError(f"a {loaded._task} model has no intervals, so leave out --coverage")
         flags["coverage"] = coverage
+    if black_and_white:
+        if loaded._task != "clean":
+            raise SettingError("--black-and-white is for a model that cleans pages")
+        flags["black_and_white"] = True
     task.write_answers(loaded, file, output, keep=keep, backend=backend, **flags)

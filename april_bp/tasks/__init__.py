@@ -18,12 +18,14 @@ from april_bp.models.april_net import is_april_net, read_april_net
 from april_bp.models.model import Model, net_from_tensors
 from april_bp.nn.topology import parse_topology
 from april_bp.tasks.base import Prepared, Task
+from april_bp.tasks.clean import CleanTask
 from april_bp.tasks.language import LanguageTask
 from april_bp.tasks.table import TableTask
 
 # By the name that a model's file holds.
 TASKS: dict[str, Task] = {
     "table": TableTask(),
+    "clean": CleanTask(),
     "language": LanguageTask(),
 }
 OPTIONS = {option.name: option for task in TASKS.values() for option in fields(task.options)}

@@ -1,0 +1,166 @@
+"""Reads image files, and folders of them, as upright grey pages."""
+
+import os
+import unicodedata
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
+
+from april_bp.backends.memory import HostArray
+from april_bp.core.errors import AprilError, DataError, FormatError, StorageError, TooLargeError
+from april_bp.core.files import reading
+
+Grey = NDArray[np.uint8]  # (height, width), from 0 for black to 255 for white
+Dpi = tuple[float, float]  # across and down
+
+FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "PPM")
+MAX_PIXELS, MAX_SIDE = 80_000_000, 65_535  # A3 at 600 dpi has 70 million
+LIMITS = f"the limit is {MAX_PIXELS:,} pixels, and {MAX_SIDE:,} on a side"
+SYSTEM_FILES = ("thumbs.db", "desktop.ini", "icon\r")
+Tag = ExifTags.Base
+
+
+@dataclass(frozen=True)
+class ImageFile:
+    """A page in a file whose header was found good. Its pixels are read on each request."""
+
+    path: Path
+    shape: tuple[int, int]  # (height, width), perhaps still to be turned
+    frame: int = 0
+    number: int | None = None  # from 1, in a TIFF file of several pages
+
+    @property
+    def stem(self) -> str:
+        return self.path.stem + (f"-{self.number:04}" if self.number else "")
+
+    @property
+    def name(self) -> str:
+        """What it is paired by. Systems differ in how they spell an accent."""
+        return unicodedata.normalize("NFC", self.stem)
+
+    def __str__(self) -> str:
+        return f"page {self.number} of {self.path}" if self.number else str(self.path)
+
+    def read(self) -> tuple[Grey, Dpi | None]:
+        with _opened(self.path) as image:
+            image.seek(self.frame)
+            dpi = _dpi(image)
+            return upright_grey(image, str(self)), dpi
+
+
+def image_files(path: Path) -> list[ImageFile]:
+    """List the pages of a file, or of a folder's files in the order of their names."""
+    if not os.path.isdir(path):
+        return _pages_in(path)
+    try:
+        names = sorted(os.listdir(path))
+    except OSError as error:
+        raise StorageError(f"cannot read {path}: {error.strerror}") from error
+    files = [path / name for name in names if name[0] != "." and name.lower() not in SYSTEM_FILES]
+    pages: dict[str, ImageFile] = {}
+    for page in (page for file in files if not os.path.isdir(file) for page in _pages_in(file)):
+        if (first := pages.setdefault(page.name, page)) is not page:
+            raise DataError(f"{first} and {page} have the same name but for its ending; rename one")
+    if not pages:
+        raise DataError(f"{path} holds no images" + "; folders in it are not read" * bool(files))
+    return list(pages.values())
+
+
+def check_size(shape: tuple[int, ...], what: str) -> None:
+    height, width = shape[:2]
+    if height * width > MAX_PIXELS or max(height, width) > MAX_SIDE:
+        raise TooLargeError(f"{what} has {width:,} x {height:,} pixels; {LIMITS}")
+    if not height * width:
+        raise DataError(f"{what} has no pixels")
+
+
+def upright_grey(image: Image.Image, what: str) -> Grey:
+    """Turn it as its EXIF tag says, and lay it on white paper. This changes `image`."""
+    tags = dict(image.getexif()) if isinstance(image, TiffImageFile) else {}
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode == "F":
+        return in_bytes(np.asarray(image), what)
+    if image.mode.startswith("I"):  # which `convert` would clip at 255
+        values, white = np.asarray(image), 4095 if tags.get(Tag.BitsPerSample) == 12 else 65535
+        grey = in_bytes(values, what, white)
+        if tags.get(Tag.PhotometricInterpretation) == 0:  # 0 is white
+            grey = 255 - grey
+        if "transparency" in image.info:
+            grey[values == image.info["transparency"]] = 255
+        return grey
+    if image.has_transparency_data:
+        image, layer = Image.new("L", image.size, 255), image.convert("RGBA")
+        image.paste(layer.convert("L"), mask=layer)
+    return np.asarray(image.getchannel("L") if image.mode == "LAB" else image.convert("L"))
+
+
+def in_bytes(values: HostArray, what: str, white: int | None = None) -> Grey:
+    """Scale to 255 from `white`: by default 1 for floats and booleans, 65535 for uint16, or 255."""
+    is_share = values.dtype.kind in "fb"
+    white = white or (1 if is_share else 65535 if values.dtype.str[1:] == "u2" else 255)
+    if values.dtype == np.uint8:
+        return values
+    least, most = float(values.min()), float(values.max())
+    slack = 1 if is_share else 0  # added noise may overshoot
+    if not -slack <= least <= most <= white + slack:
+        raise DataError(
+            f"{what} holds values from {least:g} to {most:g}, but its pixels of type "
+            f"{values.dtype} must lie between 0 for black and {white} for white"
+        )
+    scaled = np.multiply(values, 255 / white, dtype=np.float32)
+    return np.rint(scaled.clip(0, 255, out=scaled), out=scaled).astype(np.uint8)
+
+
+def _pages_in(path: Path) -> list[ImageFile]:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise FormatError(f"{path} is a pipe or a device, and no image file")
+    with _opened(path) as image:
+        # Further frames of other formats, and a TIFF's reduced ones, are previews.
+        frames = ImageSequence.Iterator(image) if image.format == "TIFF" else [image]
+        shapes = {
+            at: (frame.height, frame.width)
+            for at, frame in enumerate(frames)
+            if not (at and frame.getexif().get(Tag.NewSubfileType, 0) & 1)
+        }
+    pages = [
+        ImageFile(path, shapes[frame], frame, number if len(shapes) > 1 else None)
+        for number, frame in enumerate(shapes, start=1)
+    ]
+    for page in pages:
+        check_size(page.shape, str(page))
+    return pages
+
+
+def _dpi(image: Image.Image) -> Dpi | None:
+    """Return the upright image's resolution. Pillow says 1 where a TIFF file says nothing."""
+    across, down = map(float, image.info.get("dpi", (0, 0)))
+    if not (1 < across < 1e6 and 1 < down < 1e6):
+        return None
+    is_on_its_side = image.getexif().get(Tag.Orientation) in (5, 6, 7, 8)
+    return (down, across) if is_on_its_side else (across, down)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    """Pillow's warnings are of odd tags, or of sizes that we refuse."""
+    with reading(path) as file, warnings.catch_warnings(action="ignore"):
+        try:
+            with Image.open(file, formats=FORMATS) as image:
+                yield image
+        except AprilError:
+            raise
+        except Image.DecompressionBombError as error:
+            raise TooLargeError(f"{path} has too many pixels; {LIMITS}") from error
+        except UnidentifiedImageError:
+            raise FormatError(
+                f"{path} is not an image in PNG, JPEG, TIFF, BMP or PNM; convert it or move it away"
+            ) from None
+        except Exception as error:  # its decoders raise errors of nearly every class
+            raise FormatError(f"{path} is cut short or damaged: {error}") from error
