@@ -21,9 +21,7 @@ def _sections(run: Run, curves: bytes, pictures: Mapping[str, bytes]) -> Iterato
     prepared, history, nets = run.prepared, run.history, len(run.trainers)
     summary = run.trainer.net.topology + f", the mean of {nets}" * (nets > 1)
     summary += f"; {len(history):,} epochs"
-    yield page.aside(
-        summary + f", of which {history.best_epoch} did best" * bool(history.best_epoch)
-    )
+    yield page.aside(summary + f"; kept epoch {history.best_epoch}" * bool(history.best_epoch))
     if notices := [*prepared.warnings, *run.warnings]:
         yield page.section("Notices", page.warnings(notices))
     if run.report:
@@ -34,5 +32,5 @@ def _sections(run: Run, curves: bytes, pictures: Mapping[str, bytes]) -> Iterato
     if prepared.notes:
         yield page.section("The data", page.preformatted("\n".join(prepared.notes)))
     given = {name: value for name, value in run.settings.items() if value is not None}
-    settings = "  ".join(f"{name}={as_text(value)}" for name, value in given.items())
+    settings = ", ".join(f"{name}={as_text(value)}" for name, value in given.items())
     yield page.section("Training", page.picture("Learning curves", curves) + page.aside(settings))

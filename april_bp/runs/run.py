@@ -18,6 +18,7 @@ from april_bp.datasets.recipes import NEWEST_RECIPE
 from april_bp.models.held_out import HeldOut
 from april_bp.models.measures import Measures
 from april_bp.models.model import Model
+from april_bp.models.report import Report
 from april_bp.nn.bagging import bag_topology, merge
 from april_bp.nn.network import MLP
 from april_bp.nn.topology import parse_topology
@@ -107,6 +108,8 @@ class Run:
         """A bag's training and validation figures are the means of its members' best epochs."""
         histories = self._fit.histories if isinstance(self._fit, Bag) else [self.history]
         best, test = mean_record([history.best for history in histories]), self._test()
+        if test and self.model.threshold and isinstance(self.report, Report):
+            test = replace(test, error=self.report.error)  # of the model's own decisions
         return {
             "epochs": len(self.history),
             "best_epoch": self.history.best_epoch,

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array, check_consistent_length, check_random_state, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from april_bp.backends.memory import HostArray
 from april_bp.core.errors import SettingError
@@ -37,7 +37,9 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
         table |= dict(zip(names, targets.T, strict=True))
         if sample_weight is not None:
             own["weight"] = _unused("weight", table)
-            table[own["weight"]] = _check_sample_weight(sample_weight, targets, np.float64)
+            table[own["weight"]] = check_array(
+                sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+            )
         given = self.get_params(deep=False) | own
         more, seed = given.pop("options") or {}, given.pop("random_state")
         given = {name: value for name, value in given.items() if value is not None}

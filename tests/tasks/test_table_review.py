@@ -79,6 +79,13 @@ def test_resuming_a_finished_run_gives_it_another_threshold(tmp_path):
     assert again.report.threshold == ab.load(tmp_path / "model.safetensors").threshold == 0.2
 
 
+def test_the_command_s_test_error_is_that_of_the_threshold(tmp_path):
+    only(OLD, "fraud").to_csv(tmp_path / "old.csv", index=False)
+    flags = ("--threshold", 0.01, "--epochs", 8, "--folds", 1, "--json")
+    facts = april_bp("train", tmp_path / "old.csv", *flags).json()
+    assert facts["test_error"] == facts["test_report"]["error"] > 0.3
+
+
 def test_a_stored_threshold_still_decides():
     model = ab.load(DATA / "threshold-model-v2.safetensors")
     assert (model.threshold, model.report.rows, len(model.history)) == (0.2, 200, 8)
