@@ -13,6 +13,7 @@ from tests.texts import write_texts
 PAGES = [
     "README.md",
     "docs/guide.md",
+    "docs/forecasts.md",
     "docs/sweeps.md",
     "docs/training.md",
     "docs/pages.md",

@@ -19,6 +19,7 @@ from april_bp.models.model import Model, net_from_tensors
 from april_bp.nn.topology import parse_topology
 from april_bp.tasks.base import Prepared, Task
 from april_bp.tasks.clean import CleanTask
+from april_bp.tasks.forecast import ForecastTask
 from april_bp.tasks.language import LanguageTask
 from april_bp.tasks.table import TableTask
 
@@ -26,6 +27,7 @@ from april_bp.tasks.table import TableTask
 TASKS: dict[str, Task] = {
     "table": TableTask(),
     "clean": CleanTask(),
+    "forecast": ForecastTask(),
     "language": LanguageTask(),
 }
 OPTIONS = {option.name: option for task in TASKS.values() for option in fields(task.options)}
@@ -60,6 +62,9 @@ def _read(
     else:
         task = next((task for task in TASKS.values() if task.recognizes(data)), TASKS["table"])
     own = [option.name for option in fields(task.options)]
+    for name in given.keys() - own if "task" not in given else ():
+        for other in (each for each in TASKS.values() if hasattr(each.options, name)):
+            raise SettingError(f"{name} is an option of another task; pass --task {other.names[0]}")
     if "task" not in own:  # only a task with several names needs to know which was used
         given.pop("task", None)
     checked = task.options(**{checks.choice("option", name, own): given[name] for name in given})

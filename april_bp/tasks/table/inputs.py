@@ -64,16 +64,7 @@ class Fitter:
         elif isinstance(target, Flags):
             for name, labels in zip(target.columns, target.labels, strict=True):
                 verdicts[name] = f"target: yes-or-no: {listing(labels)}"
-        lines = []
-        for verdict, run in groupby(
-            self._columns.table.names, lambda name: verdicts.get(name, "number")
-        ):
-            names = [name if name.isprintable() else repr(name) for name in run]
-            if len(names) >= MIN_SHARED_LINE:
-                names = [f"{names[0]} ... {names[-1]} ({len(names):,} columns)"]
-            lines += [(name, verdict) for name in names]
-        width = min(40, max(len(name) for name, _ in lines))
-        return [f"  {name:<{width}}  {verdict}" for name, verdict in lines]
+        return verdict_lines(self._columns.table.names, verdicts)
 
     def _fit(self, name: str, is_alone: bool) -> tuple[Feature, Encoded] | None:
         columns, role = self._columns, self._roles.get(name)
@@ -164,6 +155,18 @@ class Fitter:
         places = match_levels(category.levels, [cell.strip() for cell in cells])
         pairs = zip(cells, places, strict=True)
         return sorted(cell for cell, place in pairs if place >= 0 or cell.strip() in plain)
+
+
+def verdict_lines(columns: list[str], verdicts: dict[str, str]) -> list[str]:
+    """Lay out what each column was taken for."""
+    lines = []
+    for verdict, run in groupby(columns, lambda name: verdicts.get(name, "number")):
+        names = [name if name.isprintable() else repr(name) for name in run]
+        if len(names) >= MIN_SHARED_LINE:
+            names = [f"{names[0]} ... {names[-1]} ({len(names):,} columns)"]
+        lines += [(name, verdict) for name in names]
+    width = min(40, max(len(name) for name, _ in lines))
+    return [f"  {name:<{width}}  {verdict}" for name, verdict in lines]
 
 
 def spelled_number(value: object) -> str:

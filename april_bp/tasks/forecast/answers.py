@@ -1,0 +1,46 @@
+"""The columns that `april-bp predict` writes: a row for each step of each series."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from april_bp.backends.memory import HostArray
+from april_bp.core.errors import SettingError
+from april_bp.models.intervals import COVERAGE
+from april_bp.models.model import Model
+from april_bp.tasks.answers import as_texts
+from april_bp.tasks.forecast.model import ForecastModel
+
+
+def forecast_columns(
+    model: Model,
+    data: Any,
+    *,
+    keep: Sequence[str] | None,
+    backend: str,
+    coverage: float = COVERAGE,
+    **reading: Any,
+) -> tuple[dict[str, HostArray], list[str]]:
+    """Return the columns, and notes on the reading."""
+    assert isinstance(model, ForecastModel)
+    if keep:
+        raise SettingError("--keep copies a record's column, but a forecast's rows are new steps")
+    windows, table = model._read(data, reading)
+    origins = model._last_origins(windows, table)
+    found = model._forecasts(windows, origins, coverage, backend)
+    grid, schema, frequency = windows.grid, model._framing.schema, model._framing.frequency
+    steps, ahead = origins.repeat(model.horizon), np.tile(np.arange(model.horizon), len(origins))
+    columns = {
+        name: as_texts([each[at] for each in grid.names])[grid.series[steps]]
+        for at, name in enumerate(schema.series)
+    }
+    time = "".join(schema.timing.columns) or "step"
+    time = time if len(schema.timing.columns) < 2 else "time"
+    answers = {time: np.array(frequency.written(grid.stamps(frequency, steps, ahead + 1)), object)}
+    for at, target in enumerate(schema.targets):
+        suffix, values = f"_{target}" * (len(schema.targets) > 1), found[..., at].reshape(3, -1)
+        names = (name + suffix for name in ("prediction", "lower", "upper"))
+        answers |= zip(names, values, strict=True)
+    named = {f"series_{name}" if name in answers else name: each for name, each in columns.items()}
+    return named | answers, table.notes

@@ -1,0 +1,116 @@
+"""Ridge regression from a row's inputs to its horizon. The nets learn what it leaves.
+
+Its weights shrink towards a simple forecast, the prior. A penalty for each group of inputs is
+chosen on validation rows. All of that needs only the sums X'X and X'Y.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from april_bp.backends.memory import HostArray
+from april_bp.tasks.forecast.framing import Framing
+from april_bp.tasks.forecast.windows import Sample
+
+MAX_WORK = 2e10  # multiply-adds, for the sums of one part; further rows would change little
+MIN_ROWS_PER_INPUT = 20
+PENALTIES = tuple(10.0 ** np.arange(2, -6, -1))  # for each row; the first all but drops a group
+USUAL_PENALTY = 0.01
+SEARCH_ORDER = ("window", "level", "clock", "known", "past", "window")
+# Smaller shares of the validation error are luck: for a penalty, and for a target's own weights.
+LEAST_GAIN, LEAST_OWN_GAIN = 0.005, 0.1
+MAX_OWN = 32  # so many targets may have weights of their own
+WIDEST = 20  # scales; farther values are outliers, which would decide the fit alone
+
+
+class Sums(NamedTuple):
+    """Means over the rows, where X ends in a column of ones."""
+
+    xx: HostArray
+    xy: HostArray
+    yy: float
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Sums":
+        windows, rows = sample
+        width, horizon = windows.framing.width + 1, windows.framing.horizon
+        xx, xy, yy = np.zeros((width, width)), np.zeros((width, horizon)), 0.0
+        for part in windows.in_parts(rows):
+            cut = windows.cut(part)
+            x = np.hstack([cut.x, np.ones((len(part), 1))])
+            y = cut.outputs_for(windows.future(part, is_filled=True))
+            size = np.maximum(np.abs(x).max(axis=1), np.abs(y).max(axis=1))[:, None]
+            x, y = (each * np.minimum(1, WIDEST / size) for each in (x, y))
+            xx, xy, yy = xx + x.T @ x, xy + x.T @ y, yy + float(np.vdot(y, y))
+        count = max(1, len(rows))
+        return cls(xx / count, xy / count, yy / count)
+
+    def solved(self, prior: HostArray, penalties: HostArray) -> HostArray:
+        """W = prior + (X'X + diag(penalties))^-1 X'(Y - X prior)"""
+        change = np.linalg.solve(self.xx + np.diag(penalties), self.xy - self.xx @ prior)
+        return np.asarray(prior + change)
+
+    def error(self, weights: HostArray) -> float:
+        return self.yy + float(np.vdot(weights, self.xx @ weights - 2 * self.xy))
+
+
+def fit_ridge(train: Sample, validation: Sample | None) -> HostArray:
+    """Return (1 or targets, inputs + 1, horizon) weights."""
+    framing, targets = train.windows.framing, train.windows.targets
+    work = framing.width * (framing.width + framing.horizon)
+    most = max(int(MAX_WORK / work), MIN_ROWS_PER_INPUT * framing.width)
+    fitted = Sums.of(train.at_most(most))
+    prior = min(_priors(framing), key=fitted.error)
+    if not validation:
+        return fitted.solved(prior, _spread(framing, {"past": 1.0}))[None]
+    shared = _search(framing, fitted, Sums.of(validation.at_most(most)), prior)
+    if not 1 < targets <= MAX_OWN:
+        return shared[None]
+    own = []
+    for target in range(targets):
+        fitted, judge = (Sums.of(each.of(target).at_most(most)) for each in (train, validation))
+        tried = (fitted.solved(shared, np.full(len(shared), penalty)) for penalty in PENALTIES)
+        best = min(tried, key=judge.error)
+        own.append(best if _gains(judge, best, shared, LEAST_OWN_GAIN) else shared)
+    return np.stack(own)
+
+
+def ridge_outputs(weights: HostArray, x: HostArray, targets: HostArray) -> HostArray:
+    """Return (rows, horizon) for the inputs of rows that belong to these targets."""
+    outputs = np.empty((len(x), weights.shape[2]))
+    for target, own in enumerate(weights):
+        chosen = targets % len(weights) == target
+        outputs[chosen] = x[chosen] @ own[:-1] + own[-1]
+    return outputs
+
+
+def _search(framing: Framing, fitted: Sums, judge: Sums, prior: HostArray) -> HostArray:
+    """Try one group's penalty after another. Other columns stay out until they help."""
+    chosen = dict.fromkeys(("past", "known"), PENALTIES[0])
+    best = fitted.solved(prior, _spread(framing, chosen))
+    for group in filter(framing.groups.get, SEARCH_ORDER):
+        for penalty in PENALTIES:
+            weights = fitted.solved(prior, _spread(framing, chosen | {group: penalty}))
+            if _gains(judge, weights, best, LEAST_GAIN):
+                best, chosen[group] = weights, penalty
+    return best
+
+
+def _gains(judge: Sums, new: HostArray, old: HostArray, share: float) -> bool:
+    return judge.error(new) < (1 - share) * judge.error(old)
+
+
+def _priors(framing: Framing) -> Iterator[HostArray]:
+    """Yield the weights that forecast the level, the last value, and the last season."""
+    yield (level := np.zeros((framing.width + 1, framing.horizon)))
+    for season in (1, min(framing.season, framing.window)):
+        prior, ahead = level.copy(), np.arange(framing.horizon)
+        prior[framing.window - season + ahead % season, ahead] = 1
+        yield prior
+
+
+def _spread(framing: Framing, penalties: Mapping[str, float]) -> HostArray:
+    """Return each input's penalty, and the intercept's."""
+    by_group = [penalties.get(name, USUAL_PENALTY) for name in framing.groups]
+    return np.append(np.repeat(by_group, list(framing.groups.values())), USUAL_PENALTY)

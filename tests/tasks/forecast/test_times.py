@@ -1,0 +1,117 @@
+"""Times as people write them, and the steps that are made of them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import april_bp as ab
+from april_bp.tasks.forecast.answers import forecast_columns
+from tests.tasks.forecast.series import hourly, notes, train
+
+FRAME = hourly(400)
+DATE = FRAME.date.dt
+SPELLINGS = {
+    "text": {"when": DATE.strftime("%Y-%m-%dT%H:%M")},
+    "date and time": {"day": DATE.strftime("%d/%m/%Y"), "clock": DATE.strftime("%I:%M %p")},
+    "date and hour": {"date": DATE.strftime("%d.%m.%Y"), "hr": DATE.hour},
+    "parts": {"Year": DATE.year, "Month": DATE.month_name(), "Day": DATE.day, "Hour": DATE.hour},
+    "unix": {"timestamp": DATE.as_unit("s").astype("int64")},
+    "yyyymmdd and hour": {"date": DATE.strftime("%Y%m%d").astype(int), "hour": DATE.hour},
+}
+
+
+def next_times(data, **options):
+    columns, _ = forecast_columns(train(data, 2, **options), data, keep=None, backend="auto")
+    return list(next(iter(columns.values())))
+
+
+@pytest.fixture(scope="module")
+def clean():
+    return train(FRAME).predict(FRAME)
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_each_spelling_of_the_time_gives_the_same_forecast(spelling, clean, tmp_path):
+    frame = pd.DataFrame(SPELLINGS[spelling] | {"temp": FRAME.temp})
+    frame.to_csv(path := tmp_path / "a.csv", index=False)
+    np.testing.assert_allclose(train(path).predict(path), clean, atol=1e-4)
+
+
+def test_shuffled_repeated_and_jittering_rows_give_the_same_forecast(clean):
+    seconds = pd.to_timedelta(np.random.default_rng(0).integers(-40, 40, 400), "s")
+    frame = FRAME.assign(date=FRAME.date + seconds).sample(frac=1, random_state=0)
+    np.testing.assert_allclose(
+        train(frame).predict(pd.concat([frame, frame[:5]])), clean, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    "rule", ["15min", "D", "B", "W-WED", "MS", "ME", "QS", "QE", "YS", "bh", "500ms"]
+)
+def test_the_next_times_follow_the_calendar(rule):
+    times = pd.date_range("1990-01-01", periods=202, freq=rule)
+    frame = pd.DataFrame({"date": times[:-2], "y": FRAME.temp[:200]})
+    assert list(map(pd.Timestamp, next_times(frame))) == list(times[-2:])
+
+
+def test_counts_periods_and_plain_rows_go_on():
+    values = FRAME.temp[:100].to_numpy()
+    assert next_times({"year": np.arange(1900, 2000), "y": values}) == ["2000", "2001"]
+    assert next_times({"t": np.arange(100) / 10, "y": values}) == ["10", "10.1"]
+    assert next_times(values) == ["101", "102"]
+    months = pd.Series(values, pd.period_range("2000-01", periods=100, freq="M"))
+    assert next_times(months) == ["2008-05-01", "2008-06-01"]
+
+
+@pytest.mark.parametrize("start", ["2024-03-20", "2024-10-15"])
+def test_daylight_saving(start):
+    frame = hourly(400, start=start, tz="Europe/Madrid")
+    for zoned in (frame, frame.astype({"date": str})):
+        said = notes(zoned)
+        assert "offset from UTC changes" in said
+        assert "filled" not in said
+        assert "repeated" not in said
+        assert next_times(zoned)[0] == str(frame.date.iloc[-1] + pd.Timedelta("1h"))
+    said = notes(frame.assign(date=frame.date.dt.tz_localize(None)))
+    day = "2024-03-31" if "-03-" in start else "2024-10-27"
+    assert f"looks like daylight saving, such as {day} 02:00:00" in said
+
+
+def test_repairs_are_told():
+    frame = pd.concat([FRAME, FRAME[7:8]]).drop([20, 21, *range(100, 200)]).reset_index(drop=True)
+    frame.loc[3, "temp"], frame.loc[50, "date"] = np.nan, pd.NaT
+    with pytest.warns(ab.DataWarning, match="left out 1 row without a time, such as row 51"):
+        train(frame, window=24)
+    said = notes(frame, window=24)
+    for text in (
+        "every hour",
+        "sorted the rows",
+        "filled 3 missing steps, such as 2024-01-01 20:00:00",
+        "1 repeated time, such as 2024-01-01 07:00:00",
+        "1 long gap",
+        "'temp': 1 missing value",
+    ):
+        assert text in said
+
+
+def test_a_season_is_found_without_dates():
+    assert train(FRAME.temp.to_numpy()).report.season == 24
+
+
+@pytest.mark.parametrize(
+    ("frame", "message"),
+    [
+        (pd.concat([FRAME.assign(shop="a"), FRAME.assign(shop="b")]), "'shop' .* --series"),
+        (FRAME.assign(date=FRAME.date[0]), "too few different times"),
+        (
+            FRAME.assign(date=[*FRAME.date[:-1].astype(str), "soon"]),
+            "row 400: 'soon' is not a date",
+        ),
+        (FRAME[:8], "too short"),
+        (FRAME[["date"]], "no column of numbers"),
+        (FRAME[["temp"]].assign(year=2023, month=2, day=np.arange(400) % 30 + 1), "has no day 29"),
+    ],
+)
+def test_bad_times_name_their_cause(frame, message):
+    with pytest.raises(ab.AprilError, match=message):
+        train(frame)
