@@ -26,11 +26,13 @@ import numpy as np
 import april_bp as ab
 from april_bp.tasks import prepare
 from april_bp.tasks.language.ngrams import KneserNey, grams_of
+from april_bp.tasks.language.recipe import SAMPLES
 from experiments.harness import results
 from experiments.harness.language_peers import BUNCH, GRAPH_STEPS, LIBRARIES, Epoch
 
 Rows = Iterator[dict[str, Any]]
 WORDS = 6572  # as the King James Bible has
+SOFTMAXES = ("whole", "sampled")
 _epoch: Epoch  # of a worker's process
 
 
@@ -43,10 +45,10 @@ def made_up_ids(tokens: int, words: int) -> np.ndarray:
     return ids
 
 
-def _start(library: str, steps: int, options: argparse.Namespace) -> float:
+def _start(library: str, output: str, steps: int, options: argparse.Namespace) -> float:
     global _epoch
     ids = made_up_ids(steps * BUNCH + 4, WORDS)
-    net = ab.MLP(f"4 inputs {WORDS}x64 embedding 256 relu {WORDS} tied")
+    net = ab.MLP(f"4 inputs {WORDS}x64 embedding 256 relu {output} tied")
     _epoch = LIBRARIES[library](net, ab.Windows(ids, ids[4:], 4), options.gpu, options.threads)
     return _epoch(False)
 
@@ -58,14 +60,22 @@ def _timed() -> tuple[float, float]:
 
 
 def speed(options: argparse.Namespace) -> Rows:
-    steps = GRAPH_STEPS * math.ceil((options.steps or (3340 if options.gpu else 400)) / GRAPH_STEPS)
+    """With the whole softmax, and with the sampled one that is the default."""
+    for softmax in options.softmax:
+        yield from _race(f"{WORDS}/{SAMPLES}" if softmax == "sampled" else str(WORDS), options)
+
+
+def _race(output: str, options: argparse.Namespace) -> Rows:
+    steps = GRAPH_STEPS * math.ceil((options.steps or (3340 if options.gpu else 256)) / GRAPH_STEPS)
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     with ExitStack() as stack:
         workers = {
             name: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
             for name in options.libraries
         }
-        starts = [worker.submit(_start, name, steps, options) for name, worker in workers.items()]
+        starts = [
+            worker.submit(_start, name, output, steps, options) for name, worker in workers.items()
+        ]
         losses = [start.result() for start in starts]
         if not np.allclose(losses, losses[0], rtol=2e-3):
             raise SystemExit(f"the libraries' losses differ: {losses}")
@@ -76,6 +86,7 @@ def speed(options: argparse.Namespace) -> Rows:
     medians = np.median(turns[1:], axis=0)
     for name, loss, (seconds, cpu) in zip(workers, losses, medians.tolist(), strict=True):
         yield {
+            "softmax": output,
             "library": name,
             "us_per_step": round(1e6 * seconds / steps, 1),
             "cpu_us_per_step": round(1e6 * cpu / steps, 1),
@@ -142,6 +153,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=list(LIBRARIES))
+    parser.add_argument("--softmax", nargs="+", choices=SOFTMAXES, default=SOFTMAXES)
     parser.add_argument("--steps", type=int, help="of a timed epoch")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--out", type=Path, default=results.DEFAULT_FOLDER)

@@ -1,4 +1,4 @@
-"""A language model's epoch in each library, with the whole softmax. Each returns its `Epoch`."""
+"""A language model's epoch in each library. Where the net samples its softmax, the peers do too."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import april_bp as ab
+from april_bp.backends.tied import NEVER
 
 BUNCH, GRAPH_STEPS = 256, 16
 ADAMW = ab.AdamW(0.003, weight_decay=0.1)
@@ -16,6 +17,12 @@ Epoch = Callable[[bool], float]  # shuffles or not, and gives the mean loss
 def _arrays(net: ab.MLP) -> list[np.ndarray]:
     """The table, W1, b1, W2, b2, and the words' bias."""
     return [array for pair in net.get_weights() for array in pair if array.size]
+
+
+def _strata(net: ab.MLP) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Their first words, sizes and log sizes; empty for the whole softmax."""
+    edges = np.array(net._topology.tied.strata, np.int32)
+    return edges[:-1], np.diff(edges), np.log(np.diff(edges), dtype=np.float32)
 
 
 def with_april_bp(net: ab.MLP, data: ab.Dataset, on_gpu: bool, threads: int | None) -> Epoch:
@@ -30,22 +37,30 @@ def with_jax(net: ab.MLP, data: ab.Dataset, on_gpu: bool, threads: int | None) -
 
     from .with_jax import adamw, shuffled_on_device
 
-    def summed_loss(parameters: Any, x: jax.Array, y: jax.Array) -> jax.Array:
+    starts, sizes, log_sizes = _strata(net)
+
+    def summed_loss(parameters: Any, x: jax.Array, y: jax.Array, drawn: jax.Array) -> jax.Array:
         table, w1, b1, w2, b2, bias = parameters
         looked_up = table.at[x].get(mode="promise_in_bounds").reshape(len(x), -1)
+        if len(starts):
+            ids, is_target = jnp.r_[y, drawn], (drawn[:, None] == y).any(axis=1)
+            y = (y[:, None] == y).argmax(axis=1)  # the first row with that target
+            repeats = jnp.r_[y != jnp.arange(BUNCH), is_target]
+            table = table.at[ids].get(mode="promise_in_bounds")
+            bias = jnp.where(repeats, NEVER, bias[ids] + np.pad(log_sizes, (BUNCH, 0)))
         logits = (jax.nn.relu(looked_up @ w1 + b1) @ w2 + b2) @ table.T + bias
         own = jnp.where(y[:, None] == jnp.arange(len(bias)), logits, 0)  # faster than a gather
         return jax.nn.logsumexp(logits, axis=1).sum() - own.sum()
 
     @partial(jax.jit, donate_argnums=0)
-    def scan(state: Any, x: jax.Array, y: jax.Array, order: jax.Array) -> Any:
+    def scan(state: Any, x: jax.Array, y: jax.Array, order: jax.Array, drawn: jax.Array) -> Any:
         def step(state: Any, bunch: Any) -> Any:
             loss, gradients = jax.value_and_grad(summed_loss)(state[0], *bunch)
             rates = ADAMW.learning_rate, ADAMW.beta1, ADAMW.beta2, ADAMW.weight_decay
             return adamw(BUNCH, rates, state, gradients), loss
 
         rows = order.reshape(-1, BUNCH)
-        return jax.lax.scan(step, state, (x[rows], y[rows]), unroll=4 if on_gpu else 1)
+        return jax.lax.scan(step, state, (x[rows], y[rows], drawn), unroll=4 if on_gpu else 1)
 
     zeros = [[np.zeros_like(array) for array in _arrays(net)] for _ in range(2)]
     state = jax.device_put((_arrays(net), *zeros, np.float32(0)))
@@ -55,7 +70,9 @@ def with_jax(net: ab.MLP, data: ab.Dataset, on_gpu: bool, threads: int | None) -
     def epoch(shuffle: bool) -> float:
         nonlocal state
         order = shuffled_on_device(next(seeds), len(y)) if shuffle else jnp.arange(len(y))
-        state, losses = scan(state, x, y, order)
+        shape = len(y) // BUNCH, len(starts)
+        drawn = starts + jax.random.randint(jax.random.key(next(seeds)), shape, 0, sizes)
+        state, losses = scan(state, x, y, order, drawn)
         return float(np.asarray(losses).sum()) / len(y)
 
     return epoch
@@ -77,13 +94,24 @@ def with_torch(net: ab.MLP, data: ab.Dataset, on_gpu: bool, threads: int | None)
     total = torch.zeros((), device=device)
     window = torch.zeros((GRAPH_STEPS, BUNCH), dtype=torch.int64, device=device)
 
+    starts, sizes, log_sizes = (torch.tensor(each, device=device) for each in _strata(net))
+    log_sizes, places = functional.pad(log_sizes, (BUNCH, 0)), torch.arange(BUNCH, device=device)
+
+    def candidates(targets: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        drawn = starts + torch.randint(1 << 30, starts.shape, device=device) % sizes
+        ids, labels = torch.cat([targets, drawn]), (targets[:, None] == targets).byte().argmax(1)
+        repeats = torch.cat([labels != places, (drawn[:, None] == targets).any(1)])
+        biases = torch.where(repeats, NEVER, bias.index_select(0, ids) + log_sizes)
+        return table.index_select(0, ids), biases, labels
+
     def take_steps() -> None:
         for rows in window:
             optimizer.zero_grad(set_to_none=True)
             looked_up = functional.embedding(x.index_select(0, rows), table).flatten(1)
             h = torch.addmm(b2, torch.addmm(b1, looked_up, w1).relu_(), w2)
-            logits = functional.linear(h, table, bias)
-            loss = functional.cross_entropy(logits, y.index_select(0, rows))
+            targets = y.index_select(0, rows)
+            *words, labels = candidates(targets) if len(starts) else (table, bias, targets)
+            loss = functional.cross_entropy(functional.linear(h, *words), labels)
             loss.backward()
             optimizer.step()
             total.add_(loss.detach())
