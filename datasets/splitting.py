@@ -54,25 +54,30 @@ def split_rows(
 
 
 def fold_rows(
-    answers: HostArray, groups: HostArray | None, method: str, folds: int, seed: int
+    answers: HostArray,
+    groups: HostArray | None,
+    method: str,
+    folds: int,
+    seed: int,
+    validates: bool = True,
 ) -> list[list[HostArray]]:
     """Return the ascending rows of PARTS for each member of a bag. Each row is tested by one.
 
-    A member validates on a tenth of the rows at most, out of the next member's test fold.
+    A member that `validates` does so on a tenth of the rows at most, out of the next one's fold.
     """
     firsts, unit_of_row = _units(len(answers), groups)
-    if len(firsts) < max(folds, len(PARTS) + 1):
+    if len(firsts) < max(folds, (len(PARTS) + 1) * validates):
         what = "rows" if groups is None else "groups"
         raise DataError(f"{len(firsts)} {what} are too few for {folds} folds; pass fewer --folds")
     order = np.concatenate(_dealing_order(answers, firsts, groups is not None, method, seed))
     turn = np.empty_like(order)
     turn[order] = np.arange(len(order))
     round_of_row, fold_of_row = np.divmod(turn[unit_of_row], folds)
-    may_validate = round_of_row % -(-round(1 / DEFAULT_SHARE) // folds) == 0
+    may_validate = (round_of_row % -(-round(1 / DEFAULT_SHARE) // folds) == 0) & validates
     members = []
     for fold in range(folds):
-        tests, validates = fold_of_row == fold, (fold_of_row == (fold + 1) % folds) & may_validate
-        members.append([np.flatnonzero(each) for each in (~(tests | validates), validates, tests)])
+        tests, watched = fold_of_row == fold, (fold_of_row == (fold + 1) % folds) & may_validate
+        members.append([np.flatnonzero(each) for each in (~(tests | watched), watched, tests)])
     return members
 
 

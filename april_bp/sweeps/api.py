@@ -61,7 +61,7 @@ def sweep(
 
     if any("quantile" in point for point in points):
         raise SettingError("quantile says what is predicted, so all trials must share it")
-    shared = {"folds": 1} | fixed | _first_topology(points)
+    shared = {"folds": 1, "is_swept": True} | fixed | _first_topology(points)
     prepared = prepare(data, about_data, shared, data_dir, recipe_version)
     prepared.announce(tell if is_shown else lambda notes: None)
     jobs = make_jobs(points, fixed, prepared)

@@ -21,6 +21,7 @@ from april_bp.tasks.base import Prepared, Task
 from april_bp.tasks.clean import CleanTask
 from april_bp.tasks.forecast import ForecastTask
 from april_bp.tasks.language import LanguageTask
+from april_bp.tasks.sequence import SequenceTask
 from april_bp.tasks.table import TableTask
 
 # By the name that a model's file holds.
@@ -29,6 +30,7 @@ TASKS: dict[str, Task] = {
     "clean": CleanTask(),
     "forecast": ForecastTask(),
     "language": LanguageTask(),
+    "sequence": SequenceTask(),
 }
 OPTIONS = {option.name: option for task in TASKS.values() for option in fields(task.options)}
 

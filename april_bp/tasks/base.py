@@ -102,6 +102,7 @@ class Task(ABC):
         """Read and split the data, by no later rules than `recipe_version`'s.
 
         `settings` are those that the user gave. A task that makes members obeys their `folds`.
+        A sweep adds `is_swept`, since it needs validation rows to rank its trials.
         """
 
     @abstractmethod

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 from april_bp.core.errors import DataError, FormatError, SettingError
 from april_bp.core.files import as_path
 
-from . import arff, columnar, delimited, libsvm, matrices, patterns, ts, workbook
+from . import arff, columnar, delimited, edf, libsvm, matrices, patterns, ts, workbook
 from .file import DataFile
 from .options import ReadOptions
 from .table import Table
@@ -31,12 +31,17 @@ def _refused(kind: str, signature: bytes) -> Reader:
     )
 
 
+def _refuse_recordings(file: DataFile) -> NoReturn:
+    raise FormatError(f"{file.path} is an EDF file, which only --task sequence reads")
+
+
 # The first that recognizes a file reads it. Binary formats go first, since the others decode it.
 READERS = (
     Reader(matrices.is_array_file, matrices.read_array_file),
     Reader(columnar.is_parquet, columnar.read_parquet),
     Reader(matrices.is_npz, matrices.read_npz),
     Reader(workbook.is_workbook, workbook.read_workbook),
+    Reader(edf.is_edf, _refuse_recordings),
     _refused("JSON", rb'\s*(?:\[\s*)?\{\s*"'),
     _refused("HTML or XML", rb"(?i)\s*<(?:\?xml|!doctype|html|table)[\s>]"),
     _refused("an Arrow or Feather file", rb"ARROW1\0"),

@@ -4,7 +4,7 @@ import os
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -73,9 +73,9 @@ def is_array_file(file: DataFile) -> bool:
 def read_array_file(file: DataFile) -> Table:
     """Read an IDX or NPY file, with its labels from the given file or the one beside it."""
     path, options = file.path, file.options
-    x, is_from_idx = _read_array(path)
+    x, is_from_idx = read_array(path)
     labels = _labels_beside(path) if options.labels is None else as_path(options.labels)
-    y = None if labels is None else _read_array(labels)[0]
+    y = None if labels is None else read_array(labels)[0]
     is_images = is_from_idx and x.dtype == np.uint8 and x.ndim > 2
     table = matrix_table(str(path), pixel_fractions(x) if is_images else x, y)
     if is_images:
@@ -90,12 +90,11 @@ def read_ts(file: DataFile) -> Table:
     """Make a row of each recording: its first step's channels, then its second's, and so on."""
     source, recordings = str(file.path), read_recordings(file)
     steps, channels = recordings.series[0].shape
-    for line, series in zip(recordings.lines, recordings.series, strict=True):
+    for place, series in zip(recordings.places, recordings.series, strict=True):
         if len(series) != steps:
-            raise file.error(
-                line,
-                f"this recording has {len(series):,} steps, but the first has {steps:,}; only "
-                "recordings of equal length can be the rows of a table",
+            raise FormatError(
+                f"{source}, {place}: this recording has {len(series):,} steps, but the first has "
+                f"{steps:,}; only recordings of equal length can be the rows of a table"
             )
     check_width(source, steps * channels)
     columns = list(np.stack([series.ravel() for series in recordings.series], axis=1))
@@ -103,7 +102,9 @@ def read_ts(file: DataFile) -> Table:
     targets = [] if recordings.labels is None else target_names(1)
     if targets:
         labels = pa.array(recordings.labels)
-        columns.append(labels.dictionary_encode() if recordings.classes else labels)
+        columns.append(
+            labels.dictionary_encode() if recordings.task == "classification" else labels
+        )
     table = table_of(source, names + targets, columns)
     table.unit, table.has_names, table.targets = "recording", False, targets
     table.note(f"each row is a recording of {steps:,} steps x {channels:,} channels")
@@ -124,9 +125,7 @@ def zip_entries(path: Path) -> list[str]:
             raise FormatError(f"{path} is a cut or damaged workbook, NPZ or zip file") from error
 
 
-def read_npz(file: DataFile) -> Table:
-    """Read the arrays x and y, or x_train and y_train; or else take each array for a column."""
-    path, options = file.path, file.options
+def npz_arrays(path: Path) -> dict[str, HostArray]:
     try:
         with inflated(path) as content, zipfile.ZipFile(content) as archive:
             require_memory(sum(entry.file_size for entry in archive.infolist()), str(path))
@@ -136,14 +135,23 @@ def read_npz(file: DataFile) -> Table:
                     arrays[entry.removesuffix(".npy")] = np.lib.format.read_array(member)
     except _NUMPY_ERRORS as error:
         raise FormatError(f"{path} is not an NPZ file that can be read: {error}") from error
-    part = str(options.sheet or "train").lower()
+    return arrays
 
-    def key_of(choices: tuple[str, ...]) -> str | None:
-        spellings = [form for key in choices for form in (f"{key}_{part}", f"{part}_{key}")]
-        spellings += [] if options.sheet else choices
-        return next((key for form in spellings for key in arrays if key.lower() == form), None)
 
-    inputs, targets = key_of(INPUT_KEYS), key_of(TARGET_KEYS)
+def find_array(keys: Collection[str], choices: tuple[str, ...], sheet: str | None) -> str | None:
+    """Find x_train or else x, for the choice x. With a `sheet` such as test, only x_test."""
+    part = str(sheet or "train").lower()
+    spellings = [form for key in choices for form in (f"{key}_{part}", f"{part}_{key}")]
+    spellings += [] if sheet else choices
+    return next((key for form in spellings for key in keys if str(key).lower() == form), None)
+
+
+def read_npz(file: DataFile) -> Table:
+    """Read the arrays x and y, or x_train and y_train; or else take each array for a column."""
+    path, arrays = file.path, npz_arrays(file.path)
+    inputs, targets = (
+        find_array(arrays, keys, file.options.sheet) for keys in (INPUT_KEYS, TARGET_KEYS)
+    )
     if all(array.ndim == 1 for array in arrays.values()) and len(arrays) > 1:
         return read_frame(arrays, str(path))
     if inputs is None and len(arrays) != 1:
@@ -168,7 +176,7 @@ def _as_matrix(source: str, array: HostArray) -> HostArray:
     return array.reshape(len(array), -1)
 
 
-def _read_array(path: Path) -> tuple[HostArray, bool]:
+def read_array(path: Path) -> tuple[HostArray, bool]:
     """Return the array, and whether the file is IDX."""
     with inflated(path) as file:
         start = file.read(len(NPY_MAGIC))

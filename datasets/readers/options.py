@@ -3,6 +3,7 @@
 # ruff: noqa: RUF009  (`option` makes a dataclass field)
 
 import codecs
+import re
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -11,11 +12,26 @@ from april_bp.core.errors import SettingError
 from april_bp.core.files import PathLike
 
 DATE_ORDERS = ("dmy", "mdy")
+AXES = ("recordings,steps,channels", "recordings,channels,steps")
+_AXIS_NAMES = {
+    **dict.fromkeys(("recording", "row", "trial", "epoch"), "recordings"),
+    **dict.fromkeys(("step", "time"), "steps"),
+    "channel": "channels",
+}
 SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "space": " "}
 
 
 def option(text: str, default: object = None) -> Any:
     return field(default=default, metadata={"help": text})
+
+
+def plain_axes(given: object) -> str:
+    """Accept a text or a list of the three axes, also under other tools' names for them."""
+    words = re.findall("[a-z]+", str(given).lower())
+    axes = ",".join(_AXIS_NAMES.get(word.removesuffix("s"), word) for word in words)
+    if axes not in AXES:
+        raise SettingError(f"axes must be {' or '.join(AXES)}, not {given!r}")
+    return axes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +46,8 @@ class ReadOptions:
     sheet: str | None = option("The sheet of a workbook, or the part of an NPZ file.")
     date_order: str | None = option("How to read 01/02/2024: dmy or mdy.")
     labels: PathLike | None = option("The labels that go with an IDX or NPY file.")
+    axes: str | None = option(f"The order of an array of recordings: {' or '.join(AXES)}.")
+    rate: float | None = option("The steps a second of recordings whose file does not say.")
 
     def __post_init__(self) -> None:
         if self.separator is not None:
@@ -48,6 +66,10 @@ class ReadOptions:
             checks.flag("header", self.header)
         if self.skip_lines is not None:
             checks.whole_number("skip_lines", self.skip_lines)
+        if self.axes is not None:
+            vars(self)["axes"] = plain_axes(self.axes)
+        if self.rate is not None:
+            vars(self)["rate"] = checks.real_number("rate", self.rate, positive=True)
         self._check_choice("decimal", (".", ","))
         self._check_choice("date_order", DATE_ORDERS)
 

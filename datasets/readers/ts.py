@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from april_bp.backends.memory import HostArray
 from april_bp.core.errors import FormatError
 
+from .compression import inflated
 from .file import DataFile
+from .recordings import Recordings
 from .table import counted, listing, quoted
 
 COMMENTS = "#%"
+HEAD = 1 << 17  # bytes, within which the header must begin
 _TAG = re.compile(
     r"@(?:problemname|timestamps|missing|univariate|dimensions?|equallength|serieslength"
     r"|classlabel|targetlabel)\s",
@@ -21,16 +23,12 @@ _TAG = re.compile(
 _STAMPED = re.compile(r"\([^(),]*+,([^(),]*+)\)")  # (time,value); the time may hold colons
 
 
-@dataclass(frozen=True)
-class Recordings:
-    series: list[HostArray]  # each (steps, channels) float64, with NaN where a value is missing
-    labels: list[str] | None  # as the file spells them
-    classes: list[str]  # as its header lists them; empty where the labels are quantities
-    lines: list[int]
-
-
 def is_ts(file: DataFile) -> bool:
-    return any(_TAG.match(line) for line in file.first_lines(1, COMMENTS))
+    """The tags are ASCII, so this needs no encoding, and takes any file."""
+    with inflated(file.path) as content:
+        text = content.read(HEAD).replace(b"\0", b"").decode("ascii", "ignore")
+    lines = (line for line in map(str.strip, text.splitlines()) if line and line[0] not in COMMENTS)
+    return bool(_TAG.match(next(lines, "")))
 
 
 def read_recordings(file: DataFile) -> Recordings:
@@ -58,10 +56,11 @@ def read_recordings(file: DataFile) -> Recordings:
                 found = counted(len(channels), "channel")
                 raise file.error(number, f"{found}, but the first has {series[0].shape[1]}")
             series.append(_values(file, number, channels))
-            places.append(number)
+            places.append(f"line {number}")
     if not series:
         raise FormatError(f"{file.path} has no recordings after a line @data")
-    return Recordings(series, labels, classes, places)
+    task = "classification" if "classlabel" in flags else "regression"
+    return Recordings(str(file.path), series, places, labels, task)
 
 
 def _read_header(file: DataFile, lines: Iterator[tuple[int, str]]) -> dict[str, list[str]]:

@@ -192,7 +192,7 @@ TS = b"""# Universit\xe4t T\xfcbingen
 def test_a_ts_file_gives_arrays_and_rows(tmp_path):
     recordings = read_recordings(DataFile(path := write(tmp_path, TS)))
     np.testing.assert_array_equal(recordings.series[0], [[1, 4], [2, np.nan], [3, 6]])
-    assert (recordings.labels, recordings.classes) == (["2", "1"], ["1", "2"])
+    assert (recordings.labels, recordings.places) == (["2", "1"], ["line 6", "line 8"])
     rows = list(zip(*read(path).values(), strict=True))
     assert rows == [(1, 4, 2, None, 3, 6, "2"), (7, 10, 8, 11, 9, 12, "1")]
 
@@ -206,7 +206,7 @@ def test_the_archives_recordings_are_read(data_root):
     if not (folder := data_root / "eeg").exists():
         pytest.skip("the data folder has no eeg/")
     vowels = read_recordings(DataFile(folder / "JapaneseVowels_TRAIN.ts.xz"))
-    assert (len(vowels.series), vowels.series[0].shape, len(vowels.classes)) == (270, (20, 12), 9)
+    assert (len(vowels.series), vowels.series[0].shape, len({*vowels.labels})) == (270, (20, 12), 9)
 
 
 @pytest.mark.parametrize(

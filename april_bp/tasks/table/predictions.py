@@ -31,7 +31,7 @@ def prediction_columns(
     kept = list(dict.fromkeys(map(table.find, keep or ())))
     inputs = read_inputs(preprocessing, model.net._topology.inputs, table, options, kept)
     outputs = model.net.forward(inputs, backend)
-    answers = _answer_columns(preprocessing.target, outputs)
+    answers = answer_columns(preprocessing.target, outputs)
     if coverage is not None:
         for name, ends in zip(("lower", "upper"), model._interval(outputs, coverage), strict=True):
             answers |= _value_columns(name, preprocessing.target, ends)
@@ -40,7 +40,7 @@ def prediction_columns(
     return _kept_columns(table, kept, options) | answers, table.notes
 
 
-def _answer_columns(target: Target, outputs: HostArray) -> dict[str, HostArray]:
+def answer_columns(target: Target, outputs: HostArray) -> dict[str, HostArray]:
     if isinstance(target, Classes):
         labels = as_texts(target.labels)
         names = (f"probability_{label}" for label in target.labels)

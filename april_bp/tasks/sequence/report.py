@@ -1,0 +1,45 @@
+"""The report on recordings: a table's, with the spread of the cross-validation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from statistics import fmean, stdev
+
+from april_bp.datasets.tables.targets import Target
+from april_bp.models.held_out import HeldOut
+from april_bp.models.report import Report, make_report
+
+
+@dataclass(frozen=True)
+class SequenceReport(Report):
+    """The `cv_` figures are accuracies for classes, and RMSEs for a quantity."""
+
+    accuracy: float | None = None
+    cv_scores: list[float] | None = None  # of each net, on the fold that it left out
+    cv_mean: float | None = None
+    cv_spread: float | None = None  # their standard deviation
+    cv_group: str | None = None  # the fact that the folds respect
+
+    @classmethod
+    def of(cls, report: Report) -> SequenceReport:
+        accuracy = None if report.error is None else 1 - report.error
+        return replace(cls(**vars(report)), accuracy=accuracy)
+
+    def with_folds(self, folds: HeldOut, target: Target, group: str | None) -> SequenceReport:
+        reports = [self.of(make_report(HeldOut([part]), target, [])) for part in folds.parts]
+        scores = [each.rmse[0] if each.rmse else each.accuracy or 0.0 for each in reports]
+        return replace(
+            self, cv_scores=scores, cv_mean=fmean(scores), cv_spread=stdev(scores), cv_group=group
+        )
+
+    def __str__(self) -> str:
+        head = "" if self.accuracy is None else f"accuracy  {self.accuracy:.4f}\n"
+        if not self.cv_scores:
+            return head + super().__str__()
+        measure, form = ("RMSE", ".4g") if self.accuracy is None else ("accuracy", ".3f")
+        return (
+            f"{head}{super().__str__()}\n\n"
+            f"cross-validated {measure}: {self.cv_mean:{form}} ± {self.cv_spread:{form}} over "
+            f"{len(self.cv_scores)} folds by {self.cv_group or 'recording'} "
+            f"({', '.join(format(score, form) for score in self.cv_scores)})"
+        )

@@ -1,0 +1,170 @@
+"""Recordings that are arrays: in an NPZ or NPY file, or in memory."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from april_bp.backends.memory import HostArray
+from april_bp.core import checks
+from april_bp.core.errors import DataError
+from april_bp.datasets.arrays import as_numbers, on_host
+
+from .matrices import INPUT_KEYS, TARGET_KEYS, as_array, find_array
+from .options import AXES, ReadOptions, plain_axes
+from .recordings import Recordings
+from .table import listing
+
+STEPS_FIRST, CHANNELS_FIRST = AXES
+CHANNEL_KEYS = ("channels", "channel_names", "ch_names")
+_PART = re.compile(r"^(train|test|val[a-z]*)_|_(train|test|val[a-z]*)$", re.IGNORECASE)
+RATE_KEYS = ("rate", "sampling_rate", "sample_rate", "sfreq", "fs")
+
+
+def read_trials(
+    source: str,
+    arrays: Mapping[str, Any],
+    options: ReadOptions,
+    target: str | None = None,
+    channel_count: int | None = None,
+    usual_axes: str | None = None,
+) -> Recordings:
+    """Read `x` with whichever of `y`, `channels`, `rate`, `axes` and `lengths` lie beside it.
+
+    Any other array with a value for each recording, such as `subject`, is kept as a fact.
+    `target` names the one that holds the labels, if not `y`.
+    `channel_count` and `usual_axes` are training's, and help to tell the order of the axes.
+    """
+    left = _of_part(arrays, options.sheet or "train")
+
+    def take(*names: str) -> Any:
+        key = find_array(left, names, None)
+        return None if key is None else left.pop(key)
+
+    if options.sheet and not find_array(arrays, INPUT_KEYS, options.sheet):
+        raise DataError(
+            f"{source} has no x_{options.sheet}; it holds {listing([*map(str, arrays)])}"
+        )
+    if (x := left.popitem()[1] if len(left) == 1 else take(*INPUT_KEYS)) is None:
+        names = listing([*map(str, arrays)]) or "nothing"
+        raise DataError(f"{source} holds {names}; name the recordings x and their labels y")
+    matrices, labels = _matrices(source, x), take(*([target.lower()] if target else TARGET_KEYS))
+    found = Recordings(source, [], [f"recording {at + 1}" for at in range(len(matrices))])
+    if labels is not None:
+        labels = one_for_each(source, "y", labels, len(matrices))
+        found.labels = labels.tolist()
+        found.task = None if labels.dtype.kind == "f" else "classification"
+    if (channels := take(*CHANNEL_KEYS)) is not None:
+        found.channels = as_texts(as_array(channels, "channels"))
+        channel_count = len(found.channels)
+    if (rate := take(*RATE_KEYS)) is not None:
+        rate = _single(source, "rate", rate)
+        found.rate = checks.real_number(f"the rate in {source}", rate, positive=True)
+    stated = take("axes")
+    axes = options.axes or (None if stated is None else plain_axes(as_texts(np.asarray(stated))))
+    if matrices[0].ndim == 1:
+        found.series = [values[:, None] for values in matrices]
+    else:
+        found.axes = axes or _find_axes(found, matrices, channel_count, usual_axes)
+        found.series = [each if found.axes == STEPS_FIRST else each.T for each in matrices]
+    if (lengths := take("lengths")) is not None:
+        _shorten(found, one_for_each(source, "lengths", lengths, len(matrices)))
+    _check_channels(found)
+    for name, values in left.items():
+        if (fact := as_array(values, name)).shape in ((len(matrices),), (len(matrices), 1)):
+            found.facts[name] = as_texts(fact)
+    return found
+
+
+def as_texts(values: HostArray) -> list[str]:
+    items = values.ravel().tolist()
+    return [each.decode(errors="replace") if type(each) is bytes else str(each) for each in items]
+
+
+def _of_part(arrays: Mapping[str, Any], part: str) -> dict[str, Any]:
+    """Call x_train x, for the part train, and leave out the arrays of other parts."""
+    marks = {name: _PART.search(str(name)) for name in arrays}
+    return {
+        _PART.sub("", str(name)): arrays[name]
+        for name, mark in marks.items()
+        if not mark or mark[0].strip("_").lower() == part.lower()
+    }
+
+
+def _matrices(source: str, x: Any) -> list[HostArray]:
+    """A list may hold recordings of unequal length."""
+    is_list = isinstance(x, list | tuple) or getattr(x, "dtype", None) == np.dtype(object)
+    whole = x if is_list else np.atleast_1d(on_host(as_numbers(x, f"x in {source}")))
+    matrices = [on_host(as_numbers(each, f"x in {source}")) for each in whole]
+    if {each.ndim for each in matrices} not in ({1}, {2}):
+        shape = (len(matrices), *(matrices[0].shape if matrices else ()))
+        raise DataError(
+            f"{source}: x must be shaped (recordings, steps, channels), (recordings, channels, "
+            f"steps) or (recordings, steps), not {shape}"
+        )
+    for at, matrix in enumerate(matrices):
+        if not matrix.size:
+            raise DataError(f"{source}, recording {at + 1}: it is empty, shaped {matrix.shape}")
+    return matrices
+
+
+def one_for_each(source: str, name: str, given: Any, count: int) -> HostArray:
+    values = as_array(given, name)
+    if values.shape not in ((count,), (count, 1)):
+        raise DataError(
+            f"{source} has {count:,} recordings, so {name} must be shaped ({count},), "
+            f"not {values.shape}"
+        )
+    return np.array(as_texts(values)) if values.dtype.kind == "S" else values.ravel()
+
+
+def _single(source: str, name: str, given: Any) -> Any:
+    values = set(as_array(given, name).ravel().tolist())
+    if len(values) != 1:
+        raise DataError(f"{source}: {name} must be one number; bring a file for each")
+    return values.pop()
+
+
+def _find_axes(
+    found: Recordings, matrices: Sequence[HostArray], channels: int | None, usual: str | None
+) -> str:
+    """The channels' axis has one size throughout, which is their count if that is known."""
+    sizes = {
+        STEPS_FIRST: {each.shape[1] for each in matrices},
+        CHANNELS_FIRST: {len(each) for each in matrices},
+    }
+    counts = {axes: min(each) for axes, each in sizes.items() if len(each) == 1}
+    fitting = [axes for axes in counts if counts[axes] == channels] or list(counts)
+    if len(fitting) == 1:
+        return fitting[0]
+    if usual or not fitting:
+        return usual or STEPS_FIRST
+    if counts[STEPS_FIRST] == counts[CHANNELS_FIRST]:
+        raise DataError(
+            f"{found.source}: a recording is shaped {matrices[0].shape}, so either axis could be "
+            f"time; pass --axes {STEPS_FIRST} or --axes {CHANNELS_FIRST}"
+        )
+    axes = min(counts, key=counts.__getitem__)
+    found.note(f"took the longer axis for time, as in --axes {axes}")
+    return axes
+
+
+def _shorten(found: Recordings, lengths: HostArray) -> None:
+    for at, length in enumerate(as_numbers(lengths, "lengths").tolist()):
+        if not (1 <= length <= len(found.series[at]) and length % 1 == 0):
+            most = len(found.series[at])
+            raise found.error(at, f"its length must be from 1 to {most:,} steps, not {length}")
+        found.series[at] = found.series[at][: int(length)]
+
+
+def _check_channels(found: Recordings) -> None:
+    count = found.channel_count
+    for at, series in enumerate(found.series):
+        if series.shape[1] != count:
+            raise found.error(at, f"{series.shape[1]} channels, but the first has {count}")
+    if found.channels is not None and len(found.channels) != count:
+        raise DataError(
+            f"{found.source} names {len(found.channels)} channels, but x has {count} "
+            f"if its axes are {found.axes}"
+        )
