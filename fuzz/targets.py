@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+import edfio
 import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
@@ -33,6 +34,21 @@ def _table(name: str, *samples: bytes) -> Target:
         assert np.isfinite(prepare(folder / name).splits.train.x).all()
 
     return Target(parse, list(samples))
+
+
+def _recordings(*samples: bytes) -> Target:
+    def parse(content: bytes, folder: Path) -> None:
+        (folder / "a.edf").write_bytes(content)
+        ready = prepare(folder / "a.edf", {"task": "sequence"}, {"hidden": (8,)})
+        assert np.isfinite(ready.splits.train.x).all()
+
+    return Target(parse, list(samples))
+
+
+def _edf() -> bytes:
+    signals = [edfio.EdfSignal(np.arange(2.0 * rate), rate, label=str(rate)) for rate in (4, 2)]
+    marks = [edfio.EdfAnnotation(0, 1, "p"), edfio.EdfAnnotation(1, None, "q")]
+    return bytes(edfio.Edf(signals, annotations=marks).to_bytes())
 
 
 def _april_net(content: bytes, folder: Path) -> None:
@@ -98,8 +114,8 @@ TARGETS = {
         b"No. of input units : 2\nNo. of output units : 1\nNo. of classes : 2\n"
         b"# first\n0.5 1 0 b\n2 -3 1 a\n",
     ),
-    "ts": _table(
-        "a.ts",
+    "edf": _recordings(_edf()),
+    "ts": _recordings(
         b"# about\n@problemName a\n@classLabel true p q\n@data\n1,2:3,?:p\n5,6:7,8:q\n",
         b"@timeStamps true\n@targetLabel true\n@data\n(0:1,2),(1,3):0.5\n(0,4),(1,5):2.5\n",
     ),

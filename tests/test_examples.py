@@ -17,6 +17,7 @@ PAGES = [
     "docs/sweeps.md",
     "docs/training.md",
     "docs/pages.md",
+    "docs/recordings.md",
     "docs/sklearn.md",
     "docs/trust.md",
     "docs/language.md",

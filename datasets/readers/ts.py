@@ -59,6 +59,8 @@ def read_recordings(file: DataFile) -> Recordings:
             places.append(f"line {number}")
     if not series:
         raise FormatError(f"{file.path} has no recordings after a line @data")
+    if labels is None and "equallength" in flags and len(series[-1]) < len(series[0]):
+        raise file.error(number, "the header promises equal lengths, so the file is cut short")
     task = "classification" if "classlabel" in flags else "regression"
     return Recordings(str(file.path), series, places, labels, task)
 

@@ -14,6 +14,7 @@ from april_bp.tasks.sequence.options import SequenceOptions
 
 class SequenceTask(Task):
     names, options, options_title = ("sequence",), SequenceOptions, "Recordings"
+    gives_intervals = True
 
     def recognizes(self, data: Any) -> bool:
         first = data[0] if isinstance(data, list) and data else data

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from april_bp.datasets import Dataset
 from april_bp.datasets.readers.recordings import Recordings
 from april_bp.datasets.source import Source
 from april_bp.datasets.tables.preprocessing import Preprocessing
+from april_bp.models.held_out import HeldOut
 from april_bp.models.model import Model, _read_options, check_ends, model_with
 from april_bp.nn.network import MLP
 from april_bp.tasks.answers import as_texts
@@ -47,12 +48,7 @@ class SequenceModel(Model):
     def evaluate(
         self, data: Any, *, data_dir: PathLike | None = None, backend: str = "auto", **reading: Any
     ) -> SequenceReport:
-        notes: list[str] = []
-        if not isinstance(data, Source):
-            found = self._read(data, reading)
-            y = labels.read_answers(found, self._preprocessing.target)
-            data, notes = self._encoder.dataset(found, y), found.notes
-        return SequenceReport.of(replace(super().evaluate(data, backend=backend), notes=notes))
+        return SequenceReport.of(super().evaluate(data, backend=backend, **reading))
 
     def export(self, path: PathLike) -> None:
         """Write a recurrent net that takes recordings in their own units."""
@@ -80,6 +76,15 @@ class SequenceModel(Model):
     def _read(self, data: Any, reading: Mapping[str, Any]) -> Recordings:
         return read(data, self._layout, _read_options(reading), self._encoder.steps[1])[0]
 
+    def _labelled(
+        self, data: Any, data_dir: PathLike | None, backend: str, reading: Mapping[str, Any]
+    ) -> tuple[HeldOut, list[str]]:
+        if isinstance(data, Source):
+            return super()._labelled(data, data_dir, backend, reading)
+        found = self._read(data, reading)
+        rows = self._encoder.dataset(found, labels.read_answers(found, self._preprocessing.target))
+        return HeldOut([(self.net, rows)], backend), found.notes
+
     def _unlabelled(self, found: Recordings) -> Dataset:
         return self._encoder.dataset(found, np.zeros(len(found.series)))
 
@@ -92,13 +97,19 @@ class SequenceModel(Model):
         return inputs
 
     def _answer_columns(
-        self, file: Path, *, keep: Sequence[str] | None, backend: str, **reading: Any
+        self,
+        file: Path,
+        *,
+        keep: Sequence[str] | None,
+        backend: str,
+        coverage: float | None = None,
+        **reading: Any,
     ) -> tuple[dict[str, HostArray], list[str]]:
         """What is cut from EDF files is always told by its file and onset."""
         found = self._read(file, reading)
         kept = ["file", "onset"] * ("onset" in found.facts) + list(map(found.find, keep or ()))
         outputs = self.net.forward(self._unlabelled(found), backend)
-        answers = answer_columns(self._preprocessing.target, outputs)
+        answers = answer_columns(self, outputs, coverage)
         if clashes := [name for name in kept if name in answers]:
             raise DataError(f"cannot keep {clashes[0]!r}: the answers have that name")
         return {name: as_texts(found.facts[name]) for name in kept} | answers, found.notes

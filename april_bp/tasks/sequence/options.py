@@ -1,11 +1,16 @@
 """What a user can say about how to train on recordings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from april_bp.core import checks
 from april_bp.core.errors import SettingError
-from april_bp.datasets.readers.options import option
+from april_bp.datasets.readers.options import ReadOptions, option
 from april_bp.tasks.table.options import TableOptions
+
+SHARED = (  # with tables
+    *("task", "target", "ignore", "threshold", "split", "group"),
+    *("validation", "validation_share", "test", "test_share"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,9 +25,12 @@ class SequenceOptions(TableOptions):
         super().__post_init__()
         if hasattr(group, "__len__"):  # in Python, also a value for each recording
             vars(self)["group"] = group
-        for name in ("numeric", "categorical", "missing"):
-            if getattr(self, name):
-                raise SettingError(f"{name} is for the columns of a table, and not for recordings")
+        for name in (each.name for each in fields(TableOptions)):
+            if name not in (*SHARED, *ReadOptions.names()) and getattr(self, name) not in (
+                None,
+                (),
+            ):
+                raise SettingError(f"{name} is for tables, and not for recordings")
         if len(self.target) > 1:
             raise SettingError("a recording has one target; train a model for each")
         if self.seconds is not None:

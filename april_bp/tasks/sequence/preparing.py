@@ -18,9 +18,7 @@ from april_bp.datasets.tables.target_columns import fit_values
 from april_bp.datasets.tables.targets import Classes, Values
 from april_bp.models.held_out import HeldOut
 from april_bp.models.model import Model
-from april_bp.models.report import make_report
 from april_bp.nn.network import MLP
-from april_bp.tasks.base import Prepared
 from april_bp.tasks.sequence import groups, labels
 from april_bp.tasks.sequence.choice import choose_front
 from april_bp.tasks.sequence.encoding import Encoder, Scaling, span
@@ -29,12 +27,15 @@ from april_bp.tasks.sequence.options import SequenceOptions
 from april_bp.tasks.sequence.reading import Layout, read
 from april_bp.tasks.sequence.recipe import recipe
 from april_bp.tasks.sequence.report import SequenceReport
+from april_bp.tasks.table.review import PreparedTable
 
 FOLDS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
-class PreparedRecordings(Prepared):
+class PreparedRecordings(PreparedTable):
+    """Thresholds and intervals are fitted as a table's are."""
+
     preprocessing: Preprocessing
     layout: Layout
     encoder: Encoder
@@ -44,12 +45,12 @@ class PreparedRecordings(Prepared):
         return SequenceModel(net, self.preprocessing, self.layout, self.encoder)
 
     def review(self, model: Model, held_out: HeldOut | None) -> SequenceReport | None:
-        folds, target = held_out if self.is_cross_validated else None, self.preprocessing.target
-        measured = HeldOut([(model.net, self.splits.test)]) if self.splits.test else folds
-        if measured is None:
+        if (measures := super().review(model, held_out)) is None:
             return None
-        report = SequenceReport.of(make_report(measured, target, []))
-        return report.with_folds(folds, target, self.group) if folds else report
+        report = SequenceReport.of(measures)
+        if held_out and self.is_cross_validated:
+            return report.with_folds(held_out, model._preprocessing.target, self.group)
+        return report
 
 
 def prepare(
@@ -98,6 +99,7 @@ def prepare(
         recipe_version=recipe_version,
         members=members,
         preprocessing=Preprocessing(target),
+        threshold=options.threshold,
         layout=layout,
         encoder=encoder,
         group=group,

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from april_bp.backends.memory import HostArray
-from april_bp.core.errors import DataError, FormatError
+from april_bp.core.errors import DataError, FormatError, SettingError
 from april_bp.core.files import as_path
 from april_bp.datasets.readers import edf, matrices, ts
 from april_bp.datasets.readers.file import DataFile
@@ -22,6 +22,7 @@ from april_bp.datasets.readers.recordings import Recordings, channel_key, resamp
 from april_bp.datasets.readers.table import LISTED, counted, listing
 from april_bp.datasets.readers.trials import read_trials
 
+ARRAYS = "the data"  # what messages call them
 LARGEST_VALUE = np.float64(1e30)  # its square is still finite in float64, and itself in float32
 
 
@@ -98,9 +99,11 @@ def _open(
         if isinstance(data, tuple) and len(data) == 2:
             data = dict(zip("xy", data, strict=True))
         return read_trials(
-            "the data", data if isinstance(data, Mapping) else {"x": data}, options, *known
+            ARRAYS, data if isinstance(data, Mapping) else {"x": data}, options, *known
         )
     file = DataFile(data, options)
+    if options.labels and not matrices.is_array_file(file):
+        raise SettingError(f"labels goes with an NPY file, and {data} is none")
     if edf.is_edf(file):
         if layout.target:
             return edf.read_edf(file, layout.ignore, None, layout.seconds or math.inf, False)
@@ -140,6 +143,8 @@ def _match_channels(found: Recordings, layout: Layout) -> None:
             raise DataError(
                 f"{found.source} has {counted(found.channel_count, 'channel')}{order}, but "
                 f"training's recordings have {layout.channel_count}"
+                + "; a single recording goes in a list"
+                * (found.source == ARRAYS and not order)
             )
         if layout.channels:
             found.note(f"its channels have no names, so they count as {listing(layout.channels)}")

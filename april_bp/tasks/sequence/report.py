@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 
+from april_bp.core import page
 from april_bp.datasets.tables.targets import Target
 from april_bp.models.held_out import HeldOut
+from april_bp.models.measures import Measures
 from april_bp.models.report import Report, make_report
 
 
@@ -21,7 +23,8 @@ class SequenceReport(Report):
     cv_group: str | None = None  # the fact that the folds respect
 
     @classmethod
-    def of(cls, report: Report) -> SequenceReport:
+    def of(cls, report: Measures) -> SequenceReport:
+        assert isinstance(report, Report)
         accuracy = None if report.error is None else 1 - report.error
         return replace(cls(**vars(report)), accuracy=accuracy)
 
@@ -33,13 +36,18 @@ class SequenceReport(Report):
         )
 
     def __str__(self) -> str:
-        head = "" if self.accuracy is None else f"accuracy  {self.accuracy:.4f}\n"
-        if not self.cv_scores:
-            return head + super().__str__()
-        measure, form = ("RMSE", ".4g") if self.accuracy is None else ("accuracy", ".3f")
-        return (
-            f"{head}{super().__str__()}\n\n"
-            f"cross-validated {measure}: {self.cv_mean:{form}} ± {self.cv_spread:{form}} over "
-            f"{len(self.cv_scores)} folds by {self.cv_group or 'recording'} "
-            f"({', '.join(format(score, form) for score in self.cv_scores)})"
-        )
+        return "\n\n".join(filter(None, [super().__str__(), self._summary()]))
+
+    def _html(self) -> str:
+        return super()._html() + (page.preformatted(text) if (text := self._summary()) else "")
+
+    def _summary(self) -> str:
+        lines = [] if self.accuracy is None else [f"accuracy: {self.accuracy:.3f}"]
+        if self.cv_scores:
+            measure, form = ("RMSE", ".4g") if self.accuracy is None else ("accuracy", ".3f")
+            lines.append(
+                f"cross-validated {measure}: {self.cv_mean:{form}} ± {self.cv_spread:{form}} over "
+                f"{len(self.cv_scores)} folds by {self.cv_group or 'recording'} "
+                f"({', '.join(format(score, form) for score in self.cv_scores)})"
+            )
+        return "\n".join(lines)

@@ -30,17 +30,24 @@ def prediction_columns(
     table = open_for(preprocessing, data, options)
     kept = list(dict.fromkeys(map(table.find, keep or ())))
     inputs = read_inputs(preprocessing, model.net._topology.inputs, table, options, kept)
-    outputs = model.net.forward(inputs, backend)
-    answers = answer_columns(preprocessing.target, outputs)
-    if coverage is not None:
-        for name, ends in zip(("lower", "upper"), model._interval(outputs, coverage), strict=True):
-            answers |= _value_columns(name, preprocessing.target, ends)
+    answers = answer_columns(model, model.net.forward(inputs, backend), coverage)
     if clashes := [name for name in kept if name in answers]:
         raise SettingError(f"cannot keep the column {clashes[0]!r}: the answers have that name")
     return _kept_columns(table, kept, options) | answers, table.notes
 
 
-def answer_columns(target: Target, outputs: HostArray) -> dict[str, HostArray]:
+def answer_columns(
+    model: Model, outputs: HostArray, coverage: float | None
+) -> dict[str, HostArray]:
+    target = model._preprocessing.target
+    answers = _predictions(target, outputs)
+    if coverage is not None:
+        for name, ends in zip(("lower", "upper"), model._interval(outputs, coverage), strict=True):
+            answers |= _value_columns(name, target, ends)
+    return answers
+
+
+def _predictions(target: Target, outputs: HostArray) -> dict[str, HostArray]:
     if isinstance(target, Classes):
         labels = as_texts(target.labels)
         names = (f"probability_{label}" for label in target.labels)

@@ -55,8 +55,8 @@ class PreparedTable(Prepared):
             return
         if isinstance(target := model._preprocessing.target, Values):
             yield page.section("Residuals", "\n".join(_residual_plots(target, judged)))
-        if model.columns:
-            yield page.section("Importance", _importance_bars(model, len(model.columns), judged))
+        if features := model._preprocessing.features:
+            yield page.section("Importance", _importance_bars(model, len(features), judged))
 
     def _thresholds(self, target: Classes | Flags, held_out: HeldOut | None) -> list[float]:
         count = len(target.columns) if isinstance(target, Flags) else 1
