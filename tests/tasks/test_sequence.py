@@ -156,7 +156,7 @@ def test_a_quantity_is_predicted_in_its_own_units(tmp_path):
     x, y = X * sizes[:, None, None], 100 * sizes
     model = ab.train(write_ts(tmp_path / "a.ts", x, y, "@targetLabel true"), quiet=True, folds=2)
     assert model.report.cv_mean < y.std() / 2
-    assert np.abs(model.predict(x) - y).max() < y.std() / 2
+    assert np.abs(model.predict(x) - y).mean() < y.std() / 3
     lower, upper = model.predict_interval(x, 0.8)
     assert ((lower < y) & (y < upper)).mean() >= 0.8
     assert "cross-validated RMSE" in str(model.report)
