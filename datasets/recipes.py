@@ -1,8 +1,8 @@
 """The versions of the rules by which data is prepared. A run or a sweep keeps its first one.
 
 1: as release 0.1.0 read a table.
-2: flags for missing numbers, calendar inputs, durations, and other rules for identifiers, dates,
-   texts among numbers, and labels.
+2: bins, flags for missing numbers, calendar inputs, embedded categories, durations, and other rules
+   for identifiers, dates, texts among numbers, and labels.
 
 A change to what a table's rows become needs a new version, and must leave the earlier ones alone.
 """

@@ -27,6 +27,7 @@ from april_bp.models.importance import importance
 from april_bp.models.intervals import COVERAGE, Spread, interval_bounds
 from april_bp.models.measures import Measures
 from april_bp.models.report import Report, make_report, objective_for
+from april_bp.nn.bagging import bag_topology
 from april_bp.nn.network import MLP
 from april_bp.nn.objective import Objective, probabilities
 from april_bp.nn.topology import Topology, parse_topology
@@ -48,6 +49,7 @@ class Model:
     _report: Measures | None = None
     _history: History | None = None
     _spreads: Sequence[Spread] = ()  # of each target, for intervals
+    _bag: tuple[str, int] | None = None  # a member's topology, and how many the net holds
 
     def __init__(self, net: MLP) -> None:
         if not isinstance(net, MLP):
@@ -221,11 +223,11 @@ class Model:
         """Return what the task restores this model from: JSON values, and arrays."""
         return self._given.to_json() if self._given else {"preprocessing": None}
 
-    def _remember(self, report: Measures | None, history: History) -> None:
+    def _remember(self, report: Measures | None, history: History, nets: Sequence[MLP]) -> None:
         """Keep what its training found."""
         assert report is None or type(report) is self._report_type, "name it in _report_type"
         records = (replace(record, seconds=0.0) for record in history)
-        self._report = report
+        self._report, self._bag = report, (nets[0].topology, len(nets)) if nets[1:] else None
         self._history = History(records, history.best_epoch, history.stop_reason)
 
     def _memories(self) -> dict[str, Any]:
@@ -236,10 +238,14 @@ class Model:
             entries["ending"] = [history.best_epoch, history.stop_reason]
         if self._spreads:
             entries["spreads"] = list(map(vars, self._spreads))
-        return entries
+        return entries | ({"bag": self._bag} if self._bag else {})
 
     def _recall(self, stored: Mapping[str, Any]) -> None:
         self._spreads = [Spread(**spread) for spread in stored.get("spreads", ())]
+        if "bag" in stored:
+            member, count = self._bag = tuple(stored["bag"])
+            if str(bag_topology(parse_topology(member), count)) != self.net.topology:
+                raise ValueError("its members do not make up its net")
         if "report" in stored:
             self._report = self._report_type._restored(stored["report"])
         if "history" in stored:

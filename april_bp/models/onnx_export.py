@@ -14,6 +14,7 @@ import numpy as np
 
 from april_bp.core.errors import BackendError, TooLargeError
 from april_bp.datasets.readers.missing import MISSING_TEXTS, numeric_marks
+from april_bp.datasets.tables.bins import Bins
 from april_bp.datasets.tables.cycles import Cycle, cycle
 from april_bp.datasets.tables.features import (
     LINEAR_LIMIT,
@@ -134,6 +135,12 @@ def _encode(graph: _Graph, features: Sequence[Feature], preprocessing: Preproces
     owners += [place[each.name] for each in categories for _ in range(each.width)]
     order = graph.constant(np.argsort(owners, kind="stable"), np.int64)
     first = graph.add("Gather", graph.add("Concat", *parts, axis=1), order, axis=1)
+    if len((bins := Bins.of(features)).sources):
+        centered = graph.add(
+            "Sub", graph.column(first, bins.sources.tolist()), graph.constant(bins.middles)
+        )
+        crossed = graph.add("Div", centered, graph.constant(bins.widths))
+        further.append(graph.add("Clip", crossed, graph.constant(-0.5), graph.constant(0.5)))
     return graph.add("Concat", first, *further, axis=1) if further else first
 
 

@@ -77,6 +77,8 @@ class Run:
         for trainer in self.trainers if self.splits.train._is_residual else ():
             *hidden, (weights, bias) = trainer.net.get_weights()
             trainer.net.set_weights([*hidden, (0 * weights, bias)])
+        for trainer, first in zip(self.trainers, prepared.start, strict=False):
+            trainer.net.set_weights(first.get_weights())
         self.model = prepared.model(net)
         if self.splits.test is not None:
             net._examples(self.splits.test, self.trainer._loop.backend.dtype)
@@ -98,7 +100,7 @@ class Run:
                 merge(nets, self.model.net)
             self.held_out = self.prepared.held_out(self.model.net, nets)
             self.report = self.prepared.review(self.model, self.held_out)
-            self.model._remember(self.report, history)
+            self.model._remember(self.report, history, nets)
             if model:
                 self.model.save(model)
 

@@ -75,6 +75,7 @@ SETTINGS = {
         beta1=Setting(real(below=1), "adamw: the decay of the mean gradient."),
         beta2=Setting(real(below=1), "adamw: the decay of the mean squared gradient."),
         epsilon=Setting(real(positive=True), "adamw: added to the denominator."),
+        input_decay=Setting(real(), "adamw: how hard weak inputs are pushed out of the net."),
     ),
     **_group(
         SCHEDULE,

@@ -109,7 +109,7 @@ def _finished_model(prepared: Prepared, outcome: Outcome) -> Model:
         merge(members, net := MLP(str(bag_topology(net._topology, len(members)))))
     model = prepared.model(net)
     report = prepared.review(model, prepared.held_out(net, members))
-    model._remember(report, outcome.history)
+    model._remember(report, outcome.history, members)
     return model
 
 

@@ -11,6 +11,7 @@ from april_bp.backends import registry
 from april_bp.backends.base import Options
 from april_bp.backends.plan import step_work
 from april_bp.core.errors import AprilError, SettingError
+from april_bp.datasets.arrays import checksum
 from april_bp.nn.topology import Topology, parse_topology
 from april_bp.runs import settings
 from april_bp.runs.run import Run
@@ -47,6 +48,8 @@ def make_jobs(points: Sequence[Values], fixed: Values, prepared: Prepared) -> li
     data = {name: part and part._fingerprint() for name, part in vars(splits).items()}
     if prepared.members:
         data["first member"] = prepared.members[0].train._fingerprint()
+    if prepared.start:
+        data["start"] = {"weights": [checksum(net.get_weights()[-1][0]) for net in prepared.start]}
     jobs: dict[str, Job] = {}
     fitted: set[str] = set()
     applied: set[str] = set()

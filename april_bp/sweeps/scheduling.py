@@ -120,7 +120,7 @@ class Scheduler:
         if all(job.values["precision"] != "float64" for job in jobs):
             splits = Splits(*(part and part._in_float32() for part in vars(whole).values()))
         members = [splits if own is whole else own for own in self._data.members]
-        return RowsAlone(splits, members=members)
+        return RowsAlone(splits, members=members, start=self._data.start)
 
     def _feed(
         self, pool: Pool, jobs: list[Job], progress: Progress, signals: HeldSignals, is_last: bool

@@ -30,6 +30,7 @@ class Prepared:
     warnings: list[str] = field(default_factory=list)  # of what would make the result mislead
     recipe_version: int = FIRST_RECIPE  # of the rules that it was prepared by
     members: Sequence[Splits] = ()  # of a bag: each net's own parts, in place of `splits`
+    start: Sequence[MLP] = ()  # each net's first weights, where they are not drawn
 
     def announce(self, show: Callable[[str], object]) -> None:
         if self.notes:

@@ -10,12 +10,14 @@ from april_bp.core import checks
 
 # scale(n) = n ** exponent multiplies the sum of a bunch's n gradients.
 BUNCH_SCALES = {"sqrt": -0.5, "mean": -1.0, "sum": 0.0}
+STRONG_INPUT = 0.1  # the root mean square of an input's weights at which its decay is halved
 
 
 class Optimizer(ABC):
     """Settings alone. The state belongs to the trainer, so one optimizer can serve many."""
 
     learning_rate: float
+    input_decay = 0.0
 
     @property
     @abstractmethod
@@ -91,6 +93,9 @@ class AdamW(Optimizer):
     Each setting has PyTorch's meaning and default: a step shrinks the weights by
     `learning_rate * weight_decay`. With `l2` and `weight_decay=0` it is plain Adam. Biases have
     neither `l2` nor decay.
+
+    `input_decay` is our own. After each epoch it shrinks the weights of each of the first dense
+    layer's inputs together, and the weakest most, so that useless inputs drop out.
     """
 
     learning_rate: float = 0.001
@@ -100,6 +105,7 @@ class AdamW(Optimizer):
     epsilon: float = 1e-8
     weight_decay: float = 0.01
     l2: float = 0.0
+    input_decay: float = 0.0
 
     def __post_init__(self) -> None:
         vars(self).update(
@@ -109,6 +115,7 @@ class AdamW(Optimizer):
             epsilon=checks.real_number("epsilon", self.epsilon, positive=True),
             weight_decay=checks.real_number("weight_decay", self.weight_decay),
             l2=checks.real_number("l2", self.l2),
+            input_decay=checks.real_number("input_decay", self.input_decay),
         )
 
     @property
@@ -129,6 +136,13 @@ class AdamW(Optimizer):
         steps["square_share"] = 1 - self.beta2  # rounded after the subtraction, not before
         steps["correction"] = 1 / np.sqrt(1 - self.beta2**counts)
         steps["epsilon"] = self.epsilon
+
+
+def decay_inputs(weights: HostArray, amount: float) -> None:
+    """Take a group lasso's step on the rows of (inputs, units) weights, sparing the strong ones."""
+    sizes = np.sqrt(np.square(weights).mean(axis=1, keepdims=True))
+    cuts = amount / (1 + np.square(sizes / STRONG_INPUT))
+    weights *= np.maximum(sizes - cuts, 0) / np.maximum(sizes, np.finfo(sizes.dtype).tiny)
 
 
 OPTIMIZERS: dict[str, type[SGD] | type[AdamW]] = {"sgd": SGD, "adamw": AdamW}

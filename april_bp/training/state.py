@@ -8,11 +8,12 @@ from april_bp.backends.formulas import RULES
 from april_bp.backends.memory import MemoryBlock
 from april_bp.backends.plan import Examples, Plan
 from april_bp.datasets.source import Source
+from april_bp.nn.layers.dense import Dense
 from april_bp.nn.network import MLP
 from april_bp.nn.objective import Objective
 from april_bp.training.class_weights import CheckedClassWeight, row_weights
 from april_bp.training.history import EpochRecord
-from april_bp.training.optimizers import Optimizer
+from april_bp.training.optimizers import Optimizer, decay_inputs
 from april_bp.training.placement import Placement
 from april_bp.training.schedules import Schedule, ScheduleState
 
@@ -87,6 +88,12 @@ class TrainState:
     def close_epoch(self) -> float:
         """Move on to the next epoch, and return this one's mean loss."""
         done, self.cursor = self.cursor, Cursor(self.cursor.epoch + 1, self.cursor.steps)
+        if decay := self.optimizer.input_decay:
+            steps, topology = -(-done.position // self.plan.bunch_size), self.net._topology
+            first = next(at for at, layer in enumerate(topology.layers) if isinstance(layer, Dense))
+            with self.weights() as block:
+                weights = topology.split(block.modify())[first][0]
+                decay_inputs(weights, steps * done.factor * self.optimizer.learning_rate * decay)
         return done.loss_sum / done.position
 
     def raise_if_interrupted(self) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from april_bp.backends.memory import HostArray
-from april_bp.core.errors import DataError
+from april_bp.core.errors import DataError, SettingError
 from april_bp.core.machine import require_memory
 
 from ..arrays import are_not_ids
@@ -17,6 +17,7 @@ from ..readers.detection import open_table
 from ..readers.options import ReadOptions
 from ..readers.table import Table, counted, listing, quoted
 from . import target_columns
+from .bins import Bins
 from .columns import Columns, Texts, Wish
 from .features import Category, Feature, Id, Number
 from .kinds import as_dates, as_durations
@@ -41,10 +42,13 @@ class Encoded:
         return cls(number.encode(values), further=number.further_inputs(values))
 
 
-def assemble(encoded: Sequence[Encoded], rows: HostArray) -> HostArray:
-    """Return the (rows, inputs) float32 matrix of the given rows."""
-    further = [inputs for column in encoded for inputs in column.further]
+def assemble(
+    encoded: Sequence[Encoded], rows: HostArray, features: Sequence[Feature] | None = None
+) -> HostArray:
+    """Return the (rows, inputs) float32 matrix of the given rows, with the `features`' bins."""
+    further, bins = [inputs for column in encoded for inputs in column.further], Bins.of(features)
     width = sum(column.width for column in encoded) + sum(inputs.shape[1] for inputs in further)
+    width += len(bins.sources)
     require_memory(4 * len(rows) * width, f"a table of {len(rows):,} rows and {width:,} inputs")
     matrix = np.zeros((len(rows), width), np.float32)
     step = max(256, ASSEMBLED_AT_ONCE // width)
@@ -61,7 +65,22 @@ def assemble(encoded: Sequence[Encoded], rows: HostArray) -> HostArray:
         for inputs in further:
             block[:, at : at + inputs.shape[1]] = inputs[chosen]
             at += inputs.shape[1]
+        bins.fill(block)
     return matrix
+
+
+class Examples(NamedTuple):
+    """All rows of a table, encoded. `answered` are those that have a target."""
+
+    features: Sequence[Feature] | None
+    encoded: Sequence[Encoded]
+    y: HostArray
+    weights: HostArray | None
+    answered: HostArray
+
+    def dataset(self, rows: HostArray) -> Dataset:
+        weights = None if self.weights is None else self.weights[rows]
+        return Dataset(assemble(self.encoded, rows, self.features), self.y[rows], weights)
 
 
 def open_for(preprocessing: Preprocessing, data: Any, options: ReadOptions) -> Table:
@@ -78,21 +97,51 @@ def read_inputs(
     """Return a row of the net's `width` inputs for each of the table's records."""
     inputs, _ = _match(preprocessing, width, table, kept, needs_target=False)
     columns = Columns(table, _wishes(preprocessing, inputs), options, preprocessing.missing)
-    return assemble(_encode(preprocessing, columns, inputs), np.arange(len(columns)))
+    encoded = _encode(preprocessing, columns, inputs)
+    return assemble(encoded, np.arange(len(columns)), preprocessing.features)
 
 
 def read_dataset(
     preprocessing: Preprocessing, width: int, table: Table, options: ReadOptions
 ) -> Dataset:
     """Return the inputs and encoded targets of the table's records that have a target."""
+    examples, _ = read_examples(preprocessing, width, table, options)
+    return examples.dataset(examples.answered)
+
+
+def read_examples(
+    preprocessing: Preprocessing,
+    width: int,
+    table: Table,
+    options: ReadOptions,
+    group: str | None = None,
+) -> tuple[Examples, Columns]:
+    """Rows are weighed if the table has training's column of weights. A `group` is left to take."""
     inputs, targets = _match(preprocessing, width, table, (), needs_target=True)
     wishes = _wishes(preprocessing, inputs) | target_columns.wishes(targets)
+    if group in wishes:
+        raise SettingError(f"the model reads the column {group!r}, so it cannot name the groups")
+    if weight := preprocessing.weight and table.match(preprocessing.weight):
+        wishes[weight] = "number"
+    elif preprocessing.weight:
+        table.note(f"it has no column {preprocessing.weight!r}, so its rows weigh the same")
+    wishes |= {group: "text"} if group else {}
     columns = Columns(table, wishes, options, preprocessing.missing)
     written = [columns.peek(name) for name in targets]
     y = target_columns.read_answers(columns, targets, preprocessing.target)
     rows = target_columns.answered_rows(columns, y, written)
     y = preprocessing.target.encode(y) if isinstance(preprocessing.target, Values) else y
-    return Dataset(assemble(_encode(preprocessing, columns, inputs), rows), y[rows])
+    weights = read_weights(columns, weight, rows) if weight else None
+    encoded = _encode(preprocessing, columns, inputs)
+    return Examples(preprocessing.features, encoded, y, weights, rows), columns
+
+
+def read_weights(columns: Columns, name: str, answered: HostArray) -> HostArray:
+    weights = columns.numbers(name, columns.take(name), " as the rows' weights")
+    if (wrong := answered[~(weights[answered] >= 0)]).size:
+        found = "missing" if np.isnan(weights[wrong[0]]) else f"{weights[wrong[0]]:g}"
+        raise columns.error(int(wrong[0]), f"the weight {name!r} is {found}; it must be 0 or more")
+    return weights
 
 
 def encode_unchanged(columns: Columns, name: str) -> Encoded:

@@ -31,6 +31,7 @@ class Number:
     """One input: compress((value - center) / scale), with `fill` for a missing value.
 
     Its further inputs, the flag and then the cycles', follow the first inputs of all features.
+    The inputs of all bins come last.
     """
 
     name: str
@@ -44,10 +45,12 @@ class Number:
     cycles: Sequence[str] = ()  # of the calendar, each with inputs of its own
     bounds: Sequence[float] = ()  # (low, high), at which the first input is held
     clock: str = ""  # of durations and times of day: what 12:30 stands for
+    knots: Sequence[float] = ()  # the edges of its bins, on the first input's scale
 
     @property
     def width(self) -> int:
-        return 1 + self.has_flag + sum(cycle(name).table.shape[1] for name in self.cycles)
+        calendar = sum(cycle(name).table.shape[1] for name in self.cycles)
+        return 1 + self.has_flag + calendar + len(self.knots[1:])
 
     @classmethod
     def fit(cls, name: str, values: HostArray, unit: str = "") -> Number:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 from ..readers.options import DATE_ORDERS
@@ -23,7 +24,7 @@ _KINDS = {
     "values": Values,
 }
 # Version 1 of a model's file lacks these fields, so they are left out while they are empty.
-_LATER_FIELDS = ("has_flag", "cycles", "bounds", "clock", "thresholds", "quantile")
+_LATER_FIELDS = ("has_flag", "cycles", "bounds", "clock", "knots", "thresholds", "quantile")
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Preprocessing:
     # What training saw, by column. Neither changes an answer, and older models have neither.
     profiles: Mapping[str, Profile] | None = None
     spellings: Mapping[str, Sequence[str]] | None = None  # other ones, of a category's levels
+    weight: str = ""  # the column that weighs the rows, if any
 
     @property
     def width(self) -> int | None:
@@ -62,7 +64,8 @@ class Preprocessing:
         """Return entries for a model's file. Readers of version 1 pass over all but the first."""
         features = None if self.features is None else [_tagged(part) for part in self.features]
         whole = {**vars(self), "target": _tagged(self.target), "features": features}
-        seen = {name: value for name in ("profiles", "spellings") if (value := whole.pop(name, 0))}
+        beside = "profiles", "spellings", "weight"
+        seen = {name: value for name in beside if (value := whole.pop(name, 0))}
         return {"preprocessing": whole, **seen}
 
     @classmethod
@@ -75,12 +78,13 @@ class Preprocessing:
             cls(**{**stored, "target": _untagged(stored["target"]), "features": features}),
             profiles=profiles or None,
             spellings=dict(entries.get("spellings", {})) or None,
+            weight=entries.get("weight", ""),
         )
         whole._check()
         return whole
 
     def _check(self) -> None:
-        texts: list[str] = [*self.columns, *self.missing, *self.target.columns]
+        texts: list[str] = [*self.columns, *self.missing, *self.target.columns, self.weight]
         numbers: list[float] = []
         scales: list[float] = []
         texts += [text for spellings in (self.spellings or {}).values() for text in spellings]
@@ -90,7 +94,7 @@ class Preprocessing:
             texts.append(profile.symbol)
         for feature in self.features or ():
             if isinstance(feature, Number) and _is_well_formed(feature):
-                numbers += [feature.center, feature.fill, *feature.bounds]
+                numbers += [feature.center, feature.fill, *feature.bounds, *feature.knots]
                 scales.append(feature.scale)
                 texts.append(feature.unit)
             elif isinstance(feature, Category) and {feature.has_pool, feature.has_missing} <= {
@@ -134,6 +138,7 @@ def _is_well_formed(number: Number) -> bool:
         and isinstance(number.has_flag, bool)
         and set(number.cycles) <= MIN_DAYS.keys()
         and len(number.bounds) in (0, 2)
+        and all(low < high for low, high in pairwise(number.knots))
     )
 
 

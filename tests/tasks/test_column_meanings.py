@@ -319,7 +319,7 @@ def test_a_real_series_is_warned_of(data_root):
 
 
 def test_only_a_model_with_later_inputs_needs_version_2(tmp_path):
-    trained({"x": X, "y": SIGNS}).save(path := tmp_path / "model")
+    trained({"x": X, "y": SIGNS}, topology="1 inputs 1 logistic").save(path := tmp_path / "model")
     assert load_tensors(path, "model", 1)[1]["profiles"].keys() == {"x"}
     trained({"x": np.where(SHARES < 0.1, np.nan, X), "y": SIGNS}).save(path)
     with pytest.raises(ab.AprilError, match="format 2"):

@@ -8,6 +8,7 @@ from april_bp.datasets.splitting import split_rows
 from april_bp.datasets.tables.features import MAX_LEVELS
 from april_bp.datasets.tables.targets import Classes
 from april_bp.tasks import prepare
+from april_bp.tasks.table.recipe import BINS
 from tests.sample_files import NAMES, customers, write
 
 ROWS = 40
@@ -107,7 +108,7 @@ def test_rows_without_a_target_are_skipped_and_counted(y, tmp_path):
 
 def test_unix_times_one_second_apart_stay_distinct():
     x = prepared({"t0": 1_700_000_000 + np.arange(ROWS), "n": NOISE, "y": LABELS}).splits.train.x
-    assert x.shape[1] == 2
+    assert x.shape[1] == 2 * (1 + BINS)
     assert np.diff(x[:, 0]).min() > 0.05
 
 
@@ -166,14 +167,16 @@ def test_an_ordered_split_holds_out_the_last_rows():
     assert [rows.tolist() for rows in parts] == [[0, 1, 2, 3, 4], [5, 6], [7, 8, 9]]
 
 
+@pytest.mark.parametrize("folds", [1, 5])
 @pytest.mark.parametrize("split", ["stratified", "random", "ordered"])
-def test_a_group_stays_on_one_side(split):
+def test_a_group_stays_on_one_side(split, folds):
     groups = np.arange(200) % 25
     data = {"patient": groups, "copy": groups + 0.5, "y": groups % 2}
-    splits = prepare(data, {"group": "patient", "split": split}).splits
-    seen = [set(part.x[:, 0]) for part in vars(splits).values()]
-    assert splits.train.x.shape[1] == 1
-    assert sum(map(len, seen)) == len(set.union(*seen)) == 25
+    result = prepare(data, {"group": "patient", "split": split}, {"folds": folds})
+    assert [feature.name for feature in result.preprocessing.features] == ["copy"]
+    for splits in result.members or [result.splits]:
+        seen = [set(part.x[:, 0]) for part in vars(splits).values()]
+        assert sum(map(len, seen)) == len(set.union(*seen)) == 25
 
 
 def test_two_rows_train_whole_or_are_refused_clearly():

@@ -30,18 +30,13 @@ class TableTask(Task):
     def prepare(
         self, data: Any, options: TableOptions, settings: Mapping[str, Any], recipe_version: int
     ) -> Prepared:
-        """A net that is given whole gets the newest recipe that makes its inputs and outputs."""
-        topology = parse_topology(settings["topology"]) if "topology" in settings else None
-        read = partial(_prepare, data, options, settings, topology)
-        try:
-            return read(recipe_version)
-        except DataError:
-            for earlier in range(recipe_version - 1, 0, -1) if topology else ():
-                with suppress(DataError):
-                    prepared = read(earlier)
-                    prepared.notes.append(EARLIER_RECIPE)
-                    return prepared
-            raise
+        from april_bp.tasks.table.review import PreparedTable
+
+        read = _fresh
+        if options.start_from is not None:
+            from april_bp.tasks.table.continuing import continued as read
+        prepared = read(data, options, settings, recipe_version)
+        return PreparedTable(**vars(prepared), threshold=options.threshold)
 
     def restore(self, net: MLP, stored: Mapping[str, Any]) -> Model:
         is_bare = stored["preprocessing"] is None
@@ -54,22 +49,20 @@ class TableTask(Task):
         write_csv(*prediction_columns(model, file, **flags), output)
 
 
-def _prepare(
-    data: Any,
-    options: TableOptions,
-    settings: Mapping[str, Any],
-    topology: Topology | None,
-    recipe_version: int,
+def _fresh(
+    data: Any, options: TableOptions, settings: Mapping[str, Any], recipe_version: int
 ) -> Prepared:
+    """A net that is given whole gets the newest recipe that makes its inputs and outputs."""
     from april_bp.tasks.table.fitting import from_table
-    from april_bp.tasks.table.losses import ValueLoss
-    from april_bp.tasks.table.review import PreparedTable
 
-    loss, seed = ValueLoss.of(settings), settings.get("seed", 0)
-    id_count = topology.id_count if topology else 0
-    prepared = from_table(data, loss.with_task(options), seed, id_count, recipe_version, loss)
-    assert prepared.preprocessing is not None
-    if topology:
-        check_ends(topology, prepared.preprocessing)
-    defaults = loss.suited(recipe(prepared.splits.train, prepared.preprocessing))
-    return PreparedTable(**vars(replace(prepared, defaults=defaults)), threshold=options.threshold)
+    if settings.keys() & {"topology", "hidden"}:  # then `model.net` is that very net
+        settings = {"folds": 1, **settings}
+    try:
+        return from_table(data, options, settings, recipe_version)
+    except DataError:
+        for earlier in range(recipe_version - 1, 0, -1) if "topology" in settings else ():
+            with suppress(DataError):
+                prepared = from_table(data, options, settings, earlier)
+                prepared.notes.append(EARLIER_RECIPE)
+                return prepared
+        raise

@@ -1,54 +1,72 @@
 """Turns a user's table into data sets, with preprocessing fitted on its training part."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from april_bp.backends.memory import HostArray
 from april_bp.core.errors import DataError, SettingError
-from april_bp.datasets import Dataset, Splits
+from april_bp.datasets import Dataset
 from april_bp.datasets.readers.detection import open_table
-from april_bp.datasets.readers.table import Table, counted
-from april_bp.datasets.splitting import PARTS, split_rows
+from april_bp.datasets.readers.table import Table, counted, listing, name_key
+from april_bp.datasets.recipes import FIRST_RECIPE
 from april_bp.datasets.tables import evidence, target_columns
+from april_bp.datasets.tables.bins import knots_of
 from april_bp.datasets.tables.columns import Columns, Wish
 from april_bp.datasets.tables.encoding import (
     TARGET_WORDS,
-    assemble,
+    Encoded,
+    Examples,
     encode_ids,
     encode_unchanged,
     open_for,
     read_dataset,
+    read_examples,
+    read_weights,
 )
-from april_bp.datasets.tables.features import Feature, Id
+from april_bp.datasets.tables.features import Feature, Id, Number
 from april_bp.datasets.tables.preprocessing import Preprocessing
 from april_bp.datasets.tables.targets import Target, Values
+from april_bp.models.model import Model, check_ends
+from april_bp.nn.topology import parse_topology
 from april_bp.tasks.base import Prepared
 from april_bp.tasks.table import notices
+from april_bp.tasks.table.dealing import Deal
 from april_bp.tasks.table.inputs import Fitter, spelled_number
 from april_bp.tasks.table.losses import ValueLoss
 from april_bp.tasks.table.options import TableOptions
+from april_bp.tasks.table.recipe import bins_for, recipe
 
 _WISHES: dict[str | None, Wish] = {None: "any", "numeric": "number", "categorical": "text"}
-_COMPATIBLE_ROLES = {("target", "numeric"), ("target", "categorical"), ("ignore", "group")}
+_COMPATIBLE_ROLES = {
+    ("target", "numeric"),
+    ("target", "categorical"),
+    ("ignore", "group"),
+    ("ignore", "weight"),
+}
 
 
 def from_table(
-    data: Any, options: TableOptions, seed: int, id_count: int, recipe_version: int, loss: ValueLoss
+    data: Any,
+    options: TableOptions,
+    settings: Mapping[str, Any],
+    recipe_version: int,
 ) -> Prepared:
     """Read and split a table, and note all that was decided for the user.
 
-    With an `id_count` the net reads ids, so every input column is taken for those.
+    If the given net reads ids alone, every input column is taken for those.
     """
+    options = (loss := ValueLoss.of(settings)).with_task(options)
+    topology = parse_topology(settings["topology"]) if "topology" in settings else None
     named = [*options.target, *options.numeric, *options.categorical, *options.ignore]
-    table = open_table(data, options, named + ([options.group] if options.group else []))
+    table = open_table(data, options, [*named, *filter(None, (options.group, options.weight))])
     roles = _roles(table, options)
     targets = [name for name in roles if roles[name] == "target"]
-    group = table.find(options.group) if options.group else None
+    group, weight = (table.find(name) if name else "" for name in (options.group, options.weight))
     inputs = [name for name in table.names if roles.get(name) in (None, "numeric", "categorical")]
     wishes: dict[str, Wish] = {name: _WISHES[roles.get(name)] for name in inputs}
     wishes |= target_columns.wishes(targets) | ({group: "text"} if group else {})
+    wishes |= {weight: "number"} if weight else {}
     columns = Columns(table, wishes, options, options.missing)
 
     task = _task_by_kind(table, targets, options)
@@ -58,14 +76,15 @@ def from_table(
     )
     answered = target_columns.answered_rows(columns, y, written)
     del written
-    parts = _split(columns, y, answered, group, options, seed)
+    deal = Deal(columns, y, answered, options, settings)
     codes = {} if classes else _codes_among(targets, y)
-    target: Target = classes or loss.fit(targets, y, parts[0])
+    target: Target = classes or loss.fit(targets, y, deal.training_rows)
     y = target.encode(y) if isinstance(target, Values) else y
+    weights = read_weights(columns, weight, answered) if weight else None
 
-    fitter = Fitter(columns, parts[0], y, roles, recipe_version)
+    fitter = Fitter(columns, deal.training_rows, y, roles, recipe_version)
     features: list[Feature] | None
-    if id_count:
+    if topology and (id_count := topology.id_count):
         features = [Id(name, id_count) for name in inputs]
         encoded = [encode_ids(columns, name, id_count) for name in inputs]
         fitter.verdicts |= dict.fromkeys(inputs, "id")
@@ -73,32 +92,73 @@ def from_table(
         features, encoded = None, [encode_unchanged(columns, name) for name in inputs]
     else:
         features, encoded = fitter.fit(inputs)
+        if recipe_version > FIRST_RECIPE:
+            binned = _with_bins(features, encoded, deal.training_rows)
+            # A resumed run's net has the bins' inputs. One that a user wrote has not.
+            if not topology or topology.inputs == sum(feature.width for feature in binned):
+                features = binned
     seen = fitter.profiles or None, fitter.spellings or None
     preprocessing = Preprocessing(
-        target, features, table.names, table.has_names, options.missing, *seen
+        target, features, table.names, table.has_names, options.missing, *seen, weight
     )
-    made = [Dataset(assemble(encoded, rows), y[rows]) if len(rows) else None for rows in parts]
-    width = preprocessing.width or len(encoded)
-    del encoded
-    notes = [*table.notes, f"{table.source}: {counted(len(columns), 'row')}"]
-    notes += fitter.lines(target, is_guessed=not (options.task or task))
+    if topology:
+        check_ends(topology, preprocessing)
+    lines = fitter.lines(target, is_guessed=not (options.task or task))
     warnings = notices.about_codes(fitter.codes | codes)
-    if options.split != "ordered" and not group and len(parts[0]) < len(answered):
+    if deal.is_at_random:
         warnings += notices.about_time_order(fitter.timelines, y[answered])
-    for part, other in enumerate((options.validation, options.test), start=1):
-        if other is not None:
-            made[part] = _read_other(other, preprocessing, width, options, notes)
-    notes.append(
-        ", ".join(
-            f"{name}: {counted(len(part or ()), 'row')}"
-            for name, part in zip(PARTS, made, strict=True)
-        )
-    )
-    train, validation, test = made
-    assert train is not None
+    examples = Examples(features, encoded, y, weights, answered)
+    prepared = _dealt(columns, examples, deal, preprocessing, options, lines)
     warnings = [f"{table.source}: {warning}" for warning in warnings]
-    splits = Splits(train, validation, test)
-    return Prepared(splits, {}, preprocessing, notes, warnings, recipe_version)
+    defaults = loss.suited(recipe(prepared.splits.train, preprocessing, recipe_version))
+    return replace(prepared, defaults=defaults, warnings=warnings, recipe_version=recipe_version)
+
+
+def from_new_rows(
+    data: Any, options: TableOptions, settings: Mapping[str, Any], model: Model
+) -> Prepared:
+    """Read a table as the model's first one was read."""
+    preprocessing, targets = model._preprocessing, model._preprocessing.target.columns
+    table = open_for(preprocessing, data, options)
+    if options.target and {*map(name_key, options.target)} != {*map(name_key, targets)}:
+        raise SettingError(f"the model predicts {listing(targets)}, so leave out target")
+    if options.weight:
+        preprocessing = replace(preprocessing, weight=table.find(options.weight))
+    group = table.find(options.group) if options.group else None
+    width = model.net._topology.inputs
+    examples, columns = read_examples(preprocessing, width, table, options, group)
+    deal = Deal(columns, examples.y, examples.answered, options, settings)
+    prepared = _dealt(columns, examples, deal, preprocessing, options, [])
+    notes = [note for note in prepared.notes if note not in table.surprises]
+    return replace(prepared, notes=notes, warnings=table.surprises)
+
+
+def _with_bins(features: list[Feature], encoded: list[Encoded], rows: HostArray) -> list[Feature]:
+    bins = bins_for(len(rows), sum(isinstance(feature, Number) for feature in features))
+    return [
+        replace(feature, knots=knots_of(column.values[rows], bins))
+        if bins and isinstance(feature, Number)
+        else feature
+        for feature, column in zip(features, encoded, strict=True)
+    ]
+
+
+def _dealt(
+    columns: Columns,
+    examples: Examples,
+    deal: Deal,
+    preprocessing: Preprocessing,
+    options: TableOptions,
+    about_columns: list[str],
+) -> Prepared:
+    table, width = columns.table, preprocessing.width or len(examples.encoded)
+    notes = [*table.notes, f"{table.source}: {counted(len(columns), 'row')}", *about_columns]
+    given = [
+        None if other is None else _read_other(other, preprocessing, width, options, notes)
+        for other in (options.validation, options.test)
+    ]
+    splits, members, line = deal.sources(examples.dataset, given)
+    return Prepared(splits, {}, preprocessing, [*notes, line], members=members)
 
 
 def _codes_among(targets: list[str], y: HostArray) -> dict[str, list[str]]:
@@ -115,7 +175,7 @@ def _roles(table: Table, options: TableOptions) -> dict[str, str]:
     given["ignore"] += tuple(
         name for name in table.targets if options.target and name not in options.target
     )
-    given["group"] = [options.group] if options.group else []
+    given |= {role: [name] for role in ("group", "weight") if (name := getattr(options, role))}
     roles: dict[str, str] = {}
     for role, names in given.items():
         for name in map(table.find, names):
@@ -140,31 +200,6 @@ def _usual_target(table: Table) -> str:
     name = found[0] if found else table.names[-1]
     table.note(f"took {name!r} for the target; name another column with --target")
     return name
-
-
-def _split(
-    columns: Columns,
-    y: HostArray,
-    rows: HostArray,
-    group: str | None,
-    options: TableOptions,
-    seed: int,
-) -> list[HostArray]:
-    groups = columns.take_texts(group).cleaned(()).codes[rows] if group else None
-    shares = (
-        options.validation_share if options.validation is None else 0,
-        options.test_share if options.test is None else 0,
-    )
-    parts = [
-        rows[part]
-        for part in split_rows(y[rows], groups, options.split or "stratified", shares, seed)
-    ]
-    for name, share, part in zip(PARTS[1:], shares, parts[1:], strict=True):
-        if share is None and not len(part):
-            columns.table.note(f"too few {'groups' if group else 'rows'} to hold out a {name} part")
-    if y.ndim == 1 and (absent := len(np.unique(y[rows])) - len(np.unique(y[parts[0]]))):
-        columns.table.note(f"the split leaves {absent} of the classes without a row to train on")
-    return parts
 
 
 def _read_other(

@@ -19,6 +19,7 @@ from april_bp.datasets.tables.profiles import MARGIN, Profile
 from april_bp.datasets.tables.targets import Classes, Flags, Target
 
 MIN_SHARED_LINE = 8  # so many neighbouring columns with one verdict share a line of the notes
+ROLES = {"group": "left out: it names the groups", "weight": "left out: it weighs the rows"}
 ADVICE = "; mend it, or pass --missing with that text, or --categorical with the column"
 
 
@@ -30,10 +31,7 @@ class Fitter:
     ) -> None:
         self._columns, self._rows, self._answers = columns, rows, y[rows]
         self._roles, self._recipe = roles, recipe
-        self.verdicts = {
-            name: "left out: it names the groups" if role == "group" else "left out, as asked"
-            for name, role in roles.items()
-        }
+        self.verdicts = {name: ROLES.get(roles[name], "left out, as asked") for name in roles}
         self.profiles: dict[str, Profile] = {}
         self.spellings: dict[str, list[str]] = {}
         self.codes: dict[str, list[str]] = {}  # values that seem to stand for a gap

@@ -49,11 +49,14 @@ class TableOptions(ColumnOptions):
     threshold: str | None = option(
         "Decides between two classes: f1, balanced or error choose it; or a probability."
     )
+    weight: str | None = option("A column that says how much each row counts.")
+    start_from: Any = option("A model to train further, with its columns, labels and scaling.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.group is not None:
-            vars(self)["group"] = str(self.group)
+        for name in ("group", "weight"):
+            if (column := getattr(self, name)) is not None:
+                vars(self)[name] = texts_of(name, [column])[0]
         self._check_choice("split", SPLITS)
         if self.threshold is not None:
             vars(self)["threshold"] = checked_threshold(self.threshold)

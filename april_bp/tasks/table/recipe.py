@@ -2,32 +2,66 @@
 
 from typing import Any
 
-from april_bp.datasets.source import Source
+import numpy as np
+
+from april_bp.backends.memory import HostArray
+from april_bp.datasets.recipes import FIRST_RECIPE
+from april_bp.datasets.source import FLOAT32, Source
+from april_bp.datasets.splitting import MIN_UNITS
 from april_bp.datasets.tables.preprocessing import Preprocessing
 from april_bp.datasets.tables.targets import Classes, Values
 
-STEPS, MIN_EPOCHS, MAX_EPOCHS = 20_000, 15, 200
+MIN_EPOCHS, MAX_EPOCHS = 15, 150
 FEW_ROWS = 1500
+BINS, MOST_BIN_VALUES, MOST_BINNED_COLUMNS = 8, 100_000_000, 1000
+FOLDS_UP_TO_CELLS = {10: 1_500_000, 5: 5_000_000}
 
 
-def recipe(train: Source, preprocessing: Preprocessing) -> dict[str, Any]:
-    """Settings for a table of this size. experiments/tables.py measures them."""
+def default_folds(answers: HostArray, groups: HostArray | None, columns: int) -> int:
+    """A large table gets fewer nets, and so does one that cannot give each fold two classes."""
+    counts = np.sort(np.unique(answers, return_counts=True)[1]) if answers.ndim == 1 else ()
+    if len(answers if groups is None else np.unique(groups)) < MIN_UNITS:
+        return 1
+    # Below these sizes a net takes no less time: it gets more epochs, and has its hidden layers.
+    cells = max(len(answers), 10_000) * max(columns + len(counts), 50)
+    most = counts[-2] if len(counts) > 1 else len(answers)
+    fitting = (folds for folds, limit in FOLDS_UP_TO_CELLS.items() if cells <= limit)
+    return next((folds for folds in fitting if folds <= most), 1)
+
+
+def bins_for(rows: int, numbers: int) -> int:
+    """Return the bins for each of so many columns of numbers."""
+    bins = min(BINS, MOST_BIN_VALUES // max(1, rows * numbers))
+    return bins if numbers <= MOST_BINNED_COLUMNS else 0
+
+
+def recipe(train: Source, preprocessing: Preprocessing, version: int) -> dict[str, Any]:
+    """Settings for a net that trains on so many rows. experiments/table_peers.py measures them."""
     rows, target = len(train), preprocessing.target
+    is_regression = isinstance(target, Values)
     bunch_size = 32 if rows < 20_000 else 128 if rows < 200_000 else 512
     # Few rows are soon learned by heart, so what prevents that fades as the rows grow.
-    caution = min(1.0, FEW_ROWS / rows)
-    defaults = {
-        "optimizer": "adamw",
-        "learning_rate": 0.005,
-        "weight_decay": round(0.3 * caution, 3),
-        "schedule": "cosine",
-        "bunch_size": bunch_size,
-        "epochs": min(MAX_EPOCHS, max(MIN_EPOCHS, STEPS * bunch_size // rows)),
-    }
+    cautions = {"weight_decay": 0.3}
     if isinstance(target, Values):  # noise and dropout would blur a precise relation
         output = f"{len(target.scales)} linear"
     else:
         output = f"{len(target.labels)} {'softmax' if isinstance(target, Classes) else 'logistic'}"
-        for name, most in (("dropout", 0.2), ("input_noise", 0.1), ("label_smoothing", 0.02)):
-            defaults[name] = round(most * caution, 3)
-    return {"topology": f"{train.x.shape[1]} inputs 128 silu 64 silu {output}", **defaults}
+        cautions |= {"dropout": 0.2, "input_noise": 0.1, "label_smoothing": 0.02}
+    if version == FIRST_RECIPE:
+        epochs = min(200, 20_000 * bunch_size // rows)
+    else:
+        bunch_size = max(bunch_size, 64) if rows >= 1000 else bunch_size
+        epochs = min(MAX_EPOCHS, round((4500 if is_regression else 3000) / rows**0.5))
+        if is_regression:
+            cautions |= {"weight_decay": 0.1, "input_decay": 0.1}
+        else:
+            cautions |= {"weight_decay": 0.05, "input_decay": 0.3, "label_smoothing": 0.01}
+    return {
+        "topology": f"{train._inputs(FLOAT32).width} inputs 128 silu 64 silu {output}",
+        "optimizer": "adamw",
+        "learning_rate": 0.005,
+        "schedule": "cosine",
+        "bunch_size": bunch_size,
+        "epochs": max(MIN_EPOCHS, epochs),
+        **{name: round(most * min(1.0, FEW_ROWS / rows), 3) for name, most in cautions.items()},
+    }
