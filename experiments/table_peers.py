@@ -30,12 +30,11 @@ TABLES = {
     "ggplot2/diamonds": "price",
     "modeldata/deliveries": "time_to_delivery",
 }
-FURTHER_TABLES = {  # the recipe was chosen on these
+FURTHER_TABLES = {  # the recipe was chosen on these, and inside the others' training parts
     "modeldata/attrition": "Attrition",
     "modeldata/cells": "class",
     "modeldata/stackoverflow": "Remote",
     "carData/BEPS": "vote",
-    "Ecdat/Fishing": "mode",
     "AER/HealthInsurance": "insurance",
     "Ecdat/Computers": "price",
     "modeldata/hotel_rates": "avg_price_per_room",

@@ -128,3 +128,14 @@ def test_training_goes_on_from_a_model_with_its_columns(folds, tmp_path):
 def test_what_a_model_cannot_go_on_with_is_refused(changes, options, cause):
     with pytest.raises(ab.AprilError, match=cause):
         trained(TABLE | changes, start_from=trained(folds=1, epochs=1), **options)
+
+
+def test_input_decay_drops_useless_inputs_alike_on_every_backend(backend):
+    x = np.random.RandomState(1).normal(size=(400, 12))
+    data, sizes = ab.Dataset(x, 1 * (x[:, 0] * x[:, 1] > 0)), []
+    for name in ("numpy", backend):
+        net = ab.MLP("12 inputs 32 silu 2 softmax")
+        ab.Trainer(net, ab.AdamW(0.01, input_decay=0.5), backend=name).fit(data, epochs=40)
+        sizes.append(np.sqrt(np.square(net.get_weights()[0][0]).mean(axis=1)))
+    assert sizes[1][:2].min() > 10 * np.median(sizes[1][2:])
+    assert_allclose(*sizes, atol=0.02)

@@ -2,20 +2,16 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from april_bp.core.errors import DataError
 from april_bp.datasets.tables.preprocessing import Preprocessing
-from april_bp.models.model import Model, check_ends, model_with
+from april_bp.models.model import Model, model_with
 from april_bp.nn.network import MLP
-from april_bp.nn.topology import Topology, parse_topology
 from april_bp.tasks.answers import check_csv_name, write_csv
 from april_bp.tasks.base import Prepared, Task
 from april_bp.tasks.table.options import TARGET_KINDS, TableOptions
-from april_bp.tasks.table.recipe import recipe
 
 EARLIER_RECIPE = (
     "to suit the topology, the columns are read by earlier rules, without flags for missing values "

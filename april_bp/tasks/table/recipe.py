@@ -19,7 +19,7 @@ FOLDS_UP_TO_CELLS = {10: 1_500_000, 5: 5_000_000}
 
 def default_folds(answers: HostArray, groups: HostArray | None, columns: int) -> int:
     """A large table gets fewer nets, and so does one that cannot give each fold two classes."""
-    counts = np.sort(np.unique(answers, return_counts=True)[1]) if answers.ndim == 1 else ()
+    counts = sorted(np.unique(answers, return_counts=True)[1]) if answers.ndim == 1 else []
     if len(answers if groups is None else np.unique(groups)) < MIN_UNITS:
         return 1
     # Below these sizes a net takes no less time: it gets more epochs, and has its hidden layers.
