@@ -9,8 +9,10 @@ from functools import partial
 from pathlib import Path
 from statistics import fmean, median_low
 
+from april_bp.core.errors import TrainingWarning
 from april_bp.core.files import as_path
 from april_bp.core.interrupts import HeldSignals
+from april_bp.core.terminal import warn
 from april_bp.datasets import Splits
 from april_bp.training.checkpoints import Checkpointing
 from april_bp.training.events import Advanced, Event, Listener, Note, Started, Stopped
@@ -65,8 +67,11 @@ class Bag:
             finally:
                 for fit in self._fits:
                     fit.save_last()
-        self._fits[0].advise(self.histories[0])
-        self.warnings = self._fits[0].warnings
+        # One member's few validation rows may mislead, so the typical member speaks for all.
+        advice = sorted(map(Fit.advice, self._fits, self.histories), key=len)
+        self.warnings = advice[(len(advice) - 1) // 2]
+        for text in self.warnings:
+            warn(text, TrainingWarning)
         return history
 
     def _mean_history(self) -> History:

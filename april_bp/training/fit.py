@@ -79,7 +79,9 @@ class Fit:
                 keep(history)
             finally:
                 self.save_last()
-        self.advise(history)
+        self.warnings = self.advice(history)
+        for text in self.warnings:
+            warn(text, TrainingWarning)
         return history
 
     @contextmanager
@@ -118,12 +120,10 @@ class Fit:
         self._restore_best()
         return History(progress.records, progress.best_epoch, reason)
 
-    def advise(self, history: History) -> None:
+    def advice(self, history: History) -> list[str]:
         data, metric = (self._train, self._validation), self._goal.metric
         of_result = advice.about_result(self._loop, *data, history, metric)
-        self.warnings = list(filter(None, [of_result, advice.about_schedule(self._state, history)]))
-        for text in self.warnings:
-            warn(text, TrainingWarning)
+        return list(filter(None, [of_result, advice.about_schedule(self._state, history)]))
 
     def _emit(self, event: Event) -> None:
         for listener in self._listeners:

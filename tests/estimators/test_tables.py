@@ -34,6 +34,7 @@ def test_they_are_train_with_the_labels_as_given():
     assert_array_equal(fitted.predict_interval(X), model.predict_interval(X))
 
 
+@pytest.mark.filterwarnings("ignore::april_bp.TrainingWarning")  # of the rare class
 def test_cross_validation_and_searches():
     assert cross_val_score(TableClassifier(**QUICK), X, LATE, cv=2, scoring="roc_auc").min() > 0.8
     search = GridSearchCV(TableRegressor(**QUICK), {"epochs": [10, 30]}, cv=2).fit(X, PRICE)
