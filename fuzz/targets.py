@@ -51,6 +51,18 @@ def _edf() -> bytes:
     return bytes(edfio.Edf(signals, annotations=marks).to_bytes())
 
 
+def _series(content: bytes, folder: Path) -> None:
+    (folder / "a.csv").write_bytes(content)
+    prepared = prepare(folder / "a.csv", {"task": "forecast", "horizon": 1})
+    assert np.isfinite(prepared.splits.train.x).all()
+
+
+def _forecast(path: Path) -> None:
+    days = [f"2025-01-{day:02}" for day in (6, 7, 8, 9, 10, 13, 14)]
+    inputs = {"date": days, "shop": ["a"] * 7, "sky": ["sun"] * 7, "price": [1] * 7}
+    ab.load(path).predict(inputs | {"sales": [1, 2, 3, 4, 5, None, None]}, backend="numpy")
+
+
 def _april_net(content: bytes, folder: Path) -> None:
     (folder / "a.net").write_bytes(content)
     assert all(np.isfinite(w).all() for w, _ in ab.load(folder / "a.net").net.get_weights())
@@ -125,6 +137,19 @@ TARGETS = {
         b"@data\n1,2024-01-31,p\n?,'2024-02-01',q\n{0 3, 1 2024-02-02}\n",
     ),
     "libsvm": _table("a.svm", b"+1 1:0.5 3:2\n-1 qid:4 2:-1e1 # about\n-1\n"),
+    "series": Target(
+        _series,
+        [
+            header + b"".join(row % (n, n % 5) for n in range(10, 24))
+            for header, row in (
+                (b"date,y\n", b"2024-03-31T%d:00+01:00,%d\n"),
+                (b"year,month,day,y\n", b"2024,May,%d,%d\n"),
+                (b"date,hour,y\n", b"20240229,%d,%d\n"),
+                (b"t,sky,y\n", b"%d,sun,%d\n"),
+            )
+        ],
+    ),
+    "forecast": _metadata(DATA / "forecast-model-v2.safetensors", _forecast),
     "net": Target(
         _april_net,
         [

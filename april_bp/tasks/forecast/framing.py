@@ -23,6 +23,7 @@ MAX_NAMED = 64  # so many series or targets get an input each, which says whose 
 # A cycle of the calendar, its length, and how many of those it takes to learn it.
 CYCLES = {"hour": (DAY, 3), "weekday": (WEEK, 6), "season": (YEAR, 1.9)}
 MIN_RETURNS, MAX_DRIFT = 8, 0.25  # of a steady level: crossings of its mean, and deviations
+WILDEST = 5  # a window counts in the scale as at most so many times the median one
 MIN_ZERO_SHARE = 0.01
 SEASON_CORRELATION = 0.3
 
@@ -121,8 +122,9 @@ def _usual_window(seasons: Sequence[int], horizon: int, steps: int) -> int:
     window = int(-(-wanted // season) * season)
     if window <= (most := max(2, (steps - horizon) // 3)):
         return window
-    fitting = [each for each in seasons if each <= (steps - horizon) // 2]
-    return max(1, most // fitting[-1]) * fitting[-1] if fitting else most
+    if fitting := [each for each in seasons if each <= most]:
+        return most // fitting[-1] * fitting[-1]
+    return min((each for each in seasons if each <= (steps - horizon) // 2), default=most)
 
 
 def _found_seasons(records: Records) -> list[int]:
@@ -154,8 +156,10 @@ def _scales_and_levels(grid: Grid, window: int) -> tuple[HostArray, HostArray]:
     for start, end in zip([0, *ends], ends, strict=False):
         if count := (end - start) // window:
             blocks = grid.values[end - count * window : end].reshape(count, window, -1)
-            variance = (blocks - blocks[:, :1]).var(axis=1).mean(axis=0)
-            scales[grid.series[start]] = np.sqrt(np.nan_to_num(variance))
+            variances = np.nan_to_num((blocks - blocks[:, :1]).var(axis=1))
+            usual = np.median(variances, axis=0)
+            variances = np.minimum(variances, np.where(usual, WILDEST**2 * usual, np.inf))
+            scales[grid.series[start]] = np.sqrt(variances.mean(axis=0))
             means = np.nan_to_num(blocks.mean(axis=1))
             mean, deviation = means.mean(axis=0), means.std(axis=0)
             returns = np.diff(means > mean, axis=0).sum(axis=0)

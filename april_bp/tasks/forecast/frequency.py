@@ -37,7 +37,7 @@ class Frequency:
         """Find the step from the distances within each series. None if there is no distance."""
         order = np.lexsort((stamps.instants, series))
         stamps, is_within = stamps[order], np.diff(series[order]) == 0
-        distances = np.diff(stamps.instants)[is_within].round(6)
+        distances = np.diff(stamps.instants)[is_within].round(6 if is_calendar else 12)
         if not len(distances := distances[distances > 0]):
             return None
         if is_calendar and np.median(distances) > 0.9 * DAY:

@@ -85,9 +85,10 @@ class Grid:
         starts = np.searchsorted(self.series, self.series[steps])
         return np.asarray(self.positions[steps] - self.positions[starts] + 1)
 
-    def called(self, series: int, before: str = " in the series ") -> str:
+    def called(self, series: int) -> str:
         """Name a series within a message, if there are names."""
-        return before + " ".join(map(quoted, name)) if (name := self.names[series]) else ""
+        name = " ".join(map(quoted, self.names[series]))
+        return name and f" in the series {name}"
 
 
 def _check_regular(

@@ -179,10 +179,16 @@ class ForecastModel(Model):
                 f"{table.source} is too short: a forecast reads the last {self.window} steps, and "
                 f"it has {history.max()}; bring more, or train with a smaller --window"
             )
-        if len(short := np.flatnonzero(origins - grid.first[origins] + 1 < self.window)):
+        for series in np.flatnonzero(origins - grid.first[origins] + 1 < self.window)[:1]:
             table.note(
-                f"{len(short):,} of {len(origins):,} series{grid.called(short[0], ', such as ')}"
-                f" lack the first of the last {self.window} steps, which repeat the next value",
+                f"the last {self.window} steps are not all there{grid.called(series)}; the "
+                "earliest value stands in for the others",
+                is_surprise=True,
+            )
+        for series, target in np.argwhere(grid.seen[origins] < origins[:, None])[:1]:
+            table.note(
+                f"the last row{grid.called(series)} lacks {schema.targets[target]!r}, so its "
+                "forecast rests on an earlier value, and is less sure than its interval says",
                 is_surprise=True,
             )
         return origins

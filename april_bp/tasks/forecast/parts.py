@@ -113,8 +113,9 @@ def _named(table: Table, options: ForecastOptions) -> dict[str, list[str]]:
 def _usual_target(sheet: Sheet, free: Sequence[str]) -> str:
     table = sheet.table
     worded = [name for word in TARGET_WORDS if (name := table.match(word)) in free]
-    numeric = (name for name in reversed(free) if isinstance(sheet.typed(name), np.ndarray))
-    if not (name := next(iter(worded), None) or next(numeric, None)):
+    numeric = [name for name in free if isinstance(sheet.typed(name), np.ndarray)]
+    measured = [name for name in numeric if not _is_identifier(sheet, name, np.arange(len(sheet)))]
+    if not (name := next(iter(worded + measured[-1:] + numeric[-1:]), None)):
         raise DataError(f"{table.source} has no column of numbers to forecast beside the time")
     if len(free) > 1:
         table.note(f"took {name!r} for the target; name another column with --target")
@@ -154,7 +155,8 @@ def _cuts(table: Table, times: HostArray, series: HostArray, options: ForecastOp
             f"at least {least}"
         )
     usual = min(max(HELD_HORIZONS * horizon, HELD_STEPS / count), HELD_SHARE * steps)
-    usual, held = np.ceil(max(usual, DEFAULT_SHARE * steps, horizon)), []
+    tenths = 1 if options.test is None else 2  # the test part's goes to validation
+    usual, held = np.ceil(max(usual, tenths * DEFAULT_SHARE * steps, horizon)), []
     for name in ("validation", "test"):
         share = getattr(options, f"{name}_share")
         if getattr(options, name) is not None or options.validation is not None:
@@ -185,6 +187,8 @@ def _fit_inputs(
     for name in names:
         is_free = role == "past" and not any(name in named[kind] for kind in _KINDS)
         found = _fit_input(sheet, name, rows, named, is_free)
+        if isinstance(found, str) and role == "known":
+            raise DataError(f"{sheet.table.source}: {name!r} cannot be a known column: {found}")
         if isinstance(found, str):
             verdicts[name] = f"left out: {found}"
             continue
@@ -212,14 +216,21 @@ def _fit_input(
     own = column.codes[rows] if isinstance(column, Texts) else column[rows]
     if not len(present := own[own >= 0 if is_text else ~np.isnan(own)]):
         return "it is empty in the training rows"
-    if not np.ptp(present) and (not is_text or len(present) == len(own)):
+    is_constant = not np.ptp(present) and (not is_text or len(present) == len(own))
+    if is_constant and name not in named["known"]:
         return "it is constant in the training rows"
-    called = "index" if sheet.table.has_names and name == numbered(0) else name
-    trained = column if isinstance(column, Texts) else column[rows]
-    if is_free and kinds.is_identifier(called, trained, rows, rows, FIRST_RECIPE):
+    if is_free and not unit and _is_identifier(sheet, name, rows):
         return f"it looks like an identifier (--{'categorical' if is_text else 'numeric'} keeps it)"
     if isinstance(column, Texts):
         is_kept = name in named["categorical"]
         texts = column if is_kept else kinds.with_one_spelling(sheet.columns, name, column)
         return Category.fit(name, texts, rows)
     return Number.fit(name, present, unit)
+
+
+def _is_identifier(sheet: Sheet, name: str, rows: HostArray) -> bool:
+    called = "index" if sheet.table.has_names and name == numbered(0) else name
+    column = sheet.typed(name)
+    assert isinstance(column, Texts | np.ndarray)
+    values = column if isinstance(column, Texts) else column[rows]
+    return kinds.is_identifier(called, values, rows, rows, FIRST_RECIPE)

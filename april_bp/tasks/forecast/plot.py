@@ -36,5 +36,5 @@ def forecast_picture(report: ForecastReport, forecaster: Forecaster, sample: Sam
     example.set_ylabel(printable(name, keep="")[:48], parse_math=False)
     for axes in (errors, example):
         axes.locator_params(axis="x", integer=True, min_n_ticks=1)
-        axes.legend(frameon=False)
+        axes.legend(edgecolor="none")
     return png(figure)

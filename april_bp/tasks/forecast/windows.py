@@ -63,12 +63,12 @@ class Windows:
         self._slots = [cycle(name).slots(wall).astype(np.int16) for name in framing.cycles]
 
     def origins(self, after: HostArray | int = -1) -> HostArray:
-        """Return the steps from `after` on with a window up to them, and a horizon with a value."""
+        """Return the steps from `after` on that have a value, a window, and a horizon to score."""
         grid, steps = self.grid, np.arange(len(self.grid))
-        has_window = steps - grid.first + 1 >= self.framing.window
-        has_horizon = steps + self.framing.horizon <= grid.last
-        origins = np.flatnonzero(has_window & has_horizon & (steps >= after))
-        return np.asarray(origins[grid.seen[origins + self.framing.horizon].max(axis=1) > origins])
+        seen, ends = grid.seen.max(axis=1), steps + self.framing.horizon
+        has_room = (steps - grid.first + 1 >= self.framing.window) & (ends <= grid.last)
+        origins = np.flatnonzero(has_room & (seen == steps) & (steps >= after))
+        return np.asarray(origins[seen[ends[origins]] > origins])
 
     def rows(self, origins: HostArray) -> HostArray:
         return np.asarray(origins[:, None] * self.targets + np.arange(self.targets)).reshape(-1)

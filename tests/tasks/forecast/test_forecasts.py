@@ -43,6 +43,7 @@ def test_a_level_that_training_never_saw_carries_over(model):
     np.testing.assert_allclose(shifted - 1e6, model.predict(frame), atol=0.2)
 
 
+@pytest.mark.filterwarnings("ignore:.*the last row lacks")
 def test_each_entry_of_a_backtest_is_the_forecast_from_the_rows_so_far():
     frame = messy()
     model = train(frame, target="temp")
@@ -52,6 +53,7 @@ def test_each_entry_of_a_backtest_is_the_forecast_from_the_rows_so_far():
         np.testing.assert_allclose(found[k], model.predict(frame[: 295 + k]), atol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:.*the last row lacks")
 def test_the_test_part_changes_nothing_in_the_model():
     frame, changed = messy(), messy()
     later = changed.index >= 545
@@ -146,8 +148,26 @@ def test_series_share_a_model_and_keep_their_sizes():
     np.testing.assert_allclose(found[..., 0], [part.temp[-6:] for part in parts], rtol=0.1)
     np.testing.assert_allclose(model.predict(parts[1][:-6])[0], found[1], rtol=1e-6)
     assert model.backtest(pd.concat(parts), start=290).shape == (3 * 5, 6, 1)
-    with pytest.warns(ab.DataWarning, match="1 of 2 series, such as 'a'"):
+    with pytest.warns(ab.DataWarning, match="not all there in the series 'a'"):
         model.predict(pd.concat([parts[0], parts[1][-5:]]))
+
+
+def test_gaps_are_no_origins_and_a_forecast_from_one_is_warned_of():
+    frame = hourly(1500)
+    frame["temp"] = frame.temp.mask(np.random.default_rng(0).random(1500) < 0.4)
+    model = train(frame)
+    assert model.report.origins <= frame.temp[-151:-6].count()
+    assert model.report.coverage > 0.8
+    with pytest.warns(ab.DataWarning, match="the last row lacks 'temp'"):
+        model.predict(frame[: frame.temp.isna()[::-1].idxmax() + 1])
+
+
+def test_a_wild_value_and_a_row_number_do_not_spoil_the_forecast():
+    frame = hourly().assign(id=range(600))
+    frame.loc[50, "temp"] = 1e6
+    report = train(frame, window=24).report
+    assert list(report.mae_by_target) == ["temp"]
+    assert report.mae < 0.3
 
 
 def test_counts_are_not_forecast_below_zero_and_a_constant_stays():
