@@ -16,6 +16,7 @@ import atheris
 
 with atheris.instrument_imports(include=["april_bp"]):
     import april_bp as ab
+    import april_bp.tasks.forecast.preparing
     import april_bp.tasks.table.fitting
     from fuzz.targets import TARGETS
 

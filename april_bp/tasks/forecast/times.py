@@ -36,6 +36,7 @@ _COUNTING_WORDS = {"time", "timestamp", "date", "datetime", "t", "ts", "ds", "st
 _MONTHS = {name.lower()[:3]: number for number, name in enumerate(calendar.month_abbr) if name}
 _OFFSET = r":\d\d(?:\.\d+)? ?(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?|Z)$"
 UNIX_TIMES = 10**8, 10**10  # seconds, from 1973 to 2286; a thousand times that is milliseconds
+SERIAL_DAYS, SERIAL_EPOCH = (20_000, 80_000), 25_569  # a spreadsheet's, from 1954 on; and 1970's
 
 
 @dataclass(frozen=True)
@@ -177,6 +178,8 @@ def _form(sheet: Sheet, name: str) -> str:
     for form, factor in (("unix", 1), ("unix ms", 1000)):
         if UNIX_TIMES[0] * factor <= low and high < UNIX_TIMES[1] * factor:
             return form
+    if "date" in kinds.name_words(name) and SERIAL_DAYS[0] <= low and high < SERIAL_DAYS[1]:
+        return "serial"
     for form, months in (("yyyymm", values), ("yyyymmdd", values // 100)):
         is_month = (months >= 180_000) & (months < 220_000) & ((months - 1) % 100 < 12)
         if len(values) and is_month.all() and not (values % 1).any():
@@ -186,6 +189,8 @@ def _form(sheet: Sheet, name: str) -> str:
 
 def _from_number(sheet: Sheet, name: str, form: str) -> HostArray:
     values = sheet.numbers(name)
+    if form == "serial":
+        return np.asarray((values - SERIAL_EPOCH) * DAY).round()
     if not form.startswith("yyyymm"):
         return values / (1000 if form == "unix ms" else 1)
     months, days = divmod(values, 100) if form == "yyyymmdd" else (values, np.ones(len(values)))

@@ -15,6 +15,7 @@ SPELLINGS = {
     "date and time": {"day": DATE.strftime("%d/%m/%Y"), "clock": DATE.strftime("%I:%M %p")},
     "date and hour": {"date": DATE.strftime("%d.%m.%Y"), "hr": DATE.hour},
     "parts": {"Year": DATE.year, "Month": DATE.month_name(), "Day": DATE.day, "Hour": DATE.hour},
+    "serial": {"date": 45_292 + np.arange(400) / 24},
     "unix": {"timestamp": DATE.as_unit("s").astype("int64")},
     "yyyymmdd and hour": {"date": DATE.strftime("%Y%m%d").astype(int), "hour": DATE.hour},
 }
