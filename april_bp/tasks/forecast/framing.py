@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from april_bp.backends.memory import HostArray
+from april_bp.core import checks
 from april_bp.core.errors import DataError
 from april_bp.datasets.tables.cycles import DAY, cycle
 from april_bp.tasks.forecast.frequency import WEEK, YEAR, Frequency
@@ -112,7 +113,25 @@ class Framing:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Framing":
         schema, frequency = Schema.from_json(stored["schema"]), Frequency(**stored["frequency"])
-        return cls(**{**stored, "schema": schema, "frequency": frequency})
+        framing = cls(**{**stored, "schema": schema, "frequency": frequency})
+        framing._check()
+        return framing
+
+    def _check(self) -> None:
+        """What `fit` cannot give raises ValueError or TypeError."""
+        step, series, targets = self.frequency, len(self.names), len(self.schema.targets)
+        for count in (self.horizon, self.window, self.season, self.lags, self.known_stride):
+            checks.whole_number("a number of steps", count, 1)
+        for count in (self.named, step.day, *step.open_slots):
+            checks.whole_number("a count", count)
+        checks.real_number("the step", step.step, positive=True)
+        arrays = [np.array(each) for each in (self.scales, self.levels, self.effects, step.phase)]
+        known = sum(each.width for each in self.schema.known)
+        shapes = [(series, targets), (series, targets, 2), (known, targets) if known else (0,), ()]
+        if [each.shape for each in arrays if np.isfinite(each).all()] != shapes:
+            raise ValueError("its scales do not fit its columns")
+        if self.named not in (0, series) or len(self.has_floor) != targets:
+            raise ValueError("its series or targets are malformed")
 
 
 def _usual_window(seasons: Sequence[int], horizon: int, steps: int) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from april_bp.backends.memory import HostArray
+from april_bp.core.errors import DataError
 from april_bp.datasets.tables.cycles import DAY
 from april_bp.tasks.forecast.times import Stamps
 
@@ -17,6 +18,7 @@ ROUND_STEPS = np.array(
     + [n * HOUR for n in (1, 2, 3, 4, 6, 8, 12, 24, 168, 336)]
 )
 REGULAR_SHARE = 0.9  # of the distances between stamps, which a step must divide
+MAX_STEPS = 2.0**52  # float64 tells so many apart
 MONTH_END = 31
 MIN_WEEKS, MIN_CLOSED_SHARE, MIN_OPEN_SHARE = 3, 0.1, 0.7
 STRAY_SHARE = 0.1  # of the weeks; a slot that has rows in fewer is closed
@@ -130,7 +132,12 @@ class Frequency:
         return stamps.wall if self._follows_the_wall else stamps.instants
 
     def _slots(self, stamps: Stamps) -> HostArray:
-        return np.floor((self._times(stamps) - self.phase) / self.step + 0.5).astype(np.int64)
+        times = self._times(stamps) - self.phase
+        if not (farthest := np.abs(times).max()) < MAX_STEPS * self.step:
+            raise DataError(
+                f"a time of {farthest:g} is too large to count in steps of {self.step:g}"
+            )
+        return np.floor(times / self.step + 0.5).astype(np.int64)
 
     @classmethod
     def _of_months(cls, wall: HostArray, distances: HostArray) -> "Frequency":

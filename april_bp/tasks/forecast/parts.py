@@ -44,9 +44,8 @@ def read_parts(data: Any, options: ForecastOptions) -> Parts:
     named = _named(table, options)
     wishes: dict[str, Wish] = {name: "any" for name in table.names if name not in named["ignore"]}
     wishes |= {name: wish for role, wish in _WISHES.items() for name in named[role]}
-    sheet = Sheet(
-        table, wishes | dict.fromkeys(named["target"], "number"), options, options.missing
-    )
+    wishes |= dict.fromkeys(named["target"], "number")
+    sheet = Sheet(table, wishes, options, options.missing)
     free = [name for name in wishes if not any(name in named[role] for role in ROLES[:4])]
     timing = Timing.of(sheet, named["time"] or time_columns(sheet, free))
     free = [name for name in free if name not in timing.columns]
@@ -206,10 +205,10 @@ def _fit_input(
     unit = "" if name in named["categorical"] else sheet.unit(name, name in named["numeric"])
     if name in named["categorical"]:
         column = sheet.texts(name)
+    elif unit or name in named["numeric"]:
+        column = sheet.numbers(name, unit)
     else:
-        column = (
-            sheet.numbers(name, unit) if unit or name in named["numeric"] else sheet.typed(name)
-        )
+        column = sheet.typed(name)
     if isinstance(column, kinds.Dates | kinds.Durations):
         return "it holds other times"
     is_text = isinstance(column, Texts)

@@ -24,7 +24,7 @@ def forecast_picture(report: ForecastReport, forecaster: Forecaster, sample: Sam
     windows, row = sample.windows, sample.rows[-1:]
     framing, (origin, target) = windows.framing, divmod(row[0], windows.targets)
     ((_, forecast),) = forecaster.forecasts(windows, row, "auto")
-    past = windows.history(row, min(framing.window, 2 * report.horizon + 10))[0]
+    past = windows.history(row, 1 - min(framing.window, 2 * report.horizon + 10))[0]
     actual = np.append(past, windows.future(row))
     example.plot(np.arange(1 - len(past), report.horizon + 1), actual, "0.3", label="actual")
     example.plot(ahead, forecast.values[0], "C0", marker=marker, label="forecast")

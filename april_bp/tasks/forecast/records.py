@@ -13,6 +13,8 @@ from april_bp.datasets.readers.options import ReadOptions
 from april_bp.datasets.readers.table import Table, counted, listing, quoted
 from april_bp.datasets.tables.columns import Wish
 from april_bp.datasets.tables.features import Category, Number, level_key
+from april_bp.datasets.tables.preprocessing import Preprocessing
+from april_bp.datasets.tables.targets import Values
 from april_bp.tasks.forecast.sheet import Sheet, open_series
 from april_bp.tasks.forecast.times import Stamps, Timing
 
@@ -67,7 +69,10 @@ class Schema:
             name: [(Category if "levels" in each else Number)(**each) for each in stored[name]]
             for name in ("past", "known")
         }
-        return cls(**{**stored, **inputs, "timing": Timing(**stored["timing"])})
+        schema = cls(**{**stored, **inputs, "timing": Timing(**stored["timing"])})
+        features, columns = [*schema.past, *schema.known], [*schema.wishes]
+        Preprocessing(Values(schema.targets, [], []), features, columns)._check()
+        return schema
 
     @property
     def wishes(self) -> dict[str, Wish]:

@@ -69,13 +69,14 @@ class ForecastReport(Measures):
 def score(
     forecaster: Forecaster, windows: Windows, origins: HostArray, table: Table, backend: str
 ) -> ForecastReport:
-    framing = windows.framing
+    framing, start = windows.framing, 1 - windows.framing.season
     counts = np.zeros((windows.targets, framing.horizon))
     sizes, squares, covered = np.zeros((len(METHODS), *counts.shape)), np.zeros(len(METHODS)), 0
     for rows, forecasts in forecaster.forecasts(windows, windows.rows(origins), backend):
-        actual, season = windows.future(rows), windows.history(rows, framing.season)
+        actual, last = windows.future(rows), windows.history(rows, 0)
+        season = windows.history(rows, start, start + min(framing.season, framing.horizon))
         seasonal = season[:, np.arange(framing.horizon) % framing.season]
-        answers = np.broadcast_arrays(forecasts.values, season[:, -1:], seasonal, forecasts.ridge)
+        answers = np.broadcast_arrays(forecasts.values, last, seasonal, forecasts.ridge)
         errors = np.abs(answers - actual).reshape(len(METHODS), -1, *counts.shape)
         counts += (~np.isnan(errors[0])).sum(axis=0)
         sizes += np.nansum(errors, axis=1)

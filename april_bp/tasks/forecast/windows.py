@@ -52,8 +52,7 @@ class Windows:
         self._scales = np.vstack([framing.scales, np.zeros(self.targets)])[self._places]
         self._levels = np.vstack([framing.levels, np.zeros((1, self.targets, 2))])[self._places]
         # By target, and with room before the first step, so that every origin has a whole window.
-        self._room = max(framing.window, framing.season)
-        self._padded = np.pad(grid.values.T, ((0, 0), (self._room, 0))).copy(order="C")
+        self._padded = np.pad(grid.values.T, ((0, 0), (framing.window - 1, 0))).copy(order="C")
         self._effects = np.reshape(framing.effects, (-1, self.targets)).T @ grid.known.T
         self._sums = np.cumsum(np.pad(grid.past, ((1, 0), (0, 0))), axis=0, dtype=np.float64)
         self._is_number = np.array(
@@ -82,23 +81,17 @@ class Windows:
 
     def in_parts(self, rows: HostArray) -> Iterator[HostArray]:
         """Yield so few rows at a time that their cut stays small. No part divides an origin."""
-        step = (
-            max(256, CUT_AT_ONCE // (self.framing.width + self.framing.horizon)) // self.targets + 1
-        )
+        values = self.framing.width + self.framing.horizon
+        step = max(256, CUT_AT_ONCE // values) // self.targets + 1
         for start in range(0, len(rows), step * self.targets):
             yield rows[start : start + step * self.targets]
 
-    def history(self, rows: HostArray, length: int) -> HostArray:
-        """Return the last (rows, length) values, as they could be known at each origin."""
-        (origins, targets), grid = divmod(rows, self.targets), self.grid
-        start = origins + self._room + 1 - length
-        values = sliding_window_view(self._padded, length, axis=1)[targets, start]
-        seen = grid.seen[origins, targets]
-        odd = np.flatnonzero((seen < origins) | (origins - grid.first[origins] + 1 < length))
-        if len(odd):  # the window ends in a gap that is still open, or starts before its segment
-            steps = np.minimum(self._steps(origins[odd], 1 - length, 1), seen[odd, None])
-            values[odd] = np.where(steps >= 0, grid.values[steps, targets[odd, None]], np.nan)
-        return np.asarray(values)
+    def history(self, rows: HostArray, start: int, stop: int = 1) -> HostArray:
+        """Return the values from `start` to before `stop` steps on, as known at each origin."""
+        origins, targets = divmod(rows, self.targets)
+        seen = self.grid.seen[origins, targets, None]
+        steps = np.minimum(self._steps(origins, start, stop), seen)
+        return np.where(steps >= 0, self.grid.values[steps, targets[:, None]], np.nan)
 
     def future(self, rows: HostArray, is_filled: bool = False) -> HostArray:
         """Return (rows, horizon) values; unless `is_filled`, with NaN where there was none."""
@@ -112,24 +105,23 @@ class Windows:
         x = np.zeros((len(rows), framing.width), np.float32)
         ends = np.cumsum([*framing.groups.values()])
         window, height, clock, names, past, known = np.split(x, ends[:-1], axis=1)
-        values = self.history(rows, framing.window)
+        values = self._windows(rows)
         level = values.mean(axis=1, keepdims=True)
         values -= level
         scale = self._scales[grid.series[origins], targets][:, None]
-        if len(own := np.flatnonzero(scale == 0)):
+        if len(own := np.flatnonzero(scale == 0)):  # a series that training did not see move
             scale[own] = values[own].std(axis=1, keepdims=True)
         values /= (divisor := np.where(scale > 0, scale, np.inf))
         if height.size:
             mean, deviation = self._levels[grid.series[origins], targets].T[..., None]
             height[:] = np.nan_to_num((level - mean).clip(-3 * deviation, 3 * deviation) / divisor)
-        if known.size:
-            effects = self._effects[
-                targets[:, None], self._steps(origins, 1 - framing.window, None)
-            ]
+        if known.size:  # their effects come off the window, and go onto the forecast
+            steps = self._steps(origins, 1 - framing.window, 1 + framing.horizon)
+            effects = self._effects[targets[:, None], steps]
             effects -= effects[:, : framing.window].mean(axis=1, keepdims=True)
             values -= effects[:, : framing.window]
             level = level + scale * effects[:, framing.window :]
-            steps = self._steps(origins, 0, None)[:, :: framing.known_stride]
+            steps = steps[:, framing.window - 1 :: framing.known_stride]
             known[:] = grid.known[steps].reshape(len(rows), -1)
         np.clip(values, -FARTHEST, FARTHEST, out=window)
         window[np.isnan(level[:, 0])] = 0  # no value so far, and so no forecast
@@ -141,7 +133,7 @@ class Windows:
             names[places >= 0, places[places >= 0]] = 1
         if names.shape[1] > framing.named:
             names[np.arange(len(rows)), framing.named + targets] = 1
-        if past.size:
+        if past.size:  # numbers lose their mean over the window, as the target does
             start = np.maximum(origins + 1 - framing.window, grid.first[origins])
             means = (self._sums[origins + 1] - self._sums[start]) / (origins + 1 - start)[:, None]
             latest = grid.past[self._steps(origins, 1 - framing.lags, 1)]
@@ -149,9 +141,18 @@ class Windows:
             past[:] = PAST_GAIN * latest.reshape(len(rows), -1)
         return Cut(x, level, scale, framing.window)
 
-    def _steps(self, origins: HostArray, start: int, stop: int | None) -> HostArray:
-        """Return the steps so far from each origin, within its segment. None is the horizon."""
-        steps = origins[:, None] + np.arange(start, stop or self.framing.horizon + 1)
+    def _windows(self, rows: HostArray) -> HostArray:
+        """Return the history of a window's length. Most of it can be copied as it lies."""
+        origins, targets = divmod(rows, self.targets)
+        grid, length = self.grid, self.framing.window
+        values = sliding_window_view(self._padded, length, axis=1)[targets, origins]
+        is_odd = (grid.seen[origins, targets] < origins) | (origins - grid.first[origins] < length)
+        values[is_odd] = self.history(rows[is_odd], 1 - length)
+        return np.asarray(values)
+
+    def _steps(self, origins: HostArray, start: int, stop: int) -> HostArray:
+        """Return the steps so far from each origin, held within its segment."""
+        steps = origins[:, None] + np.arange(start, stop)
         return np.asarray(steps.clip(self.grid.first[origins, None], self.grid.last[origins, None]))
 
 
@@ -168,6 +169,5 @@ class Sample(NamedTuple):
         """Draw at random, since every nth row could fall in step with a season or a target."""
         if len(self.rows) <= count:
             return self
-        return Sample(
-            self.windows, np.sort(np.random.RandomState(0).permutation(self.rows)[:count])
-        )
+        drawn = np.random.RandomState(0).permutation(self.rows)[:count]
+        return Sample(self.windows, np.sort(drawn))

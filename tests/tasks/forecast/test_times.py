@@ -109,6 +109,7 @@ def test_a_season_is_found_without_dates():
             "row 400: 'soon' is not a date",
         ),
         (FRAME[:8], "too short"),
+        (FRAME[["temp"]].assign(t=[*range(399), 1e30]), "1e.30 is too large"),
         (FRAME[["date"]], "no column of numbers"),
         (FRAME[["temp"]].assign(year=2023, month=2, day=np.arange(400) % 30 + 1), "has no day 29"),
     ],
