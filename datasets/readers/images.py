@@ -64,13 +64,18 @@ def image_files(path: Path) -> list[ImageFile]:
     except OSError as error:
         raise StorageError(f"cannot read {path}: {error.strerror}") from error
     files = [path / name for name in names if name[0] != "." and name.lower() not in SYSTEM_FILES]
-    pages: dict[str, ImageFile] = {}
-    for page in (page for file in files if not os.path.isdir(file) for page in _pages_in(file)):
-        if (first := pages.setdefault(page.name, page)) is not page:
-            raise DataError(f"{first} and {page} have the same name but for its ending; rename one")
+    pages = [page for file in files if not os.path.isdir(file) for page in _pages_in(file)]
     if not pages:
         raise DataError(f"{path} holds no images" + "; folders in it are not read" * bool(files))
-    return list(pages.values())
+    return list(by_name(pages).values())
+
+
+def by_name(pages: list[ImageFile]) -> dict[str, ImageFile]:
+    named: dict[str, ImageFile] = {}
+    for page in pages:
+        if (first := named.setdefault(page.name, page)) is not page:
+            raise DataError(f"{first} and {page} are both the page {page.name!r}; rename one")
+    return named
 
 
 def check_size(shape: tuple[int, ...], what: str) -> None:

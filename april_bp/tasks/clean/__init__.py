@@ -1,24 +1,31 @@
 """Cleans scanned pages. What loads Pillow is imported on first use."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from april_bp.datasets.builtin import is_builtin
 from april_bp.models.model import Model
 from april_bp.nn.network import MLP
 from april_bp.tasks.base import Prepared, Task
-from april_bp.tasks.clean.options import CleanOptions
+from april_bp.tasks.clean.options import IMAGE_SUFFIXES, CleanOptions
 
 
 class CleanTask(Task):
     names, options, options_title = ("clean",), CleanOptions, "Pages (--task clean)"
+
+    def recognizes(self, data: Any) -> bool:
+        is_folder = isinstance(data, str | os.PathLike) and os.path.isdir(data)
+        files = Path(data).glob("*") if is_folder and not is_builtin(data) else ()
+        return any(file.suffix.lower() in IMAGE_SUFFIXES for file in files)
 
     def prepare(
         self, data: Any, options: CleanOptions, settings: Mapping[str, Any], recipe_version: int
     ) -> Prepared:
         from april_bp.tasks.clean.preparing import prepare_pages
 
-        return prepare_pages(data, options, settings.get("seed", 0))
+        return prepare_pages(data, options, settings)
 
     def restore(self, net: MLP, stored: Mapping[str, Any]) -> Model:
         from april_bp.tasks.clean.model import PageModel

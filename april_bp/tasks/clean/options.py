@@ -10,6 +10,7 @@ from april_bp.core.errors import SettingError
 from april_bp.datasets.readers.options import option
 
 MAX_WINDOW = 31
+IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pbm", ".pgm", ".ppm"}
 
 
 @dataclass(frozen=True, kw_only=True)

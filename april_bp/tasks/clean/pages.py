@@ -47,10 +47,6 @@ class Pair:
         if sorted(self.scan.shape) != sorted(self.clean.shape):  # either may still be turned
             raise self._mismatch(self.scan.shape, self.clean.shape)
 
-    @property
-    def pixels(self) -> int:
-        return self.scan.shape[0] * self.scan.shape[1]
-
     def read(self) -> tuple[Grey, Grey]:
         scan, clean = self.scan.read()[0], self.clean.read()[0]
         if scan.shape != clean.shape:
@@ -94,29 +90,40 @@ def pairs_of(scans: Any, clean: Any, what: str = "data", clean_what: str = "targ
             raise SettingError(f"the scans need their clean pages; name those with {flag}")
         scans, clean = scans
     ours, theirs = pages_of(scans, what), pages_of(clean, clean_what)
-    if any(is_path(each) and is_several(each) for each in (scans, clean)):
-        theirs = _in_order_of(ours, theirs)
+    if _has_folder(scans) or _has_folder(clean):
+        theirs = _partners(ours, theirs, may_be_more=not is_several(scans))
     if len(ours) != len(theirs):
         raise DataError(f"{what} has {len(ours)} pages, but {clean_what} has {len(theirs)}")
     return list(map(Pair, ours, theirs))
 
 
-def _in_order_of(scans: list[Page], clean: list[Page]) -> list[Page]:
-    ours, theirs = (
-        {page.name: page for page in pages if isinstance(page, ImageFile)}
-        for pages in (scans, clean)
-    )
-    if len(ours) + len(theirs) < len(scans) + len(clean):
-        raise DataError("a folder's pages are paired by name, so their partners must be files too")
-    lacks = [
-        f"{missing} for {', '.join(lone[:MOST_NAMED])}"
-        + f" and {len(lone) - MOST_NAMED:,} more" * (len(lone) > MOST_NAMED)
-        for missing, own, other in (("no clean page", ours, theirs), ("no scan", theirs, ours))
-        if (lone := [str(page) for name, page in own.items() if name not in other])
-    ]
-    if lacks:
+def _has_folder(data: Any) -> bool:
+    if isinstance(data, list | tuple):
+        return any(map(_has_folder, data))
+    return is_path(data) and is_several(data)
+
+
+def _partners(scans: list[Page], clean: list[Page], may_be_more: bool) -> list[Page]:
+    ours, theirs = _by_name(scans), _by_name(clean)
+    lone = {
+        "clean page": [page for name, page in ours.items() if name not in theirs],
+        "scan": [page for name, page in theirs.items() if name not in ours and not may_be_more],
+    }
+    if lacks := [f"no {kind} for {_listed(pages)}" for kind, pages in lone.items() if pages]:
         raise DataError(f"pages are paired by name, but there is {', and '.join(lacks)}")
     return [theirs[name] for name in ours]
+
+
+def _by_name(pages: list[Page]) -> dict[str, ImageFile]:
+    files = [page for page in pages if isinstance(page, ImageFile)]
+    if len(files) < len(pages):
+        raise DataError("a folder's pages are paired by name, so their partners must be files too")
+    return images.by_name(files)
+
+
+def _listed(pages: list[ImageFile]) -> str:
+    more = len(pages) - MOST_NAMED
+    return ", ".join(map(str, pages[:MOST_NAMED])) + f" and {more:,} more" * (more > 0)
 
 
 def _in_memory(image: Any, what: str) -> ImageInMemory:

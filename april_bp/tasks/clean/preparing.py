@@ -1,7 +1,8 @@
 """Splits pairs of pages, cuts the windows to train on, and chooses the net and its recipe."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import isqrt, prod
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,18 @@ from april_bp.core.errors import DataError
 from april_bp.core.randomness import row_order
 from april_bp.datasets import Splits
 from april_bp.datasets.patches import Patches
+from april_bp.datasets.readers.images import Grey
 from april_bp.datasets.splitting import DEFAULT_SHARE, PARTS
 from april_bp.models.held_out import HeldOut
 from april_bp.models.model import Model
 from april_bp.nn.network import MLP
+from april_bp.nn.topology import parse_topology
 from april_bp.tasks.base import Prepared
 from april_bp.tasks.clean.model import PageModel
-from april_bp.tasks.clean.options import CleanOptions
+from april_bp.tasks.clean.options import MAX_WINDOW, CleanOptions
 from april_bp.tasks.clean.pages import Pair, pairs_of
 from april_bp.tasks.clean.report import PageReport, before_and_after, measure
-from april_bp.tasks.clean.view import MID_GREY, PLANES, View, boxes
+from april_bp.tasks.clean.view import MID_GREY, PLANES, Box, View, boxes
 
 TILE = 32  # the side of the squares that are drawn from the pages
 MOST_PIXELS = {"train": 2_500_000, "validation": 400_000, "test": 400_000}
@@ -49,10 +52,10 @@ class PreparedPages(Prepared):
         return self.title
 
 
-def prepare_pages(data: Any, options: CleanOptions, seed: int) -> PreparedPages:
-    parts = _split(data, options, seed)
+def prepare_pages(data: Any, options: CleanOptions, settings: Mapping[str, Any]) -> PreparedPages:
+    parts = _split(data, options, seed := settings.get("seed", 0))
     measured = parts["train"][:: -(-len(parts["train"]) // MEASURED_PAGES)]
-    view = View.suiting((pair.read() for pair in measured), options.window)
+    view = View.suiting((pair.read() for pair in measured), options.window or _window_of(settings))
     sources = {name: _windows(parts[name], view, MOST_PIXELS[name], seed) for name in parts}
     train, judged = sources["train"], list(parts)[-1]
     has_ink = train.y.min() < MID_GREY / 255 <= train.y.max()
@@ -71,9 +74,15 @@ def prepare_pages(data: Any, options: CleanOptions, seed: int) -> PreparedPages:
     )
 
 
+def _window_of(settings: Mapping[str, Any]) -> int | None:
+    """A net that is given whole, as a resumed run's is, tells its window."""
+    inputs = parse_topology(settings["topology"]).inputs if "topology" in settings else 0
+    side = isqrt(inputs // PLANES)
+    return side if side % 2 and side <= MAX_WINDOW and side**2 * PLANES == inputs else None
+
+
 def _recipe(view: View, rows: int) -> dict[str, Any]:
     """The net is as large as an A4 page in 5 s allows. experiments/pages.py measures it."""
-    epochs = min(MAX_EPOCHS, VISITS // rows)
     return {
         "topology": f"{view.inputs} inputs 64 silu 64 silu 32 silu 1 logistic",
         "optimizer": "adamw",
@@ -82,7 +91,7 @@ def _recipe(view: View, rows: int) -> dict[str, Any]:
         "schedule": "cosine",
         "warmup": 0.2,
         "bunch_size": 256,
-        "epochs": epochs,
+        "epochs": min(MAX_EPOCHS, VISITS // rows),
     }
 
 
@@ -109,13 +118,12 @@ def _split(data: Any, options: CleanOptions, seed: int) -> dict[str, list[Pair]]
 
 
 def _windows(pairs: Sequence[Pair], view: View, most: int, seed: int) -> Patches:
-    """Draw the same share of tiles from every page, for about `most` pixels at most.
+    """Draw the same share of tiles from every page, for `most` pixels at most.
 
     The tiles go one below the other, each with its margin. One page is held at a time.
     """
     counts = np.cumsum([0, *(len(boxes(pair.scan.shape, TILE, TILE)) for pair in pairs)])
-    share = min(1, most / sum(pair.pixels for pair in pairs))
-    quotas = np.diff(np.ceil(share * counts).astype(int))
+    quotas = np.diff(counts * min(counts[-1], most // TILE**2) // counts[-1])
     side = TILE + view.window - 1
     image = np.zeros((quotas.sum() * side, side, PLANES), np.float32)
     corners = PLANES * np.arange(TILE * side, dtype=np.int64).reshape(TILE, side)
@@ -124,7 +132,7 @@ def _windows(pairs: Sequence[Pair], view: View, most: int, seed: int) -> Patches
     for number, (pair, quota) in enumerate(zip(pairs, quotas, strict=True)):
         scan, clean = pair.read()
         every = boxes(scan.shape, TILE, TILE)
-        places = [every[at] for at in np.sort(row_order(seed, 1 + number, len(every))[:quota])]
+        places = _drawn([every[at] for at in row_order(seed, 1 + number, len(every))], clean, quota)
         for box, tile in zip(places, view.tiles(scan, places), strict=True):
             image[top : top + len(tile), : tile.shape[1]] = tile
             (height, width), own = clean[box].shape, slice(rows, rows + clean[box].size)
@@ -134,9 +142,17 @@ def _windows(pairs: Sequence[Pair], view: View, most: int, seed: int) -> Patches
     return Patches(image[:top], offsets[:rows], targets[:rows, None] / np.float32(255), view.window)
 
 
+def _drawn(shuffled: list[Box], clean: Grey, quota: int) -> list[Box]:
+    """Take the first boxes, but half of them with ink if there are so many: most paper is blank."""
+    contrast = np.ptp(clean)
+    is_inked = np.array([np.ptp(clean[box]) > contrast / 2 for box in shuffled])
+    is_due = is_inked & (np.cumsum(is_inked) <= quota // 2)
+    return [shuffled[at] for at in np.argsort(~is_due, kind="stable")[:quota]]
+
+
 def _notes(parts: dict[str, list[Pair]], view: View, rows: int) -> list[str]:
     verbs = {"train": "train", "validation": "validate", "test": "test"}
-    pixels = sum(pair.pixels for pair in parts["train"])
+    pixels = sum(prod(pair.scan.shape) for pair in parts["train"])
     drawn = f"all {rows:,}" if rows == pixels else f"{rows:,} of the {pixels:,}"
     return [
         "Pages: " + ", ".join(f"{len(parts[name]):,} to {verbs[name]}" for name in parts) + ".",

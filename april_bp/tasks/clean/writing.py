@@ -14,9 +14,9 @@ from april_bp.core.files import replacing
 from april_bp.core.terminal import Bar, is_terminal
 from april_bp.datasets.readers.images import ImageFile, image_files
 from april_bp.tasks.clean.model import PageModel, refuse_options
+from april_bp.tasks.clean.options import IMAGE_SUFFIXES
 
 SOFTWARE = "april_bp predict"  # in each file, so that a later run knows what it may replace
-OTHER_SUFFIXES = {".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm", ".pbm", ".pdf", ".csv"}
 COMPRESSION = 2  # zlib's usual 6 takes several times as long, for files a little smaller
 
 
@@ -52,7 +52,7 @@ def _places(pages: Sequence[ImageFile], scans: Path, output: Path) -> list[Path]
     suffix = "" if os.path.isdir(output) else output.suffix.lower()
     if suffix == ".png" and len(pages) == 1:
         return [output]
-    if suffix == ".png" or suffix in OTHER_SUFFIXES:
+    if suffix in {*IMAGE_SUFFIXES, ".pdf", ".csv"}:
         names = f"a folder or {output.with_suffix('.png')}" if len(pages) == 1 else "a folder"
         raise SettingError(f"each page is written as a PNG file; for --output name {names}")
     if os.path.isdir(output) and output.samefile(scans):
