@@ -1,5 +1,6 @@
 """What is fuzzed: each parser with the samples that its inputs grow from. Add a new one here."""
 
+import io
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -8,11 +9,13 @@ from typing import Any, NamedTuple
 
 import edfio
 import numpy as np
+from PIL import Image
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import april_bp as ab
 from april_bp.core.storage import METADATA_KEY, UNSEALED_KEYS
+from april_bp.datasets.readers.images import image_files
 from april_bp.nn.topology import parse_topology
 from april_bp.sweeps.folder import TRIALS, Folder
 from april_bp.tasks import TASKS, prepare
@@ -94,6 +97,19 @@ def _text(content: bytes, folder: Path) -> None:
     assert model.evaluate(folder / "text", backend="numpy").perplexity >= 1
 
 
+def _image(content: bytes, folder: Path) -> None:
+    (folder / "image").write_bytes(content)
+    for page in image_files(folder / "image"):
+        assert sorted(page.read()[0].shape) == sorted(page.shape)
+
+
+def _saved(mode: str, form: str) -> bytes:
+    exif = Image.Exif()
+    exif[0x112] = 6  # on its side
+    Image.new(mode, (3, 2)).save(file := io.BytesIO(), form, exif=exif, dpi=(300, 200))
+    return file.getvalue()
+
+
 def _predict(path: Path) -> None:
     ab.load(path).predict({"size": [12], "color": ["red"], "day": ["1970-01-02"]}, backend="numpy")
 
@@ -159,6 +175,10 @@ TARGETS = {
     ),
     "text": Target(
         _text, [b"<s> the cat </s>\n\na b\r\n", b"0||| a |0-1| ||| d: 1 LM0= -2 ||| 3\n"]
+    ),
+    "image": Target(_image, [_saved("LA", "PNG"), _saved("I;16", "TIFF"), _saved("L", "JPEG")]),
+    "page-model": _metadata(
+        DATA / "page-model-v2.safetensors", lambda path: ab.load(path).predict(np.eye(5))
     ),
     "topology": Target(_topology, [b"4 inputs 50x8 embedding 6 tanh 3 softmax"]),
     "model": _metadata(DATA / "table-model-v1.safetensors", _predict),

@@ -33,6 +33,8 @@ def write_pages(
     refuse_options(others)
     if output is None:
         raise SettingError("cleaned pages are written as PNG files; name a folder with --output")
+    if ".." in output.parts:  # it may lead through a folder that is not made yet
+        output = Path(os.path.realpath(output))
     pages = image_files(scans)
     places = _places(pages, scans, output)
     _refuse_to_replace(places, pages)
