@@ -17,7 +17,7 @@ from april_bp.tasks.clean import preparing
 from april_bp.tasks.clean.pages import pairs_of
 from april_bp.tasks.clean.report import measure
 from april_bp.tasks.clean.view import View, _closed, boxes
-from experiments.drawn_pages import handwritten, pairs, save
+from experiments.drawn_pages import pairs, save
 from tests import DATA
 from tests.command_line import april_bp, contents
 from tests.sample_pages import write_pages
@@ -55,13 +55,18 @@ def test_thin_print_is_cleaned_far_better_than_by_a_threshold():
     assert report.f_measure > 0.85
 
 
-def test_the_inside_of_thick_strokes_is_kept():
-    model = ab.train(pairs(20, (140, 120), handwritten), **QUICK | {"epochs": 2})
-    scans, truths = map(np.stack, pairs(4, (160, 160), handwritten, seed=1))
-    is_black = model.predict(scans, black_and_white=True) == 0
-    far_from_any_edge = ndimage.minimum_filter(truths == 0, (1, 11, 11))
-    assert is_black[far_from_any_edge].mean() > 0.9
-    assert is_black[truths == 255].mean() < 0.02
+def test_the_inside_of_a_thick_stroke_is_told_from_a_stain_of_the_same_grey():
+    """No window of 9 x 9 grey values could: the strokes are 20 wide, and the stains 70."""
+
+    def page(stroke, stain):
+        scan, truth = np.full((2, 40, 200), 255, np.uint8)
+        scan[:, stroke : stroke + 20] = scan[:, stain : stain + 70] = 120
+        truth[:, stroke : stroke + 20] = 0
+        return scan, truth
+
+    model = ab.train(tuple(zip(page(10, 100), page(150, 30), strict=True)), **QUICK)
+    scan, truth = page(120, 15)
+    np.testing.assert_array_equal(model.predict(scan, black_and_white=True), truth)
 
 
 @pytest.mark.parametrize(("negative", "mask"), [(True, False), (False, True), (True, True)])
@@ -71,7 +76,7 @@ def test_light_ink_is_found_on_either_side(negative, mask):
         for pages, is_light in ((SCANS, negative), (TRUTHS, mask))
     )
     ours, usual = (prepare(data, {"task": "clean"}) for data in ((scans, truths), (SCANS, TRUTHS)))
-    assert ours.view == View(7, 7, negative, mask)
+    assert ours.view == View(usual.view.window, usual.view.reach, negative, mask)
     np.testing.assert_array_equal(ours.splits.train.x, usual.splits.train.x)
     found = measure(pairs_of(scans, truths), lambda scan: scan, ours.view)
     wanted = measure(pairs_of(SCANS, TRUTHS), lambda scan: scan, usual.view)

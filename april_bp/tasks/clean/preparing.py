@@ -27,7 +27,7 @@ from april_bp.tasks.clean.view import MID_GREY, PLANES, Box, View, boxes
 TILE = 32  # the side of the squares that are drawn from the pages
 MOST_PIXELS = {"train": 2_500_000, "validation": 400_000, "test": 400_000}
 MOST_VALIDATION_PAGES = 8  # by default: the report cleans each one whole
-MEASURED_PAGES = 12  # for the width of the strokes
+MEASURED_PAGES = 12  # at most, to which the view is fitted
 VISITS, MAX_EPOCHS = 30_000_000, 40  # windows in a whole run
 
 
@@ -156,7 +156,7 @@ def _notes(parts: dict[str, list[Pair]], view: View, rows: int) -> list[str]:
     drawn = f"all {rows:,}" if rows == pixels else f"{rows:,} of the {pixels:,}"
     return [
         "Pages: " + ", ".join(f"{len(parts[name]):,} to {verbs[name]}" for name in parts) + ".",
-        f"The ink is {'light' if view.light_ink else 'dark'}, in strokes of up to about "
-        f"{view.stroke} pixels. The net sees {view.window} x {view.window} around each of {drawn} "
-        "training pixels.",
+        f"The ink is {'light' if view.light_ink else 'dark'}, and the paper is found by closing "
+        f"marks narrower than {view.reach} pixels.",
+        f"The net sees {view.window} x {view.window} pixels around each of {drawn} to train on.",
     ]

@@ -21,9 +21,9 @@ Box = tuple[slice, slice]  # lines and columns of a page
 
 PLANES = 2
 MID_GREY = 128  # the darkest value that counts as white
-STROKES = (3, 5, 7, 9, 13, 17, 23, 31, 45, 63, 89, 127)  # the widths that are told apart
-THICK_SHARE = 0.1  # of the ink may be wider than "the" stroke
-THIN_STROKE, THIN_WINDOW, THICK_WINDOW = 5, 7, 9
+REACHES = (7, 9, 13, 17, 23, 31, 45, 63, 89, 127, 181, 255)
+THIN_REACH, THIN_WINDOW, THICK_WINDOW = 13, 7, 9
+BINS = 64
 
 # Both planes come out near 0, with a spread near 1. Stains multiply, hence the logarithm.
 _LEVELS = np.arange(256) / 255
@@ -40,38 +40,40 @@ class View:
 
     def __post_init__(self) -> None:
         checked_window(self.window)
-        if checks.whole_number("reach", self.reach, 1, 2 * STROKES[-1] + 1) % 2 == 0:
+        if checks.whole_number("reach", self.reach, 1, REACHES[-1]) % 2 == 0:
             raise ValueError("its reach is even")
         for name in ("light_ink", "light_clean_ink"):
             checks.flag(name, getattr(self, name))
 
     @classmethod
     def suiting(cls, pairs: Iterable[tuple[Grey, Grey]], window: int | None) -> Self:
-        """Measure the ink of some (scan, clean page) pairs. It is what a page has less of."""
-        wider, ink_share, contrast = np.zeros(1 + len(STROKES)), [], 0.0
+        """Fit it to some (scan, clean page) pairs. Ink is what a clean page has less of.
+
+        The reach is the one whose second plane alone explains most of the clean pages' variance.
+        Too short a reach hollows strokes out, and too long a one leaves stains in.
+        """
+        counts, sums = np.zeros((2, len(REACHES), BINS + 1))  # of the clean values in each bin
+        light_ink = light_clean_ink = 0  # votes
         for scan, clean in pairs:
             is_dark = clean < (int(clean.min()) + int(clean.max())) / 2
             if not is_dark.any():
                 continue
-            ink_share.append(is_dark.mean())
-            ink = is_dark if ink_share[-1] <= 0.5 else ~is_dark
-            contrast += scan.mean(where=ink) - scan.mean(where=~ink)
-            for at, side in enumerate((1, *STROKES)):  # the ink in which such a square fits
-                wider[at] += (left := np.count_nonzero(~_closed(~ink, side)))
-                if not left:
-                    break
-        stroke = STROKES[min(int((wider[1:] > THICK_SHARE * wider[0]).sum()), len(STROKES) - 1)]
-        usual = THIN_WINDOW if stroke <= THIN_STROKE else THICK_WINDOW
-        is_mask = bool(ink_share and np.median(ink_share) > 0.5)
-        return cls(int(window or usual), 2 * stroke + 1, bool(contrast > 0), is_mask)
+            is_mask = bool(is_dark.mean() > 0.5)
+            is_light = bool(scan.mean(where=is_dark) > scan.mean(where=~is_dark)) != is_mask
+            light_ink += 1 if is_light else -1
+            light_clean_ink += 1 if is_mask else -1
+            grey, some = 255 - scan if is_light else scan, np.s_[::3, ::3]
+            for at, reach in enumerate(REACHES):
+                bins = (BINS * _flat(grey[some], _closed(grey, reach)[some])).astype(int).ravel()
+                counts[at] += np.bincount(bins, minlength=BINS + 1)
+                sums[at] += np.bincount(bins, clean[some].ravel(), BINS + 1)
+        reach = REACHES[(sums**2 / counts.clip(1)).sum(axis=1).argmax()]
+        usual = THIN_WINDOW if reach <= THIN_REACH else THICK_WINDOW
+        return cls(int(window or usual), reach, light_ink > 0, light_clean_ink > 0)
 
     @property
     def inputs(self) -> int:
         return self.window**2 * PLANES
-
-    @property
-    def stroke(self) -> int:
-        return self.reach // 2
 
     def tiles(self, scan: Grey, places: Iterable[Box]) -> Iterator[HostArray]:
         """Yield each box as (height, width, PLANES) float32, with half a window all around it."""
@@ -80,7 +82,7 @@ class View:
         grey = np.pad(grey, margin // 2, "symmetric")
         for box in places:
             wider = tuple(slice(side.start, side.stop + margin) for side in box)
-            flat = (grey[wider] + _DARK) / (paper[wider] + _DARK)
+            flat = _flat(grey[wider], paper[wider])
             yield np.stack([_LOGARITHMS[grey[wider]], 4 * (flat - 0.8)], axis=-1)
 
 
@@ -91,6 +93,11 @@ def boxes(shape: tuple[int, ...], height: int, width: int) -> list[Box]:
         for size, step in zip(shape, (height, width), strict=True)
     )
     return list(product(lines, columns))
+
+
+def _flat(grey: Grey, paper: Grey) -> HostArray:
+    """Return float32 up to 1, which is bare paper."""
+    return np.asarray((grey + _DARK) / (paper + _DARK))
 
 
 def _closed(pixels: HostArray, side: int) -> HostArray:
