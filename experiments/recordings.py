@@ -47,7 +47,7 @@ def measure(title: str, seeds: int, *arguments: object) -> tuple[float, float]:
 
 def time_longer_recordings(threads: int) -> None:
     """The trial is left out, since its recurrent net sees as many steps at any length."""
-    for steps in (1000, 10_000):
+    for steps in (100, 1000, 10_000):  # the first also pays for the imports
         x, y = np.random.default_rng(0).normal(size=(200, steps, 6)), np.arange(200) % 2
         started = time.process_time()
         ab.train((x, y), task="sequence", hidden=64, threads=threads, quiet=True)

@@ -64,6 +64,8 @@ def open_table(data: Any, options: ReadOptions, expected: Sequence[str] = ()) ->
 
     `expected` holds names that the columns may have, which helps to tell a header from data.
     """
+    if options.axes or options.rate:
+        raise SettingError("axes and rate are for recordings, which --task sequence trains on")
     if isinstance(data, str | os.PathLike):
         return _open_file(DataFile(as_path(data), options, expected))
     if isinstance(data, Mapping) and data and not any(map(_is_column, data.values())):

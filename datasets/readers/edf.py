@@ -21,6 +21,7 @@ from .table import counted, listing
 
 EDF_VERSION, BDF_VERSION = b"0       ", b"\xffBIOSEMI"
 NAME = re.compile(r"\.[eb]df(?:\.gz|\.bz2|\.xz)?$", re.IGNORECASE)
+LARGEST = np.finfo(np.float32).max  # a damaged calibration may give more
 MICROVOLTS = {"v": 1e6, "mv": 1e3, "nv": 1e-3}
 _DATE_AND_TIME = re.compile(rb"(?:[ \d]\d\D[ \d]\d\D(?:[ \d]\d|yy)){2}")
 _RECORD_COUNT = slice(236, 244)  # in the header; -1 while a recorder is still writing
@@ -80,7 +81,7 @@ def read_edf(
         for channel, signal in enumerate(signals):
             values = _values(signal, rate)
             for series, span in zip(found.series, spans, strict=True):
-                series[:, channel] = values[span.start : span.stop]
+                series[:, channel] = values[span.start : span.stop].clip(-LARGEST, LARGEST)
         if slow := [each.label for each in signals if each.sampling_frequency != rate]:
             found.note(f"resampled {listing(slow)} to the {rate:g} Hz of the fastest channel")
         subject = edf.patient.code

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,9 @@ def read_trials(
     if (x := left.popitem()[1] if len(left) == 1 else take(*INPUT_KEYS)) is None:
         names = listing([*map(str, arrays)]) or "nothing"
         raise DataError(f"{source} holds {names}; name the recordings x and their labels y")
+    if isinstance(x, list | tuple) and x and all(hasattr(each, "columns") for each in x):
+        x, left["channels"] = _from_frames(source, x)
+        options = replace(options, axes=STEPS_FIRST)
     matrices, labels = _matrices(source, x), take(*([target.lower()] if target else TARGET_KEYS))
     found = Recordings(source, [], [f"recording {at + 1}" for at in range(len(matrices))])
     if labels is not None:
@@ -90,6 +94,16 @@ def _of_part(arrays: Mapping[str, Any], part: str) -> dict[str, Any]:
         for name, mark in marks.items()
         if not mark or mark[0].strip("_").lower() == part.lower()
     }
+
+
+def _from_frames(source: str, frames: Sequence[Any]) -> tuple[list[Any], list[str] | None]:
+    """Return their values in the order of the first one's columns, and its names if it has any."""
+    names = list(frames[0].columns)
+    for at, frame in enumerate(frames):
+        if set(frame.columns) != set(names):
+            raise DataError(f"{source}, recording {at + 1}: its columns are not the first one's")
+    is_named = names != list(range(len(names)))
+    return [frame[names] for frame in frames], [*map(str, names)] if is_named else None
 
 
 def _matrices(source: str, x: Any) -> list[HostArray]:

@@ -11,7 +11,7 @@ from april_bp.core.errors import FormatError
 from .compression import inflated
 from .file import DataFile
 from .recordings import Recordings
-from .table import counted, listing, quoted
+from .table import counted, listing, name_key, quoted
 
 COMMENTS = "#%"
 HEAD = 1 << 17  # bytes, within which the header must begin
@@ -40,7 +40,7 @@ def read_recordings(file: DataFile) -> Recordings:
         flags = {tag for tag, words in header.items() if words and words[0].lower() == "true"}
         classes = header["classlabel"][1:] if "classlabel" in flags else []
         labels: list[str] | None = [] if flags & {"classlabel", "targetlabel"} else None
-        known = {"?", *map(str.casefold, classes)}
+        known = {"?", *map(name_key, classes)}
         series: list[HostArray] = []
         places = []
         for number, line in lines:
@@ -49,7 +49,7 @@ def read_recordings(file: DataFile) -> Recordings:
                 labels.append(label := channels.pop().strip())
                 if not channels or "," in label:
                     raise file.error(number, "a recording must end in a colon and its label")
-                if classes and label.casefold() not in known:
+                if classes and name_key(label) not in known:
                     problem = f"{quoted(label)} is not among the classes {listing(classes)}"
                     raise file.error(number, problem)
             if series and len(channels) != series[0].shape[1]:

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import april_bp as ab
-from april_bp.core.errors import DataError, FormatError
+from april_bp.core.errors import DataError, FormatError, SettingError
 from april_bp.datasets.readers.options import ReadOptions
+from april_bp.tasks import prepare
 from april_bp.tasks.sequence.reading import Layout, read
 from tests.recording_files import CHANNELS, rhythms, write_edf, write_ts
 
@@ -126,6 +127,20 @@ def test_a_gap_gets_a_straight_line():
 def test_channels_are_matched_by_name():
     found = opened({"x": X[:, :, [1, 1, 0]], "channels": ["OZ..", "EOG", "fz"]}, KNOWN)
     assert_holds(found, atol=0)
+
+
+def test_the_columns_of_frames_are_channels():
+    pandas = pytest.importorskip("pandas")
+    frames = [pandas.DataFrame(each, columns=CHANNELS) for each in X]
+    frames[0] = frames[0][CHANNELS[::-1]]
+    assert_holds(opened(frames, KNOWN), atol=0)
+
+
+def test_recordings_that_are_read_as_a_table_point_to_their_task(tmp_path):
+    np.savez(path := tmp_path / "a.npz", x=X, y=Y)
+    assert any("--task sequence" in note for note in prepare(path).notes)
+    with pytest.raises(SettingError, match="--task sequence"):
+        prepare(path, {"rate": 64})
 
 
 def test_resampling_keeps_what_the_new_rate_can_hold_and_aliases_nothing():

@@ -22,15 +22,15 @@ class SequenceOptions(TableOptions):
 
     def __post_init__(self) -> None:
         group = self.group
+        has_values = hasattr(group, "__len__")  # in Python, also one for each recording
+        vars(self)["group"] = None if has_values else group
         super().__post_init__()
-        if hasattr(group, "__len__"):  # in Python, also a value for each recording
+        if has_values:
             vars(self)["group"] = group
-        for name in (each.name for each in fields(TableOptions)):
-            if name not in (*SHARED, *ReadOptions.names()) and getattr(self, name) not in (
-                None,
-                (),
-            ):
-                raise SettingError(f"{name} is for tables, and not for recordings")
+        for each in fields(TableOptions):
+            is_shared = each.name in (*SHARED, *ReadOptions.names())
+            if not is_shared and getattr(self, each.name) is not each.default:
+                raise SettingError(f"{each.name} is for tables, and not for recordings")
         if len(self.target) > 1:
             raise SettingError("a recording has one target; train a model for each")
         if self.seconds is not None:

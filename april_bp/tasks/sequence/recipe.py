@@ -20,7 +20,7 @@ def recipe(data: Dataset, rows: int, target: Target) -> dict[str, Any]:
     else:
         net, updates, rate, decay, noise = f"{data.x.shape[1]} inputs 64 silu", 300, 0.001, 3, 0.5
         if not has_classes:  # what is left of the random first weights is error in a quantity
-            decay = 25
+            decay = 12
     noise = round(noise * caution**0.5 * (1 if has_classes else 0.2), 3)  # it blurs a quantity
     return {
         "topology": f"{net} {output}",
