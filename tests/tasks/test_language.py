@@ -206,6 +206,7 @@ def test_a_bad_text_is_named_by_every_command(path, tmp_path, content, cause):
         (["a", None], {}, "sentence 2 is None"),
         ({"text": ["a"]}, {}, "a file or a list of sentences, not a dict"),
         (NEW, {"order": 1}, "order must be at least 2"),
+        (NEW, {"embedding": 8, "topology": "1 inputs 9x4 embedding 9 tied"}, "embedding is 8"),
         (NEW, {"folds": 2}, "takes no folds"),
         (NEW, {"topology": "4 inputs 9 softmax"}, "must be like '4 inputs"),
     ],
@@ -228,10 +229,17 @@ def test_many_unknown_words_are_warned_of():
 
 
 def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path):
-    settings = LANGUAGE | {"order": 3, "hidden": 16, "epochs": 2, "schedule_epochs": 2}
+    settings = LANGUAGE | {
+        "order": 3,
+        "embedding": 8,
+        "hidden": 16,
+        "epochs": 2,
+        "schedule_epochs": 2,
+    }
     whole = ab.train(sentences(100), **settings)
     ab.train(sentences(100), out=tmp_path, **settings | {"epochs": 1})
     resumed = ab.train(sentences(100), out=tmp_path, resume=True, **LANGUAGE, epochs=2, quiet=True)
+    assert resumed.net.topology == "2 inputs 26x8 embedding 16 relu 26 tied"
     assert_same_bits(arrays_of(resumed.net), arrays_of(whole.net))
     with pytest.raises(ab.AprilError, match="the training data had"):
         ab.train(sentences(100, seed=1), out=tmp_path, resume=True, **settings)

@@ -25,7 +25,7 @@ from april_bp.tasks.language.ngrams import KneserNey
 from april_bp.tasks.language.recipe import recipe
 from april_bp.tasks.language.text import UNKNOWN, Sentences, Text, Vocabulary
 
-ORDER, MAX_ORDER, MIN_COUNT = 5, 64, 3
+ORDER, MAX_ORDER, MIN_COUNT, WIDTH = 5, 64, 3, 64
 HELD_OUT_TOKENS, HELD_OUT_SHARE = 20_000, 0.1  # for each part, whichever is less
 BASELINE_ORDER, MOST_GRAMS = 3, 1 << 22  # the model's file holds them
 MANY_UNKNOWN = 0.25
@@ -35,6 +35,7 @@ MANY_UNKNOWN = 0.25
 class LanguageOptions:
     order: int | None = option(f"The words of an n-gram, with the predicted one: {ORDER}.")
     min_count: int | None = option(f"A word that occurs less often is {UNKNOWN}: {MIN_COUNT}.")
+    embedding: int | None = option(f"The numbers that stand for a word: {WIDTH}.")
     validation: Any = option("A file of sentences that choose the best epoch.")
     test: Any = option("A file of sentences that measure the finished model.")
     encoding: str | None = option("The text's encoding.")
@@ -42,8 +43,9 @@ class LanguageOptions:
     def __post_init__(self) -> None:
         if self.order is not None:
             checks.whole_number("order", self.order, 2, MAX_ORDER)
-        if self.min_count is not None:
-            checks.whole_number("min_count", self.min_count, 1)
+        for name in ("min_count", "embedding"):
+            if getattr(self, name) is not None:
+                checks.whole_number(name, getattr(self, name), 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +70,8 @@ def prepare_text(data: Any, options: LanguageOptions, settings: Mapping[str, Any
         raise SettingError("a language model is one net, so it takes no folds")
     topology = parse_topology(settings["topology"]) if "topology" in settings else None
     order = options.order or (topology.inputs + 1 if topology else ORDER)
+    if topology and topology.tied and options.embedding not in (None, topology.tied.width):
+        raise SettingError(f"embedding is {options.embedding}, but the net is {str(topology)!r}")
     min_count = options.min_count or MIN_COUNT
     texts = [Text(data, options.encoding)]
     vocabulary, whole = Vocabulary.counted(texts[0].filled_lines(), min_count)
@@ -100,7 +104,7 @@ def prepare_text(data: Any, options: LanguageOptions, settings: Mapping[str, Any
     )
     return PreparedText(
         splits,
-        recipe(len(splits.train), len(vocabulary), order),
+        recipe(len(splits.train), len(vocabulary), order, options.embedding or WIDTH),
         notes=notes,
         warnings=[warning] * (unknown > MANY_UNKNOWN),
         vocabulary=vocabulary,
