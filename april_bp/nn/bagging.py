@@ -6,6 +6,7 @@ from typing import cast
 
 import numpy as np
 
+from april_bp.core.errors import SettingError
 from april_bp.nn.layers.base import Layer, Place
 from april_bp.nn.layers.dense import Dense
 from april_bp.nn.network import MLP
@@ -15,6 +16,8 @@ from april_bp.nn.topology import Topology
 def bag_topology(member: Topology, count: int) -> Topology:
     if count == 1:
         return member
+    if member.tied:
+        raise SettingError("nets with a tied output cannot be merged, so they take no folds")
     layers: list[Layer] = []
     width = member.inputs
     for layer in member.layers[:-1]:

@@ -81,8 +81,8 @@ def test_scores_do_not_depend_on_the_parts_that_they_are_made_in(model, monkeypa
 def test_a_context_is_computed_once(model, monkeypatch):
     seen, original = [], WordScorer.contexts
     monkeypatch.setattr(WordScorer, "contexts", lambda *a: seen.extend(a[1]) or original(*a))
-    model.predict(["the cat sees", "the cat likes", "the dog sees"] * 5)
-    assert len(seen) == 7
+    model.predict(text := ["the cat sees", "the cat likes", "the dog sees"] * 5)
+    assert len(seen) == 7 == len(np.unique(model.transform(text), axis=0))
 
 
 def test_no_context_crosses_a_line():
@@ -207,7 +207,7 @@ def test_a_bad_text_is_named_by_every_command(path, tmp_path, content, cause):
         ({"text": ["a"]}, {}, "a file or a list of sentences, not a dict"),
         (NEW, {"order": 1}, "order must be at least 2"),
         (NEW, {"embedding": 8, "topology": "1 inputs 9x4 embedding 9 tied"}, "embedding is 8"),
-        (NEW, {"folds": 2}, "takes no folds"),
+        (sentences(30), {"folds": 2}, "take no folds"),
         (NEW, {"topology": "4 inputs 9 softmax"}, "must be like '4 inputs"),
     ],
 )

@@ -97,10 +97,6 @@ class LanguageModel(Model):
         require_memory(4 * len(contexts) * words, f"{len(contexts):,} rows of {words:,} words")
         return self.net.forward(contexts, backend)
 
-    def transform(self, data: Any, **reading: Any) -> HostArray:
-        """Return the (tokens, order - 1) ids that come before each word and each sentence's end."""
-        return self._grams(open_text(data, reading))[:, :-1].astype(np.float32)
-
     def evaluate(
         self, data: Any, *, data_dir: PathLike | None = None, backend: str = "auto", **reading: Any
     ) -> LanguageReport:
@@ -146,6 +142,10 @@ class LanguageModel(Model):
             sums = np.add.reduceat(_log_probabilities(scorer, grams), own.cumsum() - own)
             scores.append(sums / math.log(10))
         return np.concatenate(scores), np.concatenate(tokens)
+
+    def _inputs(self, data: Any, reading: Mapping[str, Any]) -> HostArray:
+        """Return the (tokens, order - 1) ids that come before each word and each sentence's end."""
+        return self._grams(open_text(data, reading))[:, :-1]
 
     def _grams(self, text: Text) -> HostArray:
         for sentences in self._vocabulary.encoded(text):

@@ -66,8 +66,6 @@ class PreparedText(Prepared):
 
 
 def prepare_text(data: Any, options: LanguageOptions, settings: Mapping[str, Any]) -> PreparedText:
-    if settings.get("folds", 1) > 1:
-        raise SettingError("a language model is one net, so it takes no folds")
     topology = parse_topology(settings["topology"]) if "topology" in settings else None
     order = options.order or (topology.inputs + 1 if topology else ORDER)
     if topology and topology.tied and options.embedding not in (None, topology.tied.width):
