@@ -31,7 +31,9 @@ def split_rows(
         raise SettingError(
             f"the validation and test shares add up to {sum(wanted):g}; keep them below 1"
         )
-    strata = _dealing_order(answers, firsts, groups is not None, method, seed)
+    if method == "stratified" and groups is not None and units < MIN_UNITS:
+        method = "random"  # some of every stratum would leave too few groups to train on
+    strata = _dealing_order(answers, firsts, method, seed)
     part_of_unit = np.zeros(units, np.int8)
     for stratum in strata:
         end = len(stratum)
@@ -69,7 +71,7 @@ def fold_rows(
     if len(firsts) < max(folds, (len(PARTS) + 1) * validates):
         what = "rows" if groups is None else "groups"
         raise DataError(f"{len(firsts)} {what} are too few for {folds} folds; pass fewer --folds")
-    order = np.concatenate(_dealing_order(answers, firsts, groups is not None, method, seed))
+    order = np.concatenate(_dealing_order(answers, firsts, method, seed))
     turn = np.empty_like(order)
     turn[order] = np.arange(len(order))
     round_of_row, fold_of_row = np.divmod(turn[unit_of_row], folds)
@@ -89,14 +91,13 @@ def _units(rows: int, groups: HostArray | None) -> tuple[HostArray, HostArray]:
 
 
 def _dealing_order(
-    answers: HostArray, firsts: HostArray, has_groups: bool, method: str, seed: int
+    answers: HostArray, firsts: HostArray, method: str, seed: int
 ) -> list[HostArray]:
     if method == "ordered":
         return [np.argsort(firsts)]
     sequence = np.random.SeedSequence(seed, spawn_key=(_SPLIT_STREAM,))
     order = np.random.RandomState(np.random.PCG64(sequence)).permutation(len(firsts))
-    is_stratified = method == "stratified" and (not has_groups or len(firsts) >= MIN_UNITS)
-    return _strata(answers[firsts], order) if is_stratified else [order]
+    return _strata(answers[firsts], order) if method == "stratified" else [order]
 
 
 def _strata(answers: HostArray, order: HostArray) -> list[HostArray]:

@@ -114,10 +114,22 @@ def test_a_split_by_trial_flatters_and_is_warned_of():
 
 def test_a_group_stays_on_one_side_of_every_split():
     ready = prepared((X, SUBJECTS * 1.5 + 0.25), {"patience": 3}, group=SUBJECTS, test_share=0.2)
-    assert len(ready.members) == 4
+    assert len(ready.members) == 5
     for member in ready.members:
         parts = (member.train, member.validation, member.test, ready.splits.test)
         assert sum(len(np.unique(part.y)) for part in parts) == 6
+
+
+def test_each_fold_gets_a_subject_of_each_class():
+    subject = np.arange(20) // 2
+    for seed in range(3):
+        ready = prepared((X[:20], subject % 2), {"seed": seed}, group=subject)
+        assert [sorted(member.test.y) for member in ready.members] == [[0, 0, 1, 1]] * 5
+
+
+def test_an_ordered_split_trains_no_net_on_later_recordings():
+    ready = prepared((X, np.arange(24) + 0.5), {"folds": 3}, split="ordered")
+    assert all(member.train.y.max() < member.test.y.min() for member in ready.members)
 
 
 def test_a_test_file_with_trainings_subjects_is_warned_of():

@@ -1,6 +1,6 @@
 """Turns a user's recordings into the folds of a bag, and chooses the net for them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,11 +8,10 @@ import numpy as np
 
 from april_bp.backends.memory import HostArray
 from april_bp.core.errors import DataError
-from april_bp.datasets import Dataset, Splits
+from april_bp.datasets import Dataset
 from april_bp.datasets.readers.recordings import Recordings, channel_key
 from april_bp.datasets.readers.table import LISTED, counted, listing, quoted
-from april_bp.datasets.splitting import PARTS, fold_rows, split_rows
-from april_bp.datasets.subset import Subset
+from april_bp.datasets.splitting import PARTS
 from april_bp.datasets.tables.preprocessing import Preprocessing
 from april_bp.datasets.tables.target_columns import fit_values
 from april_bp.datasets.tables.targets import Classes, Values
@@ -27,6 +26,7 @@ from april_bp.tasks.sequence.options import SequenceOptions
 from april_bp.tasks.sequence.reading import Layout, read
 from april_bp.tasks.sequence.recipe import recipe
 from april_bp.tasks.sequence.report import SequenceReport
+from april_bp.tasks.table.dealing import Deal
 from april_bp.tasks.table.review import PreparedTable
 
 FOLDS = 5
@@ -62,38 +62,45 @@ def prepare(
     group = groups.name_groups(found, options.group)
     classes, y = labels.find_target(found)
     _check(found, options)
-    units = groups.group_numbers(found, group) if group else np.arange(len(y))
-    (train, *held), folds = _split(y, units if group else None, options, settings)
+    units = groups.group_numbers(found, group) if group else None
+    deal = _deal(y, units, options, settings)
+    train = deal.training_rows
     target: Classes | Values = classes or fit_values([labels.NAME], y[train])
     y = target.encode(y) if isinstance(target, Values) else y
 
     series = [found.series[at] for at in train]
     scaling, lengths = Scaling.fit(series), sorted(map(len, series))
     front, whole, choice = choose_front(
-        scaling.apply(series), y[train], units[train], target, options, settings
+        scaling.apply(series),
+        y[train],
+        train if units is None else units[train],
+        target,
+        options,
+        settings,
     )
     encoder = Encoder(scaling, front, [lengths[0], lengths[len(lengths) // 2], lengths[-1]])
 
-    notes = [*found.notes, *_description(found, y, target)]
-    sides = [(train, np.concatenate(held)), *((train[a], train[b]) for a, b in folds)]
-    warnings = groups.about_mixing(found, sides, group) + _about_rare_classes(found, y, target)
-    parts: list[Dataset | None] = []
-    for name, given, rows in zip(PARTS[1:], (options.validation, options.test), held, strict=True):
-        if given is None:
-            some = scaling.apply([found.series[at] for at in rows])
-            parts.append(front.dataset(some, y[rows]) if some else None)
-            continue
+    notes = [*found.notes, *_description(found, y, target), *deal.notes]
+    warnings = groups.about_mixing(found, [*deal.sides()], group)
+    warnings += _about_rare_classes(found, y, target)
+
+    def read_part(name: str) -> Dataset | None:
+        if (given := getattr(options, name)) is None:
+            return None
         other, _ = read(given, layout, replace(options, labels=None), encoder.steps[1], name)
-        parts.append(encoder.dataset(other, labels.read_answers(other, target)))
-        notes += other.notes
-        warnings += groups.about_overlap(found, other, group)
-    splits = Splits(whole, *parts)
-    members = [Splits(Subset(whole, a), splits.validation, Subset(whole, b)) for a, b in folds]
-    sizes = (f"{name}: {len(part):,}" for name, part in vars(splits).items() if part)
-    notes.append(", ".join(sizes) + f"; {len(folds)} folds by {group or 'recording'}" * bool(folds))
+        part = encoder.dataset(other, labels.read_answers(other, target))
+        notes.extend(other.notes)
+        warnings.extend(groups.about_overlap(found, other, group))
+        return part
+
+    def held_out(rows: HostArray) -> Dataset:
+        return front.dataset(scaling.apply([found.series[at] for at in rows]), y[rows])
+
+    splits, members, line = deal.sources(whole, held_out, [*map(read_part, PARTS[1:])])
+    notes.append(line + f"; split by {group}" * bool(group))
     return PreparedRecordings(
         splits,
-        recipe(whole, len((members or [splits])[0].train), target),
+        recipe(whole, len(splits.train), target),
         notes=notes + choice,
         warnings=warnings,
         recipe_version=recipe_version,
@@ -120,28 +127,19 @@ def _check(found: Recordings, options: SequenceOptions) -> None:
         raise DataError(f"{found.source}: one recording is too few to learn from")
 
 
-def _split(
+def _deal(
     y: HostArray, units: HostArray | None, options: SequenceOptions, settings: Mapping[str, Any]
-) -> tuple[list[HostArray], Sequence[tuple[HostArray, HostArray]]]:
-    """Return the rows of PARTS, and each member's training and test rows within the first.
+) -> Deal:
+    """A bag validates only if a setting needs that.
 
-    A bag holds nothing out unless it is asked to. Its folds measure it, and on a few dozen
-    recordings the epoch that validates best is a worse choice than the last.
+    Its folds measure it, and on a few dozen recordings the epoch that validates best is a worse
+    choice than the last.
     """
-    method, seed = options.split or "stratified", settings.get("seed", 0)
-    count = settings.get("folds", 1 if method == "ordered" else None)
     is_watched = settings.get("patience") or settings.get("metric", "loss") != "loss"
-    is_watched = is_watched or settings.get("is_swept")
-    shares: list[float | None] = []
-    for name, is_needed in (("validation", count == 1 or is_watched), ("test", count == 1)):
-        share = getattr(options, f"{name}_share")
-        is_held = getattr(options, name) is None and (is_needed or share is not None)
-        shares.append(share if is_held else 0)
-    parts = split_rows(y, units, method, (shares[0], shares[1]), seed)
-    y, units = y[parts[0]], None if units is None else units[parts[0]]
-    count = count or min(FOLDS, len(y if units is None else np.unique(units)))
-    folds = fold_rows(y, units, method, count, seed, validates=False) if count > 1 else []
-    return parts, [(train, test) for train, _, test in folds]
+    validates = bool(is_watched or settings.get("is_swept"))
+    is_too_few = validates and units is not None and len(np.unique(units)) <= len(PARTS)
+    rows, folds = np.arange(len(y)), 1 if is_too_few else FOLDS
+    return Deal(y, rows, units, options, settings, folds, validates=validates, unit="recording")
 
 
 def _description(found: Recordings, y: HostArray, target: Classes | Values) -> list[str]:

@@ -35,7 +35,7 @@ from april_bp.tasks.table.dealing import Deal
 from april_bp.tasks.table.inputs import Fitter, spelled_number
 from april_bp.tasks.table.losses import ValueLoss
 from april_bp.tasks.table.options import TableOptions
-from april_bp.tasks.table.recipe import bins_for, recipe
+from april_bp.tasks.table.recipe import bins_for, default_folds, recipe
 
 _WISHES: dict[str | None, Wish] = {None: "any", "numeric": "number", "categorical": "text"}
 _COMPATIBLE_ROLES = {
@@ -76,7 +76,7 @@ def from_table(
     )
     answered = target_columns.answered_rows(columns, y, written)
     del written
-    deal = Deal(columns, y, answered, options, settings)
+    deal = _deal(columns, y, answered, options, settings)
     codes = {} if classes else _codes_among(targets, y)
     target: Target = classes or loss.fit(targets, y, deal.training_rows)
     y = target.encode(y) if isinstance(target, Values) else y
@@ -127,7 +127,7 @@ def from_new_rows(
     group = table.find(options.group) if options.group else None
     width = model.net._topology.inputs
     examples, columns = read_examples(preprocessing, width, table, options, group)
-    deal = Deal(columns, examples.y, examples.answered, options, settings)
+    deal = _deal(columns, examples.y, examples.answered, options, settings)
     prepared = _dealt(columns, examples, deal, preprocessing, options, [])
     notes = [note for note in prepared.notes if note not in table.surprises]
     return replace(prepared, notes=notes, warnings=table.surprises)
@@ -141,6 +141,23 @@ def _with_bins(features: list[Feature], encoded: list[Encoded], rows: HostArray)
         else feature
         for feature, column in zip(features, encoded, strict=True)
     ]
+
+
+def _deal(
+    columns: Columns,
+    y: HostArray,
+    rows: HostArray,
+    options: TableOptions,
+    settings: Mapping[str, Any],
+) -> Deal:
+    table, groups = columns.table, None
+    if options.group:
+        groups = columns.take_texts(table.find(options.group)).cleaned(()).codes[rows]
+    folds = default_folds(y[rows], groups, len(table.names))
+    deal = Deal(y, rows, groups, options, settings, folds)
+    for note in deal.notes:
+        table.note(note)
+    return deal
 
 
 def _dealt(
@@ -157,7 +174,9 @@ def _dealt(
         None if other is None else _read_other(other, preprocessing, width, options, notes)
         for other in (options.validation, options.test)
     ]
-    splits, members, line = deal.sources(examples.dataset, given)
+    splits, members, line = deal.sources(
+        examples.dataset(deal.training_rows), examples.dataset, given
+    )
     return Prepared(splits, {}, preprocessing, [*notes, line], members=members)
 
 
