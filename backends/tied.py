@@ -12,7 +12,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from .plan import Bunches, Examples, TiedOutput
 if TYPE_CHECKING:
     from .base import Backend
 
+Pair: TypeAlias = tuple[Array, Array]  # for the table, and for the words' bias
 NEVER = -1e30  # the bias of a candidate that does not count
 
 
@@ -110,9 +111,8 @@ class TiedSoftmax:
         values[own] -= weights
 
     def spread(self, candidates: Candidates, table_gradient: Array, bias_gradient: Array) -> None:
-        """Give the candidates' gradients to their words, and zeros to all others."""
+        """Give the candidates' gradients to their words."""
         counts = candidates.ids >= 0
-        table_gradient[...], bias_gradient[...] = 0, 0
         table_gradient[candidates.ids[counts]] = candidates.row_gradients[counts]
         bias_gradient[candidates.ids[counts]] = candidates.bias_gradients[counts]
 
@@ -135,24 +135,29 @@ class TiedLoss:
             *(buffer(rows, dtype=np.int32), buffer(count, width), buffer(count)),
         )
 
+    def choose(self, weights: Pair, gradients: Pair, targets: Array, bunch: Bunches) -> Candidates:
+        """Return a step's words. If they are drawn, the gradients start from zero."""
+        if not self._drawn:
+            return Candidates(None, *weights, None, *gradients)
+        rows = len(bunch.order)
+        words = Candidates(*(each[: self._softmax.shape.candidates(rows)] for each in self._drawn))
+        words = words._replace(labels=words.labels[:rows])
+        self._softmax.draw(*weights, targets, bunch, words)
+        for gradient in gradients:
+            gradient.fill(0)
+        return words
+
     def backward(
         self,
         h: Array,
         dh: Array,
-        weights: tuple[Array, Array],
-        gradients: tuple[Array, Array],
+        words: Candidates,
+        gradients: Pair,
         examples: Examples[Array],
         bunch: Bunches,
     ) -> None:
         """Write the losses, and the gradients of the table, the bias and h."""
-        softmax, rows = self._softmax, len(h)
-        count = softmax.shape.candidates(rows)
-        if self._drawn:
-            words = Candidates(*(each[:count] for each in self._drawn))
-            words = words._replace(labels=words.labels[:rows])
-            softmax.draw(*weights, examples.targets, bunch, words)
-        else:
-            words = Candidates(None, *weights, None, *gradients)
+        softmax, rows, count = self._softmax, len(h), len(words.rows)
         pitch = count + -count % self.line_multiple
         logits = self._logits[: rows * pitch].reshape(rows, pitch)[:, :count]
         self._find_logits(h, words, logits)

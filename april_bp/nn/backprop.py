@@ -127,7 +127,8 @@ class Backprop:
             (_, (table, _), _, _, first), (_, (*_, word_bias), _, _, last) = passes[0], passes[-1]
             gradients = first.gradients[0], last.gradients[-1]
             backend.activate("linear", logits, bias)
-            self._tied.backward(logits, logits, (table, word_bias), gradients, examples, bunch)
+            words = self._tied.choose((table, word_bias), gradients, examples.targets, bunch)
+            self._tied.backward(logits, logits, words, gradients, examples, bunch)
         else:
             backend.output_delta(plan, logits, bias, examples, bunch)
         for layer, own, x, dy, tape in reversed(passes):

@@ -1,10 +1,10 @@
 """A tied output on a GPU: its softmax for the wrapper, and a whole step in kernels of our own.
 
 That step is a chain of small products, each with its element-wise work folded in, and is replayed
-as a graph. Only the update waits for the weights' gradients, so they run beside the chain:
+as a graph. The drawing of words and the weights' gradients run beside the chain:
 
     look up -> dense ... -> logits -> delta -> d projection -> d dense ... -> sum by id -> update
-                                        '----> d table --------> d W ... ------^
+    draw -------------------^           '----> d table --------> d W ... ------^
 """
 
 from collections.abc import Callable
@@ -103,8 +103,6 @@ class GpuSoftmax(TiedSoftmax):
         self._launch("word_delta", len(values), 4 * THREADS, *logits, *rows)
 
     def spread(self, candidates: Candidates, table_gradient: Array, bias_gradient: Array) -> None:
-        table_gradient.fill(0)
-        bias_gradient.fill(0)
         ids, rows, gradients = candidates.ids, candidates.rows, candidates[-2:]
         arguments = ids, *rows.shape, *gradients, table_gradient, bias_gradient
         self._launch("spread_words", pieces(rows.size, THREADS), 0, *arguments)
@@ -193,15 +191,17 @@ class TiedEpoch:
             [buffer[:rows] for buffer in kind]
             for kind in (self._values, self._slopes, self._deltas)
         )
+        gradients = d_table, d_word_bias
+        with queue.aside():
+            words = self._loss.choose((table, word_bias), gradients, examples.targets, bunch)
         backend.gather(examples.inputs, bunch.order, ids, 0.0, bunch.steps)
         backend.look_up(table, ids, x[0])
         for at, name in enumerate(self._stack.activations):
             units = biases[at], ACTIVATION_NUMBERS[name], float(rates[at]), at, bunch.steps
             arguments = x[at], weights[at], x[at + 1], slopes[at + 1], *units
             _product(queue, "dense_forward", "Dense", *arguments)
-        self._loss.backward(
-            x[-1], deltas[-1], (table, word_bias), (d_table, d_word_bias), examples, bunch
-        )
+        queue.rejoin()
+        self._loss.backward(x[-1], deltas[-1], words, gradients, examples, bunch)
         for at in reversed(range(len(weights))):
             with queue.aside():
                 operands = x[at], deltas[at + 1], d_weights[at], d_biases[at]

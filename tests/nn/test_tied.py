@@ -58,6 +58,23 @@ def test_training_follows_the_reference(backend, fused, case):
     assert_follows_reference(case, backend, fused=fused, path="fused" if is_fused else None)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("words", "output", "bunch_size", "path"),
+    [
+        (6572, "6572", 256, "fused"),
+        (6572, "6572/1000", 256, "fused"),
+        (20_001, "20001", 8, "fused"),  # more than a block holds, and than the parts' first span
+        (20_001, "20001", 512, "graph"),
+    ],
+)
+def test_a_gpu_follows_it_at_full_size_and_through_whole_graphs(words, output, bunch_size, path):
+    topology = f"4 inputs {words}x64 embedding 256 tanh {output} tied"
+    rows = 5 + bunch_size * (33 if path == "fused" else 2)  # a graph holds 16 steps
+    case = replace(WHOLE, topology=topology, bunch_size=bunch_size, rows=rows, epochs=1)
+    assert_follows_reference(case, "cupy", path=path)
+
+
 @pytest.mark.parametrize("instruction_set", instruction_sets())
 @pytest.mark.parametrize("threads", [1, 2, 3])
 def test_every_instruction_set_and_crew_follows_it(instruction_set, threads, monkeypatch):
