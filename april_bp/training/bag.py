@@ -45,8 +45,9 @@ class Bag:
         at_once: int,
     ) -> None:
         self._trainers, self._goal, self._listeners = trainers, goal, listeners
+        fit = partial(Fit, goal=goal, is_fold=parts[0].validation is not parts[-1].validation)
         self._fits = [
-            Fit(trainer._loop, part.train, part.validation, goal, [partial(self._hear, member)])
+            fit(trainer._loop, part.train, part.validation, listeners=[partial(self._hear, member)])
             for member, (trainer, part) in enumerate(zip(trainers, parts, strict=True))
         ]
         self._turns, self._lock = _Turns(at_once), threading.Lock()
@@ -154,8 +155,10 @@ class Bag:
 
 
 def mean_record(records: Sequence[EpochRecord]) -> EpochRecord:
+    """Each figure is the mean over the records that have it."""
     epochs, *figures = zip(*map(astuple, records), strict=True)
-    return EpochRecord(max(epochs), *(None if None in each else fmean(each) for each in figures))  # type: ignore[arg-type]
+    known = ([value for value in each if value is not None] for each in figures)
+    return EpochRecord(max(epochs), *(fmean(each) if each else None for each in known))  # type: ignore[arg-type]
 
 
 class _Turns:

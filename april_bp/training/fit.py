@@ -46,7 +46,10 @@ class Goal:
 
 
 class Fit:
-    """One call of `fit`. Making it checks everything, and changes nothing."""
+    """One call of `fit`. Making it checks everything, and changes nothing.
+
+    `is_fold` says that the validation rows are one fold of many, which may lack a rare class.
+    """
 
     def __init__(
         self,
@@ -56,13 +59,14 @@ class Fit:
         goal: Goal,
         listeners: Sequence[Listener],
         callbacks: Iterable[Callback] = (),
+        is_fold: bool = False,
     ) -> None:
         self._deadline = time.monotonic() + (goal.time_budget or math.inf)
         self._loop, self._state, self._goal = loop, loop.state, goal
         self._train, self._validation = train, validation
         self._listeners, self._callbacks = listeners, _checked_callbacks(callbacks)
         self._inputs = self._state.training_examples(train).inputs
-        self._check_metric()
+        self._metric = self._checked_metric(is_fold)
         self._progress = FitState()
         self._checkpoint: Checkpoint | None = None
         self._signals = HeldSignals()
@@ -191,8 +195,8 @@ class Fit:
         )
         progress.records.append(record)
         progress.epoch_seconds = 0.0
-        name = "train_loss" if self._validation is None else f"validation_{self._goal.metric}"
-        score = getattr(record, name) * metrics.METRICS[self._goal.metric]
+        name = "train_loss" if self._validation is None else f"validation_{self._metric}"
+        score = getattr(record, name) * metrics.METRICS[self._metric]
         if is_whole:
             state.schedule._observe(name, score, state.schedule_state)
         if self._validation is not None and (
@@ -208,7 +212,7 @@ class Fit:
     def _validate(self, epoch: int) -> tuple[float | None, float | None, float | None]:
         if self._validation is None:
             return None, None, None
-        result = self._loop.evaluate(self._validation, self._goal.metric == "roc_auc")
+        result = self._loop.evaluate(self._validation, self._metric == "roc_auc")
         if not math.isfinite(result.loss):
             raise DivergedError(
                 f"training diverged in epoch {epoch}: the validation loss is no longer finite. "
@@ -250,21 +254,25 @@ class Fit:
             with self._state.weights() as weights:
                 self._loop.backend.copy_block(self._progress.best_weights, weights)
 
-    def _check_metric(self) -> None:
+    def _checked_metric(self, is_fold: bool) -> str:
+        """Return what picks the best epoch."""
         goal = self._goal
         if self._validation is None:
             if goal.patience is not None or goal.metric != "loss":
                 raise SettingError("patience and metric watch validation data, but none was given")
-            return
+            return goal.metric
         examples = self._state.net._examples(self._validation, self._state.options.dtype)
         classes = self._state.objective.true_classes(examples.targets.read())
         if goal.metric == "loss":
-            return
+            return goal.metric
         if classes is None:
             raise SettingError(f"metric={goal.metric!r} needs classes; for regression use 'loss'")
         weights = self._validation.sample_weight
         if goal.metric == "roc_auc" and metrics.majority_error(classes, weights) == 0:
+            if is_fold:
+                return "loss"
             raise SettingError("metric='roc_auc' needs two classes or more in the validation data")
+        return goal.metric
 
 
 def saved_note(checkpoint: Path) -> Note:

@@ -141,6 +141,8 @@ def read_weights(columns: Columns, name: str, answered: HostArray) -> HostArray:
     if (wrong := answered[~(weights[answered] >= 0)]).size:
         found = "missing" if np.isnan(weights[wrong[0]]) else f"{weights[wrong[0]]:g}"
         raise columns.error(int(wrong[0]), f"the weight {name!r} is {found}; it must be 0 or more")
+    if not weights[answered].any():
+        raise DataError(f"{columns.table.source}: the weight {name!r} is 0 in every row")
     return weights
 
 

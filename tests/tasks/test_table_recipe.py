@@ -94,6 +94,25 @@ def test_rows_count_by_their_weights(tmp_path):
     assert unweighed.rmse[0] == pytest.approx(6.4, abs=0.5)
 
 
+def test_rows_of_weight_zero_are_as_good_as_absent():
+    kept = np.arange(200) % 7 == 0
+    weighed = trained(TABLE | {"w": kept * 1}, target="y", weight="w", epochs=3)
+    alone = trained({name: TABLE[name][kept] for name in TABLE}, epochs=3)
+    assert_allclose(weighed.predict_proba(TABLE), alone.predict_proba(TABLE), atol=1e-5)
+    with pytest.raises(ab.AprilError, match="'w' is 0 in every row"):
+        trained(TABLE | {"w": kept * 0}, target="y", weight="w")
+
+
+def test_roc_auc_serves_a_class_that_some_folds_lack(tmp_path):
+    table = {"x": X, "y": np.sort(X)[-7] < X}
+    trained(table, metric="roc_auc", epochs=3, out=tmp_path)
+    model = trained(table, epochs=4, out=tmp_path, resume=True)
+    assert (model.report.rows, len(model.history)) == (200, 4)
+    assert model.history.best.validation_roc_auc > 0.9
+    with pytest.raises(ab.AprilError, match="needs two classes"):
+        trained(table, metric="roc_auc", validation={"x": [0.0, 0.1], "y": [False, False]})
+
+
 @pytest.mark.parametrize(
     ("cell", "cause"), [(-2, "is -2"), (None, "missing"), ("x", "not a number")]
 )
@@ -121,6 +140,9 @@ def test_training_goes_on_from_a_model_with_its_columns(folds, tmp_path):
     [
         ({"y": ["maybe"] * 200}, {}, "maybe"),
         ({}, {"hidden": [4]}, "leave out hidden"),
+        ({}, {"task": "regression"}, "leave out task"),
+        ({}, {"loss": "quantile"}, "leave out loss"),
+        ({}, {"ignore": "Kind"}, "leave out ignore"),
         ({}, {"target": "kind"}, "predicts 'y'"),
         ({}, {"group": "kind"}, "reads the column 'kind'"),
     ],

@@ -6,6 +6,7 @@ from itertools import cycle, islice
 from typing import Any
 
 from april_bp.core.errors import SettingError
+from april_bp.datasets.readers.table import name_key
 from april_bp.models.model import Model
 from april_bp.nn.bagging import unmerge
 from april_bp.nn.topology import parse_topology
@@ -32,8 +33,14 @@ def continued(
     quantile = getattr(model._preprocessing.target, "quantile", None)
     own = {"topology": member, "quantile": quantile}
     kept += [name for name in own if settings.get(name, own[name]) != own[name]]
+    if "loss" in settings and (settings["loss"] == "quantile") != bool(quantile):
+        kept.append("loss")
+    if options.task not in (None, "regression" if model.classes is None else "classification"):
+        kept.append("task")
+    if {*map(name_key, options.ignore)} & {*map(name_key, model.columns or ())}:
+        kept.append("ignore")
     for name in kept:
-        raise SettingError(f"start_from keeps the model's net and columns, so leave out {name}")
+        raise SettingError(f"start_from keeps the model's net, columns and target, so leave out {name}")
     prepared = from_new_rows(data, options, {"folds": count, **settings}, model)
     defaults = recipe(prepared.splits.train, model._preprocessing, recipe_version)
     defaults |= own | {"learning_rate": GENTLER * defaults["learning_rate"]}

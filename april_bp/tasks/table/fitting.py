@@ -76,11 +76,11 @@ def from_table(
     )
     answered = target_columns.answered_rows(columns, y, written)
     del written
-    deal = _deal(columns, y, answered, options, settings)
+    weights = read_weights(columns, weight, answered) if weight else None
+    deal = _deal(columns, y, answered, weights, options, settings)
     codes = {} if classes else _codes_among(targets, y)
     target: Target = classes or loss.fit(targets, y, deal.training_rows)
     y = target.encode(y) if isinstance(target, Values) else y
-    weights = read_weights(columns, weight, answered) if weight else None
 
     fitter = Fitter(columns, deal.training_rows, y, roles, recipe_version)
     features: list[Feature] | None
@@ -127,7 +127,7 @@ def from_new_rows(
     group = table.find(options.group) if options.group else None
     width = model.net._topology.inputs
     examples, columns = read_examples(preprocessing, width, table, options, group)
-    deal = _deal(columns, examples.y, examples.answered, options, settings)
+    deal = _deal(columns, examples.y, examples.answered, examples.weights, options, settings)
     prepared = _dealt(columns, examples, deal, preprocessing, options, [])
     notes = [note for note in prepared.notes if note not in table.surprises]
     return replace(prepared, notes=notes, warnings=table.surprises)
@@ -147,10 +147,14 @@ def _deal(
     columns: Columns,
     y: HostArray,
     rows: HostArray,
+    weights: HostArray | None,
     options: TableOptions,
     settings: Mapping[str, Any],
 ) -> Deal:
     table, groups = columns.table, None
+    if weights is not None and (idle := int((weights[rows] == 0).sum())):
+        table.note(f"skipped {counted(idle, 'row')} of weight 0")  # a fold might hold no others
+        rows = rows[weights[rows] > 0]
     if options.group:
         groups = columns.take_texts(table.find(options.group)).cleaned(()).codes[rows]
     folds = default_folds(y[rows], groups, len(table.names))
