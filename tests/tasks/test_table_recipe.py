@@ -25,10 +25,15 @@ def test_by_default_each_row_is_judged_by_a_net_that_never_saw_it():
     for own in members:
         assert len(np.unique(np.concatenate([part.x[:, 0] for part in vars(own).values()]))) == 200
     coins = {"x": X, "z": RANDOM.normal(size=200), "y": RANDOM.choice(["a", "b"], 200)}
-    with pytest.warns(ab.TrainingWarning):
-        report = trained(coins, folds=3, metric="error").report
+    report = trained(coins, folds=3, metric="error").report
     assert report.rows == 200
     assert report.error > 0.4
+
+
+def test_a_bag_that_learns_nothing_says_so_once():
+    with pytest.warns(ab.TrainingWarning, match="majority class") as caught:
+        trained({"x": X, "y": np.arange(200) % 5 == 0}, epochs=5)
+    assert len(caught) == 1
 
 
 @pytest.mark.parametrize("given", [{"hidden": [7]}, {"topology": "3 inputs 7 tanh 2 softmax"}])

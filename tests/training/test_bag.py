@@ -14,6 +14,7 @@ from april_bp.training.bag import members_folder
 from april_bp.training.checkpoints import Checkpointing
 from april_bp.training.history import EpochRecord
 
+pytestmark = pytest.mark.filterwarnings("ignore::april_bp.TrainingWarning")
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(300, 6)).astype(np.float32)
 Y = (X[:, 0] * X[:, 1] > 0).astype(int)
