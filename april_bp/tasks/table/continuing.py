@@ -40,7 +40,9 @@ def continued(
     if {*map(name_key, options.ignore)} & {*map(name_key, model.columns or ())}:
         kept.append("ignore")
     for name in kept:
-        raise SettingError(f"start_from keeps the model's net, columns and target, so leave out {name}")
+        raise SettingError(
+            f"start_from keeps the model's net, columns and target, so leave out {name}"
+        )
     prepared = from_new_rows(data, options, {"folds": count, **settings}, model)
     defaults = recipe(prepared.splits.train, model._preprocessing, recipe_version)
     defaults |= own | {"learning_rate": GENTLER * defaults["learning_rate"]}
