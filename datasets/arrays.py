@@ -34,7 +34,9 @@ def as_numbers(values: Any, name: str) -> Array:
             if array.dtype == object:
                 array = array.astype(np.float64)
     except (TypeError, ValueError, RuntimeError, BufferError, OverflowError) as error:
-        raise DataError(f"{name} is not an array of numbers: {error}") from error
+        ragged = "its rows differ in shape. Pad any sequences to one length, and pass `lengths`"
+        cause = ragged if "inhomogeneous" in str(error) else error
+        raise DataError(f"{name} is not an array of numbers: {cause}") from error
     if array.dtype.kind not in "fiub":
         kind = "text" if array.dtype.kind in "US" else f"{array.dtype} values"
         raise DataError(f"{name} must hold real numbers, but it holds {kind}")

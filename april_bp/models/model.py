@@ -99,7 +99,7 @@ class Model:
 
     def predict(self, data: Any, *, backend: str = "auto", **reading: Any) -> HostArray:
         """Return each record's label, or its value: (rows,), or (rows, targets) for several."""
-        outputs = self.net.forward(self._inputs(data, reading), backend)
+        outputs = self._outputs(data, backend, **reading)
         target = self._preprocessing.target
         if isinstance(target, Classes):
             return np.asarray(target.typed_labels()[decisions(target, outputs)])
@@ -114,7 +114,7 @@ class Model:
 
         Each is shaped as `predict`'s answer. They rest on the rows that training held out.
         """
-        outputs = self.net.forward(self._inputs(data, reading), backend)
+        outputs = self._outputs(data, backend, **reading)
         lower, upper = self._interval(outputs, coverage)
         return _squeezed(lower), _squeezed(upper)
 
@@ -128,7 +128,7 @@ class Model:
             self._given or not self.net._objective.gives_probabilities
         ):
             raise SettingError("this model predicts values, so it has no class probabilities")
-        outputs = self.net.forward(self._inputs(data, reading), backend)
+        outputs = self._outputs(data, backend, **reading)
         return probabilities(outputs, exclusive=not isinstance(target, Flags))
 
     def transform(self, data: Any, **reading: Any) -> HostArray:
@@ -162,6 +162,8 @@ class Model:
         """
         if self._task != Model._task:
             raise SettingError(f"importance is for models of tables; this is a {self._task} model")
+        if self.net._topology.is_recurrent:
+            raise SettingError("importance is for models of tables; this net reads sequences")
         rows, _ = self._labelled(data, data_dir, backend, reading)
         return importance(rows, self._objective, self._preprocessing)
 
@@ -252,6 +254,9 @@ class Model:
             records = (EpochRecord(**record_fields(row)) for row in stored["history"].tolist())
             self._history = History(records, *stored["ending"])
 
+    def _outputs(self, data: Any, backend: str, lengths: Any = None, **reading: Any) -> HostArray:
+        return self.net.forward(self._inputs(data, reading), backend, lengths=lengths)
+
     def _inputs(self, data: Any, reading: Mapping[str, Any]) -> Any:
         options = _read_options(reading) if reading else None
         is_table = isinstance(data, str | os.PathLike | Mapping) or hasattr(data, "columns")
@@ -307,8 +312,10 @@ def check_ends(topology: Topology, preprocessing: Preprocessing) -> None:
     """Refuse a net whose ends do not suit the data's inputs and target."""
     target = preprocessing.target
     if preprocessing.width not in (None, topology.inputs):
+        sequences = "; give a recurrent net ab.Dataset(x, y), or use --task sequence"
         raise DataError(
             f"the net has {topology.inputs} inputs, but the table makes {preprocessing.width}"
+            + sequences * topology.is_recurrent
         )
     outputs = topology.outputs
     count = len(target.scales if isinstance(target, Values) else target.labels)

@@ -228,7 +228,8 @@ class Loop:
             values = (2 * (1 + slots) + 2) * count + rows * (3 * units + scratch)
             require_memory(
                 values * self.backend.dtype.itemsize,
-                f"training {count:,} parameters in bunches of {rows:,}",
+                f"training {count:,} parameters in bunches of {rows:,}"
+                + f" rows of {topology.steps:,} steps" * (topology.steps > 1),
             )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -143,17 +143,9 @@ class CupyBackend(ColumnMajorProducts):
         return make_scan(self, cells, lengths, self._gpu.limits.shared_bytes, self._load)
 
     def _load(self, program: Program) -> Launcher:
-        module = self._gpu.module(program.source)
-
-        @cache
-        def kernel(name: str) -> Any:
-            function = module.get_function(name)
-            function.max_dynamic_shared_size_bytes = program.shared_bytes
-            return function
-
         def launch(name: str, blocks: int, *arguments: object) -> None:
-            sizes = (blocks,), (program.threads,)
-            kernel(name)(*sizes, _narrowed(arguments), shared_mem=program.shared_bytes)
+            kernel = self._gpu.kernel(program.source, name, size := program.shared_bytes)
+            kernel((blocks,), (program.threads,), _narrowed(arguments), shared_mem=size)
 
         return launch
 

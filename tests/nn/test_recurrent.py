@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import april_bp as ab
+from april_bp.core import machine
 from april_bp.core.errors import DataError, SettingError
 from april_bp.datasets.subset import Subset
 from april_bp.nn import backprop, pieces
@@ -153,7 +154,7 @@ def test_train_gives_sequences_a_recurrent_net_that_learns():
     data = ab.Dataset(x, y, lengths=lengths)
     model = ab.train(data, optimizer="adamw", learning_rate=0.02, clip_norm=1, quiet=True)
     assert model.net.topology == "2 inputs 64 gru 2 softmax"
-    assert np.mean(model.predict(data) == y) > 0.95
+    assert np.mean(model.predict(x, lengths=lengths) == y) > 0.95
 
 
 @pytest.mark.parametrize(
@@ -168,6 +169,9 @@ def test_train_gives_sequences_a_recurrent_net_that_learns():
         (lambda: ab.Dataset(X, Y, lengths=LENGTHS * np.nan), "lengths[0] is nan"),
         (lambda: ab.Dataset(X, Y, lengths=LENGTHS[1:]), "lengths must be shaped (12,)"),
         (lambda: ab.Dataset(X[:, 0], Y, lengths=LENGTHS), "with lengths, x must be shaped"),
+        (lambda: ab.Dataset([X[0], X[1, :4]], Y[:2]), "its rows differ in shape. Pad"),
+        (lambda: ab.train((X, Y), topology=TOPOLOGY, quiet=True), "a recurrent net ab.Dataset"),
+        (lambda: ab.Model(ab.MLP(TOPOLOGY)).importance(ab.Dataset(X, Y)), "reads sequences"),
         (lambda: ab.MLP(TOPOLOGY).forward(X[0]), "x must be shaped (rows, steps, 3), not (7, 3)"),
         (lambda: ab.MLP(TOPOLOGY).forward(ab.Dataset(X[:, 0], Y)), "but x has 3 columns"),
         (lambda: ab.MLP(TOPOLOGY).forward(X.swapaxes(1, 2)), "a row has 3 steps of 7 channels"),
@@ -178,6 +182,13 @@ def test_train_gives_sequences_a_recurrent_net_that_learns():
 def test_bad_input_is_named(call, message):
     with pytest.raises((DataError, SettingError), match=re.escape(message)):
         call()
+
+
+def test_rows_too_long_for_the_memory_are_refused(monkeypatch):
+    monkeypatch.setattr(machine, "memory_limit", lambda: 10**6)
+    trainer, x = ab.Trainer(ab.MLP(TOPOLOGY), backend="native"), np.zeros((12, 1000, 3))
+    with pytest.raises(ab.AprilError, match="bunches of 12 rows of 1,000 steps needs"):
+        trainer.train_epoch(ab.Dataset(x, Y))
 
 
 def test_a_bag_gives_its_members_mean():
