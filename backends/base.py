@@ -135,11 +135,16 @@ class Backend(ABC):
         """out <- values * factors, where the factors may be one row for all"""
 
     @abstractmethod
-    def look_up(self, table: Array, ids: Array, out: Array) -> None:
-        """out <- table[ids], flattened to a row for each row of ids"""
+    def look_up(self, table: Array, ids: Array, out: Array, passed: int = 0) -> None:
+        """out <- table[ids], flattened to a row for each row of ids
+
+        The last `passed` columns of `ids` are other numbers, which end `out` as they are.
+        """
 
     @abstractmethod
-    def sum_by_id(self, ids: Array, values: Array, out: Array, adds: bool = False) -> None:
+    def sum_by_id(
+        self, ids: Array, values: Array, out: Array, adds: bool = False, passed: int = 0
+    ) -> None:
         """out[i] <- the sum, in a fixed order, of the values that `look_up` took from row i
 
         If it `adds`, the sums start from `out`.

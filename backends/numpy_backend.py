@@ -105,10 +105,16 @@ class NumpyBackend(Backend):
     def multiply(self, values: Array, factors: Array, out: Array) -> None:
         np.multiply(values, factors, out=out)
 
-    def look_up(self, table: Array, ids: Array, out: Array) -> None:
+    def look_up(self, table: Array, ids: Array, out: Array, passed: int = 0) -> None:
+        if passed:
+            out[:, -passed:], ids, out = ids[:, -passed:], ids[:, :-passed], out[:, :-passed]
         np.take(table, ids.astype(np.intp), axis=0, out=out.reshape(*ids.shape, -1), mode="clip")
 
-    def sum_by_id(self, ids: Array, values: Array, out: Array, adds: bool = False) -> None:
+    def sum_by_id(
+        self, ids: Array, values: Array, out: Array, adds: bool = False, passed: int = 0
+    ) -> None:
+        if passed:
+            ids, values = ids[:, :-passed], values[:, :-passed]
         rows, width = ids.astype(np.intp).reshape(-1, 1).clip(0, len(out) - 1), out.shape[1]
         if not adds:
             out.fill(0)

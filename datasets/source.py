@@ -121,8 +121,8 @@ class Source(ABC):
         weights = self._cached(("weights", dtype), lambda: MemoryBlock.of(given.astype(dtype)))
         return Examples(self._inputs(dtype), targets, weights)
 
-    def _check_suits(self, inputs: int, id_count: int, is_recurrent: bool = False) -> None:
-        """Refuse stale data, and data that a net with so many inputs, and ids, cannot take."""
+    def _check_suits(self, inputs: int, is_recurrent: bool = False) -> None:
+        """Refuse stale data, and data that a net with so many inputs cannot take."""
         if not all(map(np.array_equal, self._samples, self._take_samples())):
             name = type(self).__name__
             raise DataError(
@@ -133,8 +133,10 @@ class Source(ABC):
             self._check_steps(inputs)
         else:
             self._check_width(inputs)
-        if id_count:
-            self._cached(("ids", id_count), lambda: check_ids(self._x, id_count, self._base_name))
+
+    def _check_ids(self, count: int, leading: int | None) -> None:
+        ids = self._x[..., :leading]
+        self._cached(("ids", count, leading), lambda: check_ids(ids, count, self._base_name))
 
     def _check_width(self, inputs: int) -> None:
         if (width := self._inputs(FLOAT32).width) != inputs:

@@ -65,7 +65,8 @@ class Case:
         if self.sliding:
             x = sliding_window_view(x.reshape(-1), inputs)[:: self.sliding][: self.rows]
         if topology.id_count:  # a few are common, and many rare or unused
-            x = np.floor(topology.id_count * np.abs(np.tanh(x) * 0.999) ** 3)
+            ids = np.floor(topology.id_count * np.abs(np.tanh(x) * 0.999) ** 3)
+            x = np.hstack([ids[:, :lead], x[:, lead:]]) if (lead := topology.leading_ids) else ids
         if self.labels and outputs > 1:
             y = random.integers(outputs, size=self.rows)
         elif self.topology.endswith("softmax"):

@@ -110,6 +110,8 @@ WINDOW_CASES = [
 EMBEDDED = Case("3 inputs 40x16 embedding 70 tanh 5 softmax", labels=True, dropout=0.2)
 EMBEDDING_CASES = [
     EMBEDDED,
+    Case("21 inputs 2x40x8 embedding 70 relu 5 softmax", labels=True, dropout=0.2),
+    Case("4 inputs 1x9x16 embedding 2 linear", optimizer=ab.AdamW(0.01)),
     Case("4 inputs 500x64 embedding 256 silu 10 softmax", bunch_size=32, rows=75, labels=True),
     Case("5 inputs 300x13 embedding 130 gelu 97 tanh 3 linear", None, OPTIMIZERS["adamw"], 1, 23),
     Case(

@@ -20,6 +20,7 @@ from april_bp.datasets.builtin import is_builtin
 from april_bp.datasets.readers.options import ReadOptions
 from april_bp.datasets.source import Source
 from april_bp.datasets.tables.preprocessing import Preprocessing
+from april_bp.datasets.tables.record import RecordEncoder, lone_record
 from april_bp.datasets.tables.targets import Classes, Flags, Values
 from april_bp.models.decisions import decisions
 from april_bp.models.held_out import HeldOut
@@ -50,6 +51,7 @@ class Model:
     _history: History | None = None
     _spreads: Sequence[Spread] = ()  # of each target, for intervals
     _bag: tuple[str, int] | None = None  # a member's topology, and how many the net holds
+    _short_cut: tuple[Preprocessing, RecordEncoder] | None = None  # made on first use
 
     def __init__(self, net: MLP) -> None:
         if not isinstance(net, MLP):
@@ -187,6 +189,12 @@ class Model:
     def _objective(self) -> Objective:
         return objective_for(self._preprocessing.target, self.net._objective)
 
+    @property
+    def _record_encoder(self) -> RecordEncoder:
+        if not self._short_cut or self._short_cut[0] is not self._preprocessing:
+            self._short_cut = self._preprocessing, RecordEncoder(self._preprocessing)
+        return self._short_cut[1]
+
     def _interval(self, outputs: HostArray, coverage: float) -> HostArray:
         """Return the (2, rows, targets) ends in the targets' units."""
         target = self._preprocessing.target
@@ -264,6 +272,9 @@ class Model:
             return data
         if self._preprocessing.features is None and not is_table:
             return data
+        record = None if reading else lone_record(data)
+        if record and (inputs := self._record_encoder.encode(record)) is not None:
+            return inputs
         from april_bp.datasets.tables.encoding import open_for, read_inputs
 
         options = options or ReadOptions()

@@ -19,6 +19,7 @@ from april_bp.datasets.tables.cycles import Cycle, cycle
 from april_bp.datasets.tables.features import (
     LINEAR_LIMIT,
     Category,
+    EmbeddedCategory,
     Feature,
     Id,
     Number,
@@ -75,7 +76,7 @@ def onnx_bytes(net: MLP, preprocessing: Preprocessing) -> bytes:
         raise TooLargeError(f"an ONNX file holds at most {MAX_PARAMETERS:,} parameters")
     if topology.is_recurrent:
         values = _sequences(graph, topology.inputs)
-    elif features is None or topology.id_count:
+    elif features is None or isinstance(features[0], Id):
         values = graph.input("inputs", TensorProto.FLOAT, topology.inputs)
     else:
         values = _encode(graph, features, preprocessing)
@@ -217,6 +218,9 @@ def _encode_category(graph: _Graph, column: str, category: Category, hot: dict[s
         default_int64=len(category.levels) if category.has_pool else -1,
     )
     chosen = graph.add("Unsqueeze", chosen, graph.constant([1], np.int64))
+    if isinstance(category, EmbeddedCategory):
+        ids = graph.add("Add", chosen, graph.constant(category.first_id, np.int64))
+        return graph.add("Cast", ids, to=TensorProto.FLOAT)
     is_hot = graph.add("Equal", chosen, graph.constant(range(category.width), np.int64))
     return graph.add("Cast", is_hot, to=TensorProto.FLOAT)
 

@@ -78,7 +78,7 @@ class MLP:
                     f"not {inputs.shape}"
                 )
             if self._topology.id_count:
-                check_ids(inputs, self._topology.id_count, "x")
+                check_ids(inputs[:, : self._topology.leading_ids], self._topology.id_count, "x")
         predict, side, dtype = self._predictor(inputs, backend, up_to_logits=False)
         if isinstance(x, Source):
             return x._map_shards(lambda rows: predict(rows.read(side)), dtype)
@@ -112,7 +112,9 @@ class MLP:
         if not isinstance(data, Source):
             raise DataError(f"expected a Dataset(x, y) or Windows, not a {type(data).__name__}")
         topology = self._topology
-        data._check_suits(topology.inputs, topology.id_count, topology.is_recurrent)
+        data._check_suits(topology.inputs, topology.is_recurrent)
+        if topology.id_count:
+            data._check_ids(topology.id_count, topology.leading_ids)
 
     def _examples(self, data: Source, dtype: np.dtype[Any]) -> Examples[MemoryBlock]:
         """Return the data's blocks, or say why it does not fit the net."""

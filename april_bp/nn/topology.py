@@ -17,6 +17,7 @@ from april_bp.core.errors import SettingError
 from april_bp.nn.layers import LAYERS
 from april_bp.nn.layers.base import Layer, parse_width
 from april_bp.nn.layers.dense import Dense
+from april_bp.nn.layers.embedding import Embedding
 from april_bp.nn.layers.recurrent import Recurrent
 from april_bp.nn.layers.tied import Tied, tie
 
@@ -47,6 +48,12 @@ class Topology:
     @property
     def id_count(self) -> int:
         return self.layers[0].id_count
+
+    @property
+    def leading_ids(self) -> int | None:
+        """How many inputs are ids, where numbers follow them."""
+        first = self.layers[0]
+        return first.lookups if isinstance(first, Embedding) and first.passed else None
 
     @property
     def is_recurrent(self) -> bool:

@@ -61,7 +61,7 @@ def sweep(
 
     if any("quantile" in point for point in points):
         raise SettingError("quantile says what is predicted, so all trials must share it")
-    shared = {"folds": 1, "is_swept": True} | fixed | _first_topology(points)
+    shared = {"folds": 1, "is_swept": True} | fixed | _for_all(points)
     prepared = prepare(data, about_data, shared, data_dir, recipe_version)
     prepared.announce(tell if is_shown else lambda notes: None)
     jobs = make_jobs(points, fixed, prepared)
@@ -97,9 +97,10 @@ def sweep(
     return SweepResults(trials, ranking.ranked, ranking.measure, model)
 
 
-def _first_topology(points: Sequence[Values]) -> Values:
-    """All trials share one reading of the data, which has to suit a net that is given whole."""
-    return next(({"topology": each["topology"]} for each in points if "topology" in each), {})
+def _for_all(points: Sequence[Values]) -> Values:
+    """All trials share one reading of the data, which has to suit a given net, and input noise."""
+    names = "topology", "input_noise"
+    return {name: each[name] for each in reversed(points) for name in names if each.get(name)}
 
 
 def _finished_model(prepared: Prepared, outcome: Outcome) -> Model:

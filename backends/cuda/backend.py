@@ -72,6 +72,8 @@ class CupyBackend(ColumnMajorProducts):
             is_small = plan.net.multiply_adds * plan.bunch_size <= tied.MOST_WORK
             fits = self._gpu.limits.shared_bytes >= tied.SHARED_BYTES
             return tied.TiedEpoch(self, plan, TiedQueue(self._gpu)) if is_small and fits else None
+        if stack and 0 < stack.table.lookups * stack.table.width < stack.widths[0]:
+            return None  # the resident kernel passes no numbers beside the table's rows
         layout = plan_layout(plan, self._gpu.limits, self.options.shares_gpu)
         return None if layout is None else ResidentEpoch(self._gpu, layout)
 
@@ -128,16 +130,18 @@ class CupyBackend(ColumnMajorProducts):
         is_matrix = int(factors.ndim == 2)
         self._launch("multiply", _matrix_grid(out), values, factors, is_matrix, out, *out.shape)
 
-    def look_up(self, table: Array, ids: Array, out: Array) -> None:
-        self._launch(
-            "look_up", _flat_grid(out.size), table, *table.shape, ids, out, np.int64(out.size)
-        )
+    def look_up(self, table: Array, ids: Array, out: Array, passed: int = 0) -> None:
+        sizes = np.int64(out.size), ids.shape[1] - passed, passed
+        self._launch("look_up", _flat_grid(out.size), table, *table.shape, ids, out, *sizes)
 
-    def sum_by_id(self, ids: Array, values: Array, out: Array, adds: bool = False) -> None:
+    def sum_by_id(
+        self, ids: Array, values: Array, out: Array, adds: bool = False, passed: int = 0
+    ) -> None:
         if not adds:
             self._gpu.lane.clear(out)
-        grid = min(len(out), pieces(ids.size, 8), ID_OWNERS), 1
-        self._launch("sum_by_id", grid, ids, np.int64(ids.size), values, out, *out.shape)
+        count = np.int64(len(ids) * (each := ids.shape[1] - passed))
+        grid = min(len(out), pieces(int(count), 8), ID_OWNERS), 1
+        self._launch("sum_by_id", grid, ids, count, values, out, *out.shape, each, passed)
 
     def recurrence(self, cells: Cells, lengths: Array, trains: bool) -> Recurrence:
         return make_scan(self, cells, lengths, self._gpu.limits.shared_bytes, self._load)

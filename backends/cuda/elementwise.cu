@@ -69,22 +69,31 @@ extern "C" __global__ void multiply(const float* values, const float* factors, i
   out[row * width + j] = values[row * width + j] * factors[is_matrix * row * width + j];
 }
 
+// A row of `ids` is `each` ids and then `passed` numbers.
 extern "C" __global__ void look_up(const float* table, int id_count, int width, const float* ids,
-                                   float* out, Index count) {
-  FOR_EACH(i, count) out[i] = table[Index(id_of(ids[i / width], id_count)) * width + i % width];
+                                   float* out, Index count, int each, int passed) {
+  const int outputs = each * width + passed;
+  FOR_EACH(i, count) {
+    const float* row = ids + i / outputs * (each + passed);
+    const int j = int(i % outputs);
+    if (j >= each * width) out[i] = row[j - each * width + each];
+    else out[i] = table[Index(id_of(row[j / width], id_count)) * width + j % width];
+  }
 }
 
 // Adds to `sums`.
 extern "C" __global__ void sum_by_id(const float* ids, Index count, const float* values,
-                                     float* sums, int id_count, int width) {
+                                     float* sums, int id_count, int width, int each, int passed) {
   constexpr int kBlockThreads = 256, kListed = 1024;
   __shared__ OwnLookups<kBlockThreads, kListed> lookups;
   __shared__ float stage[kStagedFloats];
+  const auto skipped = [&](Index lookup) { return passed ? lookup / each * passed : 0; };
   for (Index first = 0; first < count; first += kListed) {
-    lookups.list(int(min(Index(kListed), count - first)), blockIdx.x, gridDim.x,
-                 [&](int lookup) { return id_of(ids[first + lookup], id_count); });
+    lookups.list(int(min(Index(kListed), count - first)), blockIdx.x, gridDim.x, [&](int lookup) {
+      return id_of(ids[first + lookup + skipped(first + lookup)], id_count);
+    });
     lookups.add<4>(sums, width, stage, [&](int lookup, int column) {
-      return values[(first + lookup) * width + column];
+      return values[(first + lookup) * width + skipped(first + lookup) + column];
     });
   }
 }

@@ -5,21 +5,23 @@ constexpr float kSparseDensity = 0.3f;
 
 constexpr int kLine = 16;  // floats in a cache line
 
-// Either way a row is `count` runs of `length` values.
+// Either way a row is `count` runs of `length` values. After a table's, `passed` numbers may
+// follow.
 struct Runs {
   const Rows source;
   const EmbeddingTable table;
   const float* const parameters;
-  const int count, length;
+  const int count, length, passed;
 
   Runs(const Rows& source, const EmbeddingTable& table, const float* parameters)
       : source(source),
         table(table),
         parameters(parameters),
         count(table.lookups ? table.lookups : source.runs),
-        length(table.lookups ? table.width : source.width / source.runs) {}
+        length(table.lookups ? table.width : source.width / source.runs),
+        passed(table.lookups ? source.width - table.lookups : 0) {}
 
-  FORMULA int width() const { return count * length; }
+  FORMULA int width() const { return count * length + passed; }
   FORMULA const float* start(int64_t example, int run) const {
     if (!table.lookups) return source.start(example) + run * source.run_stride;
     return parameters + size_t(table.id_of(source.at(example, run))) * length;
@@ -67,7 +69,7 @@ class Gatherer {
   Gatherer(const Runs& runs, float* scratch) : runs_(runs), scratch_(scratch) {}
 
   FORMULA void copy(int64_t example, const Panels& x, int row) {
-    if (runs_.length % kLanes) copy_run(joined(example), runs_.width(), x, row, 0);
+    if (runs_.length % kLanes || runs_.passed) copy_run(joined(example), runs_.width(), x, row, 0);
     else
       for (int r = 0; r < runs_.count; ++r)
         copy_run(runs_.start(example, r), runs_.length, x, row, r * runs_.length);
@@ -87,13 +89,15 @@ class Gatherer {
 
  private:
   FORMULA const float* joined(int64_t example) const {
-    if (runs_.count == 1) return runs_.start(example, 0);
+    if (runs_.count == 1 && !runs_.passed) return runs_.start(example, 0);
     // A whole vector may run into the next run's place, which is written after it.
     for (int r = 0; r < runs_.count; ++r) {
       const float* values = runs_.start(example, r);
       for (int k = 0; k < runs_.length; k += kLanes)
         store(scratch_ + r * runs_.length + k, load_up_to(values + k, runs_.length - k));
     }
+    for (int k = 0; k < runs_.passed; ++k)
+      scratch_[runs_.count * runs_.length + k] = runs_.source.at(example, runs_.count + k);
     return scratch_;
   }
 

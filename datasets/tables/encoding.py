@@ -19,7 +19,7 @@ from ..readers.table import Table, counted, listing, quoted
 from . import target_columns
 from .bins import Bins
 from .columns import Columns, Texts, Wish
-from .features import Category, Feature, Id, Number
+from .features import Category, EmbeddedCategory, Feature, Id, Number
 from .kinds import as_dates, as_durations
 from .preprocessing import Preprocessing
 from .profiles import Profile
@@ -40,6 +40,12 @@ class Encoded:
     @classmethod
     def of(cls, number: Number, values: HostArray) -> "Encoded":
         return cls(number.encode(values), further=number.further_inputs(values))
+
+    @classmethod
+    def of_category(cls, category: Category, hot: HostArray) -> "Encoded":
+        if isinstance(category, EmbeddedCategory):
+            return cls((category.first_id + hot).astype(np.float32))
+        return cls(hot, category.width)
 
 
 def assemble(
@@ -249,7 +255,7 @@ def _encode_category(feature: Category, columns: Columns, name: str) -> Encoded:
         )
     if count := int((texts.codes < 0).sum()):
         columns.table.note(f"{name!r}: {counted(count, 'missing value')}")
-    return Encoded(hot, feature.width)
+    return Encoded.of_category(feature, hot)
 
 
 def _match(
@@ -286,6 +292,7 @@ def _match_by_place(
     """Without names, a table must be laid out as training's, or that without unused columns."""
     everything = list(preprocessing.columns)
     inputs = [name for name in everything if name not in preprocessing.target.columns]
+    used = sorted(used, key={name: at for at, name in enumerate(everything)}.__getitem__)
     offered = [name for name in table.names if name not in table.targets]
     layouts = [inputs, used] if table.targets else [everything, inputs, used]
     for names in (offered, [name for name in offered if name not in kept]):

@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # loading a model must not load pyarrow
 LINEAR_LIMIT = 5.0
 FENCE = 3  # scaling ignores how far values lie beyond this many (90% - 10%) spreads
 MAX_LEVELS = 100  # of a category; rarer ones share one input
+MAX_EMBEDDED_LEVELS, MIN_EMBEDDED_ROWS = 50_000, 3  # of a category; of a level
 FEW_LEVELS = 10  # among so few, even a level that occurs once gets its own input
 
 
@@ -49,8 +50,11 @@ class Number:
 
     @property
     def width(self) -> int:
-        calendar = sum(cycle(name).table.shape[1] for name in self.cycles)
-        return 1 + self.has_flag + calendar + len(self.knots[1:])
+        return 1 + self.further_width + len(self.knots[1:])
+
+    @property
+    def further_width(self) -> int:
+        return self.has_flag + sum(cycle(name).table.shape[1] for name in self.cycles)
 
     @classmethod
     def fit(cls, name: str, values: HostArray, unit: str = "") -> Number:
@@ -79,10 +83,7 @@ class Number:
         with np.errstate(over="ignore"):
             scaled -= self.center
             scaled /= self.scale
-        far = np.flatnonzero(np.abs(scaled) > LINEAR_LIMIT)
-        excess = np.minimum(np.abs(scaled[far]), 1e300) - LINEAR_LIMIT
-        scaled[far] = np.copysign(LINEAR_LIMIT + np.log1p(excess), scaled[far])
-        return scaled.astype(np.float32)
+        return compress(scaled)
 
     def further_inputs(self, values: HostArray) -> list[HostArray]:
         """Return (rows, inputs) arrays: the flag's, and each cycle's."""
@@ -131,6 +132,36 @@ class Category:
 
 
 @dataclass(frozen=True)
+class EmbeddedCategory(Category):
+    """One input, an id for the net's embedding: `first_id` plus the place of a Category's 1."""
+
+    first_id: int = 0
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    @property
+    def id_count(self) -> int:
+        return super().width
+
+    @property
+    def missing_input(self) -> int:
+        return self.id_count - 1
+
+    @classmethod
+    def where_needed(
+        cls, name: str, texts: Texts, rows: HostArray, first_id: int
+    ) -> EmbeddedCategory | None:
+        counts = texts.counts(rows)
+        commonest = np.argsort(-counts, kind="stable")[:MAX_EMBEDDED_LEVELS]
+        kept = commonest[counts[commonest] >= MIN_EMBEDDED_ROWS]
+        if len(kept) <= MAX_LEVELS:
+            return None
+        return cls(name, sorted(texts.levels.take(kept).to_pylist()), True, True, first_id)
+
+
+@dataclass(frozen=True)
 class Id:
     """One input, unchanged: a whole number below `count`, for a net that reads ids."""
 
@@ -141,6 +172,14 @@ class Id:
 
 
 Feature: TypeAlias = Number | Category | Id
+
+
+def compress(scaled: HostArray) -> HostArray:
+    """Keep only the logarithm of what lies beyond LINEAR_LIMIT, in place. Return float32."""
+    if (far := np.flatnonzero(np.abs(scaled) > LINEAR_LIMIT)).size:
+        excess = np.minimum(np.abs(scaled[far]), 1e300) - LINEAR_LIMIT
+        scaled[far] = np.copysign(LINEAR_LIMIT + np.log1p(excess), scaled[far])
+    return scaled.astype(np.float32)
 
 
 def magnitude(values: HostArray) -> float:
@@ -157,7 +196,7 @@ def match_levels(known: Sequence[str], levels: Sequence[str]) -> HostArray:
     """
     exact = {level: index for index, level in enumerate(known)}
     similar: dict[object, int] = {}
-    for level, index in exact.items():
+    for level, index in () if exact.keys() >= set(levels) else exact.items():
         similar[level_key(level)] = -1 if level_key(level) in similar else index
     if similar.keys() == {"false", "true"}:
         similar |= {0: similar["false"], 1: similar["true"]}

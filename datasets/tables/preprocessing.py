@@ -11,12 +11,13 @@ from typing import Any
 from ..readers.options import DATE_ORDERS
 from .cycles import MIN_DAYS
 from .durations import CLOCKS
-from .features import Category, Feature, Id, Number
+from .features import Category, EmbeddedCategory, Feature, Id, Number
 from .profiles import Profile
 from .targets import LABEL_TYPES, Classes, Flags, Target, Values
 
 _KINDS = {
     "number": Number,
+    "embedded": EmbeddedCategory,
     "category": Category,
     "id": Id,
     "classes": Classes,
@@ -49,16 +50,24 @@ class Preprocessing:
         """For each input, the number of the feature that makes it."""
         first: list[int] = []
         further: list[int] = []
+        bins: list[int] = []
         for at, feature in enumerate(self.features or ()):
-            leading = 1 if isinstance(feature, Number) else feature.width
-            first += [at] * leading
-            further += [at] * (feature.width - leading)
-        return first + further
+            first += [at] * (1 if isinstance(feature, Number) else feature.width)
+            if isinstance(feature, Number):
+                further += [at] * feature.further_width
+                bins += [at] * len(feature.knots[1:])
+        return first + further + bins
+
+    @property
+    def embedded(self) -> list[EmbeddedCategory]:
+        """They are the first features."""
+        return [each for each in self.features or () if isinstance(each, EmbeddedCategory)]
 
     @property
     def format_version(self) -> int:
         parts = [*(self.features or ()), self.target]
-        return 2 if any(getattr(each, name, 0) for each in parts for name in _LATER_FIELDS) else 1
+        is_later = any(getattr(each, name, 0) for each in parts for name in _LATER_FIELDS)
+        return 2 if is_later or self.embedded else 1
 
     def to_json(self) -> dict[str, Any]:
         """Return entries for a model's file. Readers of version 1 pass over all but the first."""
@@ -102,6 +111,7 @@ class Preprocessing:
                 False,
             }:
                 texts += feature.levels
+                numbers.append(getattr(feature, "first_id", 0))
             elif not (isinstance(feature, Id) and type(feature.count) is int):
                 raise ValueError("a feature is malformed")
             if feature.name not in self.columns:

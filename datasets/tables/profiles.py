@@ -35,6 +35,10 @@ class Profile(NamedTuple):
         margin = spans * (self.high - self.low or max(abs(self.high), 1))
         return self.low - margin, self.high + margin
 
+    def usual_range(self) -> tuple[float, float]:
+        low, high = self.widened(MARGIN)
+        return max(low, 0) if self.low >= 0 else low, min(high, 0) if self.high < 0 else high
+
     def difference(
         self, values: HostArray, symbol: str, shown: Callable[[float], str]
     ) -> tuple[int, str] | None:
@@ -68,8 +72,7 @@ class Profile(NamedTuple):
 
     def _outside(self, values: HostArray, count: int) -> HostArray:
         """Return the rows outside the range, unless they are as few as a long tail would give."""
-        low, high = self.widened(MARGIN)
-        low, high = max(low, 0) if self.low >= 0 else low, min(high, 0) if self.high < 0 else high
+        low, high = self.usual_range()
         rows = np.flatnonzero((values < low) | (values > high))
         # Of values like training's, 2 in `rows` lie beyond its extremes.
         if len(rows) >= min(OUTSIDE_SHARE * count, 3 + 6 * count / self.rows):

@@ -184,7 +184,7 @@ def test_ids_that_change_unnoticed_stay_within_the_table(backend, fused):
     [
         ("2 inputs 50 embedding 2 linear", "ids x width, such as 5000x64, not '50'"),
         ("2 inputs 0x4 embedding 2 linear", "a number of ids must be at least 1"),
-        ("2 inputs 5x4x3 embedding 2 linear", "found '4x3'"),
+        ("2 inputs 5x4x3 embedding 2 linear", "cannot look up 5 of 2 inputs"),
         ("2 inputs 16777217x1 embedding 2 linear", "at most 16,777,216 ids"),
         ("2 inputs 5x4 embedding", "a net ends in a dense layer"),
         ("2 inputs 3 tanh 5x4 embedding 2 linear", "must follow the inputs directly"),

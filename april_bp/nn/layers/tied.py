@@ -87,7 +87,7 @@ def tie(layers: Sequence[Layer]) -> tuple[Layer, ...]:
         raise SettingError("tied can only be the last layer")
     if not isinstance(last, Tied):
         return tuple(layers)
-    if not (isinstance(first, Embedding) and first.ids == last.units):
+    if not (isinstance(first, Embedding) and first.ids == last.units and not first.passed):
         raise SettingError(
             f"{str(last)!r} shares the table of an embedding with as many ids, so the first layer "
             f"must be one, such as '{last.units}x64 embedding'"

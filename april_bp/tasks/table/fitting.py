@@ -84,14 +84,16 @@ def from_table(
 
     fitter = Fitter(columns, deal.training_rows, y, roles, recipe_version)
     features: list[Feature] | None
-    if topology and (id_count := topology.id_count):
+    if topology and (id_count := topology.id_count) and not topology.leading_ids:
         features = [Id(name, id_count) for name in inputs]
         encoded = [encode_ids(columns, name, id_count) for name in inputs]
         fitter.verdicts |= dict.fromkeys(inputs, "id")
     elif table.is_scaled and len(roles) == len(targets):
         features, encoded = None, [encode_unchanged(columns, name) for name in inputs]
     else:
-        features, encoded = fitter.fit(inputs)
+        # Noise on the inputs would turn ids into other ids.
+        may_embed = bool(topology.leading_ids if topology else not settings.get("input_noise"))
+        features, encoded = fitter.fit(inputs, may_embed and recipe_version > FIRST_RECIPE)
         if recipe_version > FIRST_RECIPE:
             binned = _with_bins(features, encoded, deal.training_rows)
             # A resumed run's net has the bins' inputs. One that a user wrote has not.

@@ -13,7 +13,13 @@ from april_bp.datasets.tables import evidence, kinds
 from april_bp.datasets.tables.columns import Columns, Texts
 from april_bp.datasets.tables.cycles import cycles_in
 from april_bp.datasets.tables.encoding import Encoded
-from april_bp.datasets.tables.features import Category, Feature, Number, match_levels
+from april_bp.datasets.tables.features import (
+    Category,
+    EmbeddedCategory,
+    Feature,
+    Number,
+    match_levels,
+)
 from april_bp.datasets.tables.kinds import Dates, Durations, Typed
 from april_bp.datasets.tables.profiles import MARGIN, Profile
 from april_bp.datasets.tables.targets import Classes, Flags, Target
@@ -37,7 +43,8 @@ class Fitter:
         self.codes: dict[str, list[str]] = {}  # values that seem to stand for a gap
         self.timelines: dict[str, bool] = {}  # columns of times in order, and if they never fall
 
-    def fit(self, names: list[str]) -> tuple[list[Feature], list[Encoded]]:
+    def fit(self, names: list[str], may_embed: bool) -> tuple[list[Feature], list[Encoded]]:
+        self._may_embed, self._ids = may_embed, 0
         fitted = [pair for name in names if (pair := self._fit(name, is_alone=len(names) == 1))]
         if not fitted:
             reasons = "".join(f"; {name!r} is {self.verdicts[name]}" for name in names[:5])
@@ -45,6 +52,7 @@ class Fitter:
                 f"{self._columns.table.source} has no column to learn from beside the target"
                 f"{reasons or '; if its cells are not parted as they should be, see --separator'}"
             )
+        fitted.sort(key=lambda pair: not isinstance(pair[0], EmbeddedCategory))
         return [feature for feature, _ in fitted], [encoded for _, encoded in fitted]
 
     def lines(self, target: Target, is_guessed: bool) -> list[str]:
@@ -135,16 +143,21 @@ class Fitter:
     def _fit_category(
         self, name: str, texts: Texts, written: Texts, missing: int
     ) -> tuple[Feature, Encoded]:
-        category = Category.fit(name, texts, self._rows)
+        embedded = self._may_embed and EmbeddedCategory.where_needed(
+            name, texts, self._rows, self._ids
+        )
+        category = embedded or Category.fit(name, texts, self._rows)
+        self._ids += embedded.id_count if embedded else 0
         hot, is_unknown = category.encode(texts)
-        verdict = f"category: {listing(category.levels) or 'present or not'}"
+        kind = "category, embedded" if embedded else "category"
+        verdict = f"{kind}: {listing(category.levels) or 'present or not'}"
         if rare := len(np.unique(texts.codes[is_unknown])):
             fate = "pooled" if category.has_pool else "unseen in training"
             verdict += f"; {counted(rare, 'rare level')} {fate}"
         self.verdicts[name] = verdict + f"; {missing:,} missing" * bool(missing)
         if others := self._other_spellings(category, written):
             self.spellings[name] = others
-        return category, Encoded(hot, category.width)
+        return category, Encoded.of_category(category, hot)
 
     def _other_spellings(self, category: Category, written: Texts) -> list[str]:
         """Return the cells that count as a level or a gap, but are not spelled as one."""

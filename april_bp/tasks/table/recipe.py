@@ -13,6 +13,7 @@ from april_bp.datasets.tables.targets import Classes, Values
 
 MIN_EPOCHS, MAX_EPOCHS = 15, 150
 FEW_ROWS = 1500
+EMBEDDING_WIDTH = 8
 BINS, MOST_BIN_VALUES, MOST_BINNED_COLUMNS = 8, 100_000_000, 1000
 FOLDS_UP_TO_CELLS = {10: 1_500_000, 5: 5_000_000}
 
@@ -56,8 +57,12 @@ def recipe(train: Source, preprocessing: Preprocessing, version: int) -> dict[st
             cautions |= {"weight_decay": 0.1, "input_decay": 0.1}
         else:
             cautions |= {"weight_decay": 0.05, "input_decay": 0.3, "label_smoothing": 0.01}
+    front = f"{train._inputs(FLOAT32).width} inputs"
+    if embedded := preprocessing.embedded:
+        ids = sum(each.id_count for each in embedded)
+        front += f" {len(embedded)}x{ids}x{EMBEDDING_WIDTH} embedding"
     return {
-        "topology": f"{train._inputs(FLOAT32).width} inputs 128 silu 64 silu {output}",
+        "topology": f"{front} 128 silu 64 silu {output}",
         "optimizer": "adamw",
         "learning_rate": 0.005,
         "schedule": "cosine",
