@@ -87,6 +87,14 @@ class Table:
         )
         raise DataError(f"{self.source} has no column {name!r}{hint}; {known}")
 
+    def refuse_absent(self, absent: Sequence[str]) -> None:
+        """Stop if a model needs any columns that were not found."""
+        if absent:
+            raise DataError(
+                f"{self.source} lacks the {'column' if len(absent) == 1 else 'columns'} "
+                f"{listing(absent)}, which the model needs; it has {listing(self.names)}"
+            )
+
     def skip_totals(self, place: int) -> None:
         """Have the reader of a text file or a sheet leave the row at `place` out from now on."""
         self.totals_place = place

@@ -28,6 +28,9 @@ _WRITTEN = re.compile(
 _YEAR = re.compile(r"(?<![\d.])(?:1[89]|2[01])\d\d(?!\d|\.\d+$)|\.\d{4} |^\d{8}T\d{4}")
 _DAY_AND_MONTH = re.compile(r"(?<![\d:])(\d\d?)([-/.])(\d\d?)\2\d{4}")
 _QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])|Q([1-4])[- /](\d{4})")
+_MONTH = re.compile(r"(1[5-9]\d\d|2[01]\d\d)[-/M](\d\d)")
+_SHEET_MONTH = re.compile(r"([A-Za-z]{3})-(\d\d)")  # Jan-24; a spreadsheet writes a day as 24-Jan
+_WEEK = re.compile(r"(\d{4})[- ]?W(\d\d)")
 _EAST_ASIAN = re.compile(r"^(\d{4})[年년] ?(\d+)[月월] ?(\d+)[日일]")
 _SERVER_LOG = re.compile(r"^\[?(\d\d/\w{3}/\d{4}):([^]]*)]?$")
 # Those of RFC 2822. Other names are ambiguous, and count as UTC.
@@ -65,6 +68,12 @@ def _spelled_otherwise(text: str, order: str) -> datetime | None:
     """Read RFC 2822, ctime, 1st of May 2024, 2024-05 and the like. It needs a year and a month."""
     if found := _QUARTER.fullmatch(text):
         return datetime(int(found[1] or found[4]), 3 * int(found[2] or found[3]) - 2, 1)
+    if found := _MONTH.fullmatch(text):
+        return datetime(int(found[1]), int(found[2]), 1)
+    if found := _WEEK.fullmatch(text):
+        return datetime.fromisocalendar(int(found[1]), int(found[2]), 1)
+    if (found := _SHEET_MONTH.fullmatch(text)) and found[1].lower() in _MONTHS:
+        return datetime.strptime(f"{_MONTHS[found[1].lower()]} {found[2]}", "%m %y")
     text = _SERVER_LOG.sub(r"\1 \2", _EAST_ASIAN.sub(r"\1-\2-\3 ", text))
     if not _YEAR.search(text):
         return None

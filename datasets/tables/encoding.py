@@ -273,11 +273,7 @@ def _match(
             found = _match_by_place(preprocessing, used, table, kept)
         targets = [match for name in wanted if (match := found.get(name))] or table.targets
         required = used + wanted if needs_target and not table.targets else used
-        if absent := [name for name in required if not found.get(name)]:
-            raise DataError(
-                f"{table.source} lacks the {'column' if len(absent) == 1 else 'columns'} "
-                f"{listing(absent)}, which the model needs; it has {listing(table.names)}"
-            )
+        table.refuse_absent([name for name in required if not found.get(name)])
         inputs = [str(found[name]) for name in used]
         if len({*inputs, *targets}) < len(inputs + targets):
             raise DataError(f"{table.source}: spell the names as in training: {listing(used)}")

@@ -30,14 +30,14 @@ def forecast_columns(
     origins = model._last_origins(windows, table)
     found = model._forecasts(windows, origins, coverage, backend)
     grid, schema, frequency = windows.grid, model._framing.schema, model._framing.frequency
-    steps, ahead = origins.repeat(model.horizon), np.tile(np.arange(model.horizon), len(origins))
+    series = grid.series[origins].repeat(model.horizon)
     columns = {
-        name: as_texts([each[at] for each in grid.names])[grid.series[steps]]
+        name: as_texts([each[at] for each in grid.names])[series]
         for at, name in enumerate(schema.series)
     }
     time = "".join(schema.timing.columns) or "step"
     time = time if len(schema.timing.columns) < 2 else "time"
-    answers = {time: np.array(frequency.written(grid.stamps(frequency, steps, ahead + 1)), object)}
+    answers = {time: np.array(grid.times_after(frequency, origins, model.horizon), object)}
     for at, target in enumerate(schema.targets):
         suffix, values = f"_{target}" * (len(schema.targets) > 1), found[..., at].reshape(3, -1)
         names = (name + suffix for name in ("prediction", "lower", "upper"))

@@ -46,13 +46,31 @@ class Frequency:
             distances = np.diff(stamps.wall)[is_within]  # a day may have 23 or 25 hours
             distances = distances[distances > 0]
             if _is_monthly(distances):
-                return cls._of_months(stamps.wall, distances)
+                step = max(1, _commonest((distances / MONTH).round()))
+                return cls("month", step).aligned(stamps)
         found = cls("second" if is_calendar else "number", _step(distances, is_calendar))
-        turns = np.exp(2j * np.pi * (found._times(stamps) % found.step) / found.step)
-        phase = _commonest(found._times(stamps) % found.step)
-        if abs(turns.mean()) < 0.99999 and found.unit == "second":  # stamps that jitter
-            phase = round(np.angle(turns.mean()) / (2 * np.pi) * 12) / 12 % 1 * found.step
-        return replace(found, phase=float(phase))._with_closed_slots(stamps)
+        return found.aligned(stamps)._with_closed_slots(stamps)
+
+    def aligned(self, stamps: Stamps) -> "Frequency":
+        """Shift the steps onto these stamps, such as a week's from Mondays to Thursdays."""
+        phases, day = self._times(stamps) % self.step, self.day
+        phase, turn = _commonest(phases), np.exp(2j * np.pi * phases / self.step).mean()
+        if self.unit == "second" and abs(turn) < 0.99999:  # stamps that jitter
+            phase = round(np.angle(turn) / (2 * np.pi) * 12) / 12 % 1 * self.step
+        if self.unit == "month":
+            days = (stamps.wall // DAY).astype("M8[D]")
+            in_month = (days - days.astype("M8[M]")).view(np.int64) + 1
+            is_end = in_month.min() > 25 and np.ptp(in_month)
+            day = MONTH_END if is_end else int(_commonest(in_month))
+        if self.open_slots:  # which keep their numbers
+            phase -= self.step * np.floor((phase - self.phase) / self.step + 0.5)
+        return replace(self, phase=float(phase), day=day)
+
+    def following(self, stamps: Stamps, count: int) -> list[str]:
+        """Spell the times that follow one series' latest stamps, which are in order."""
+        own, last = self.aligned(stamps), stamps[-1:]
+        positions = own.positions(last)[0] + np.arange(1, count + 1)
+        return own.written(own.stamps(positions, last.offsets.repeat(count)))
 
     @property
     def seconds(self) -> float | None:
@@ -139,15 +157,6 @@ class Frequency:
             )
         return np.floor(times / self.step + 0.5).astype(np.int64)
 
-    @classmethod
-    def _of_months(cls, wall: HostArray, distances: HostArray) -> "Frequency":
-        step = max(1, _commonest((distances / MONTH).round()))
-        days = (wall // DAY).astype("M8[D]")
-        months = days.astype("M8[M]")
-        in_month = (days - months).view(np.int64) + 1
-        day = MONTH_END if in_month.min() > 25 and np.ptp(in_month) else _commonest(in_month)
-        return cls("month", step, _commonest(months.view(np.int64) % step), day=int(day))
-
     def _with_closed_slots(self, stamps: Stamps) -> "Frequency":
         """Close the times of the week that hardly ever have a row, if the others mostly do."""
         if self.unit != "second" or not 60 <= self.step < WEEK or WEEK % self.step:
@@ -164,8 +173,9 @@ class Frequency:
 
 
 def _is_monthly(distances: HostArray) -> bool:
-    """Steps of 91 days may be quarters or 13 weeks. Only quarters vary."""
-    return bool(np.median(distances) > 27 * DAY and (distances % WEEK != 0).mean() > 0.1)
+    """Months vary in length, and steps of 30 days or of 13 weeks do not."""
+    is_uneven = distances % _commonest(distances) != 0
+    return bool(np.median(distances) > 27 * DAY and is_uneven.mean() > 1 - REGULAR_SHARE)
 
 
 def _step(distances: HostArray, is_calendar: bool) -> float:

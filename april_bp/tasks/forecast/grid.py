@@ -12,12 +12,13 @@ from april_bp.backends.memory import HostArray
 from april_bp.core.errors import DataError
 from april_bp.core.machine import require_memory
 from april_bp.datasets.readers.table import quoted
-from april_bp.tasks.forecast.frequency import Frequency
+from april_bp.tasks.forecast.frequency import REGULAR_SHARE, Frequency
 from april_bp.tasks.forecast.records import Records
 from april_bp.tasks.forecast.times import Stamps
 
 MIN_REGULAR_SHARE = 0.1  # of the distances between stamps, which must be one step
 MAX_MISSING_SHARE = 0.9  # of the steps
+LATEST_ROWS = 100  # of a series, which show where in a step its stamps lie
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Grid:
 
     names: list[tuple[str, ...]]
     cells: HostArray  # (rows,): each record's step, in the records' order
+    given: Stamps  # (rows,): their times, as they stand
     # The others have a row for each step.
     series: HostArray
     positions: HostArray  # the frequency's step numbers
@@ -68,14 +70,22 @@ class Grid:
         )
         seen = _last_seen(targets, series_start)
         return cls(
-            *(records.names, cells, series, positions[row] + np.arange(steps) - cells[row]),
+            *(records.names, cells, records.stamps, series),
+            positions[row] + np.arange(steps) - cells[row],
             *(records.stamps.offsets[row], first, last, _bridged(targets, seen, series), seen),
             *(_carried(past, series_start), _carried(known, series_start)),
             is_known=np.isnan(known).sum(axis=1) == 0,
         )
 
-    def stamps(self, frequency: Frequency, steps: HostArray, ahead: HostArray | int = 0) -> Stamps:
+    def stamps(self, frequency: Frequency, steps: HostArray, ahead: int = 0) -> Stamps:
         return frequency.stamps(self.positions[steps] + ahead, self.offsets[steps])
+
+    def times_after(self, frequency: Frequency, origins: HostArray, count: int) -> list[str]:
+        """Spell `count` times for each origin. Each series goes on as it is stamped itself."""
+        order = np.argsort(self.cells, kind="stable")
+        starts, ends = np.searchsorted(self.cells[order], [self.first[origins], origins + 1])
+        latest = (order[start:end][-LATEST_ROWS:] for start, end in zip(starts, ends, strict=True))
+        return [time for rows in latest for time in frequency.following(self.given[rows], count)]
 
     def series_ends(self) -> HostArray:
         return np.flatnonzero(np.diff(self.series, append=-1))
@@ -98,12 +108,14 @@ def _check_regular(
     source = records.table.source
     distances = np.diff(records.stamps.instants[order], prepend=np.inf)
     is_apart = (distances > 0) & (np.diff(records.series[order], prepend=-1) == 0)
-    jumps = jumps[is_apart]
-    if len(jumps) > 2 and ((jumps == 1).mean() < MIN_REGULAR_SHARE or np.median(jumps) == 0):
-        is_calendar = frequency.unit != "number"
-        own = Frequency.of(records.stamps, records.series, is_calendar)
-        if own and own.step != frequency.step:
-            raise DataError(f"{source} has rows {own}, but training has them {frequency}")
+    if len(jumps := jumps[is_apart]) > 2:
+        # Lost rows lengthen some distances. Another step changes nearly all, and all alike.
+        low, high = np.quantile(distances[is_apart], [0.1, 0.9])
+        least = REGULAR_SHARE if low == high else MIN_REGULAR_SHARE
+        if (jumps == 1).mean() < least or np.median(jumps) == 0:
+            own = Frequency.of(records.stamps, records.series, frequency.unit != "number")
+            if own and own.step != frequency.step:
+                raise DataError(f"{source} has rows {own}, but training has them {frequency}")
     if len(records) < (1 - MAX_MISSING_SHARE) * steps:
         raise DataError(
             f"{source} is too irregular to forecast: with rows {frequency}, {len(records):,} of "

@@ -15,7 +15,7 @@ from april_bp.datasets.tables.columns import Texts, Wish
 from april_bp.datasets.tables.encoding import TARGET_WORDS
 from april_bp.datasets.tables.features import Category, Number
 from april_bp.tasks.forecast.options import ForecastOptions
-from april_bp.tasks.forecast.records import Input, Records, Schema, read_series
+from april_bp.tasks.forecast.records import Input, Records, Schema, placed_rows, read_series
 from april_bp.tasks.forecast.sheet import Sheet, open_series
 from april_bp.tasks.forecast.times import Stamps, Timing, time_columns
 
@@ -25,6 +25,7 @@ MIN_WINDOWS = 8  # to train on
 HELD_HORIZONS, HELD_STEPS, HELD_SHARE = 4, 60, 0.15
 MAX_CROSSED = 8  # so many targets are also past inputs of each other
 REPEATED_SHARE = 0.3  # of the rows, beyond which repeated times are no accident
+MAX_KEYS = 8  # columns, which are tried for telling them apart
 _KINDS = {"numeric", "categorical"}  # which go with another role
 _WISHES: dict[str, Wish] = {"series": "text", "categorical": "text", "numeric": "number"}
 
@@ -57,7 +58,7 @@ def read_parts(data: Any, options: ForecastOptions) -> Parts:
 
     units = [sheet.unit(name, is_numeric=True) for name in targets]
     values = np.column_stack([sheet.numbers(*pair) for pair in zip(targets, units, strict=True)])
-    is_placed = ~np.isnan(stamps.instants) & (series >= 0)
+    is_placed = placed_rows(sheet, stamps, series, bool(named["series"]))
     is_answered = is_placed & ~np.isnan(values).all(axis=1)
     cuts = _cuts(table, stamps.instants[is_answered], series[is_answered], options)
     rows = np.flatnonzero(is_placed & (stamps.instants < cuts[0]))
@@ -124,21 +125,31 @@ def _usual_target(sheet: Sheet, free: Sequence[str]) -> str:
 def _refuse_mixed_series(
     sheet: Sheet, stamps: Stamps, series: HostArray, free: Sequence[str]
 ) -> None:
-    """Times that mostly repeat, and that one column tells apart, belong to several series."""
-    times = np.unique(stamps.instants, return_inverse=True)[1] * (series.max() + 2) + series
-    times = np.unique(times, return_inverse=True)[1]
+    """Times that mostly repeat, and that other columns tell apart, belong to several series."""
+    times = _codes(_codes(stamps.instants) * (series.max() + 2) + series)
     if (distinct := times.max() + 1) > (1 - REPEATED_SHARE) * len(times):
         return
-    for name in free:
-        column = sheet.columns.peek(name)
-        codes = np.unique(column.codes if isinstance(column, Texts) else column, False, True)[1]
-        is_key = len(np.unique(times * len(times) + codes)) > 0.99 * len(times)
-        if is_key and codes.max() < len(times) / MIN_WINDOWS:
+    columns = {name: sheet.columns.peek(name) for name in free}
+    keys = {
+        n: _codes(each.codes if isinstance(each, Texts) else each) for n, each in columns.items()
+    }
+    names = [name for name in keys if keys[name].max() < len(times) / MIN_WINDOWS]
+    names.sort(key=lambda name: (not isinstance(columns[name], Texts), keys[name].max()))
+    found: list[str] = []
+    for name in names[:MAX_KEYS]:
+        parted = _codes(times * len(times) + keys[name])
+        if parted.max() > times.max():
+            times, found = parted, [*found, name]
+        if times.max() + 1 > 0.99 * len(times):
             raise DataError(
-                f"{sheet.table.source} has {len(times):,} rows at {distinct:,} times, which the "
-                f"column {name!r} tells apart; pass it to --series if it names a series, or to "
-                "--time with the other columns of the time"
+                f"{sheet.table.source} has {len(times):,} rows at {distinct:,} times, told apart "
+                f"by {listing(found)}; pass what names a series to --series, or all columns of "
+                "the time to --time"
             )
+
+
+def _codes(values: HostArray) -> HostArray:
+    return np.asarray(np.unique(values, return_inverse=True)[1])
 
 
 def _cuts(table: Table, times: HostArray, series: HostArray, options: ForecastOptions) -> HostArray:

@@ -10,7 +10,7 @@ from april_bp.backends.memory import HostArray
 from april_bp.core.errors import DataError
 from april_bp.core.machine import require_memory
 from april_bp.datasets.readers.options import ReadOptions
-from april_bp.datasets.readers.table import Table, counted, listing, quoted
+from april_bp.datasets.readers.table import Table, counted, quoted
 from april_bp.datasets.tables.columns import Wish
 from april_bp.datasets.tables.features import Category, Number, level_key
 from april_bp.datasets.tables.preprocessing import Preprocessing
@@ -81,7 +81,7 @@ class Schema:
         for each in (*self.past, *self.known):
             wishes[each.name] = "text" if isinstance(each, Category) else "number"
         for name, role in zip(self.timing.columns, self.timing.roles, strict=True):
-            wishes[name] = "text" if role in ("date", "clock", "elapsed") else "number"
+            wishes[name] = "text" if role in ("date", "clock") else "number"
         return wishes | dict.fromkeys(self.series, "text")
 
     def read(self, data: Any, options: ReadOptions, part: str = "") -> Records:
@@ -89,11 +89,7 @@ class Schema:
         table = open_series(data, options, list(wishes))
         if part and table.source == "the data":
             table.source = f"the {part} data"
-        if absent := [name for name in wishes if not table.match(name)]:
-            raise DataError(
-                f"{table.source} lacks the {'column' if len(absent) == 1 else 'columns'} "
-                f"{listing(absent)}, which the model needs; it has {listing(table.names)}"
-            )
+        table.refuse_absent([name for name in wishes if not table.match(name)])
         sheet = Sheet(table, {table.find(n): wishes[n] for n in wishes}, options, self.missing)
         series, names = read_series(sheet, [table.find(name) for name in self.series])
         stamps = self.timing.read(sheet, [table.find(name) for name in self.timing.columns], series)
@@ -107,17 +103,21 @@ class Schema:
         targets = np.column_stack([sheet.numbers(table.find(name), unit) for name, unit in pairs])
         past, known = _encoded(sheet, self.past), _encoded(sheet, self.known)
         records = Records(table, stamps, series, names, targets, past, known)
-        is_lost = np.isnan(stamps.instants) | (series < 0)
-        what = "a time or a series" if self.series else "a time"
-        if is_lost.all():
-            raise DataError(f"{table.source} has no row with {what}")
-        if is_lost.any():
-            place = sheet.columns.place(int(is_lost.argmax()))
-            table.note(
-                f"left out {counted(int(is_lost.sum()), 'row')} without {what}, such as {place}",
-                is_surprise=True,
-            )
-        return records[~is_lost] if is_lost.any() else records
+        is_placed = placed_rows(sheet, stamps, series, bool(self.series))
+        return records if is_placed.all() else records[is_placed]
+
+
+def placed_rows(sheet: Sheet, stamps: Stamps, series: HostArray, has_series: bool) -> HostArray:
+    """Return whether each row has a time and a series, and tell of those that do not."""
+    is_lost: HostArray = np.isnan(stamps.instants) | (series < 0)
+    if is_lost.all():
+        what = "a time and a series" if has_series else "a time"
+        raise DataError(f"{sheet.table.source} has no row with {what}")
+    if is_lost.any():
+        rows, place = counted(int(is_lost.sum()), "row"), sheet.columns.place(int(is_lost.argmax()))
+        what = "a time or a series" if has_series else "a time"
+        sheet.table.note(f"left out {rows} without {what}, such as {place}", is_surprise=True)
+    return ~is_lost
 
 
 def series_key(name: Sequence[str]) -> tuple[object, ...]:

@@ -36,8 +36,10 @@ def note_repairs(records: Records, grid: Grid, framing: Framing) -> None:
         text = f"filled {counted(len(absent), 'missing step')}, {such_as(absent)}{advice}"
         note(text, is_surprise=is_sparse)
     if len(repeated := np.flatnonzero(rows > 1)):
+        is_crowded = len(repeated) > MANY * len(grid)
+        advice = "; if they are to be summed or averaged, do that first" * is_crowded
         text = f"kept the first row of {counted(len(repeated), 'repeated time')}"
-        note(f"{text}, {such_as(repeated)}", is_surprise=len(repeated) > MANY * len(grid))
+        note(f"{text}, {such_as(repeated)}{advice}", is_surprise=is_crowded)
     if len(changes := _clock_changes(grid, frequency, np.union1d(absent, repeated))):
         note(f"some of that looks like daylight saving, {such_as(changes)}")
     if len(breaks := np.flatnonzero((np.diff(grid.first) > 0) & (np.diff(grid.series) == 0))):

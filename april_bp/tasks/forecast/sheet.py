@@ -14,13 +14,14 @@ from april_bp.datasets.tables import kinds
 from april_bp.datasets.tables.columns import Columns, Texts, Wish
 
 ADVICE = "; mend it, or pass --missing with that text"
+DATE_ADVICE = "; mend it, or leave the column out with --ignore, so that the rows are the steps"
 
 
 def open_series(data: Any, options: ReadOptions, expected: Sequence[str]) -> Table:
-    """Open a table. Unlike elsewhere, a pandas index is a column if it has times or is named."""
+    """Open a table. Unlike elsewhere, a pandas index is a column if it is named or may be times."""
     if hasattr(data, "reset_index"):
         data = data if hasattr(data, "columns") else data.to_frame(data.name or "value")
-        if data.index.dtype.kind == "M" or hasattr(data.index, "to_timestamp"):
+        if data.index.nlevels == 1 and data.index.dtype.kind not in "iu":
             data = data.rename_axis(data.index.name or "time")
         if any(data.index.names) and not set(data.index.names) & set(data.columns):
             data = data.reset_index()
@@ -68,4 +69,4 @@ class Sheet:
         found = self._typed.get(name)
         if isinstance(found, kinds.Dates):
             return found
-        return kinds.as_dates(self.columns, name, self.texts(name), order, ADVICE)
+        return kinds.as_dates(self.columns, name, self.texts(name), order, DATE_ADVICE)

@@ -34,7 +34,9 @@ def cut_stages(parts: Parts, options: ForecastOptions) -> dict[str, Stage]:
     windows = Windows(framing, grid)
     stages = {"train": Stage(windows, windows.origins(), records.table)}
     if not len(stages["train"].sample.rows):
-        raise _too_short(stages["train"], "training", "bring more, or pass a smaller --window")
+        steps = f"{counted(len(np.unique(grid.cells)), 'different time')}, {framing.frequency}"
+        advice = f"its {len(records):,} rows have {steps}; see --window and --time"
+        raise _too_short(stages["train"], "training", advice)
     for name, later in (("validation", parts.validation), ("test", parts.test)):
         if later is None:
             continue

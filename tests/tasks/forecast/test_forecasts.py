@@ -235,6 +235,10 @@ def test_bad_options_name_their_cause(options, message):
         (lambda m: m.predict(hourly()[["date"]]), "lacks the column 'temp'"),
         (lambda m: m.predict(hourly().assign(temp=np.nan)), "no value of 'temp'"),
         (lambda m: m.predict(hourly()[::3]), "every 3 hours, but training has them every hour"),
+        (
+            lambda m: m.predict(hourly().assign(date=pd.date_range("2024", None, 600, "30min"))),
+            "every 30 minutes, but training",
+        ),
         (lambda m: m.predict_interval(hourly(), coverage=90), "coverage must be .* below 1"),
         (lambda m: m.backtest(hourly(), start=10), "start must be at least 48"),
         (lambda m: m.backtest(hourly(), start=595), "takes 601 steps"),

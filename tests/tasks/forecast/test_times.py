@@ -17,6 +17,12 @@ SPELLINGS = {
     "parts": {"Year": DATE.year, "Month": DATE.month_name(), "Day": DATE.day, "Hour": DATE.hour},
     "serial": {"date": 45_292 + np.arange(400) / 24},
     "unix": {"timestamp": DATE.as_unit("s").astype("int64")},
+    "unix ns": {"timestamp": DATE.as_unit("ns").astype("int64")},
+    "serial and time": {"date": 45_292 + np.arange(400) // 24, "time": DATE.strftime("%H.%M.%S")},
+    "date and hhmm": {"date": DATE.date, "time": DATE.strftime("%H%M")},
+    "yyyymmddhh": {"date": DATE.strftime("%Y%m%d%H")},
+    "yyyymmddhhmm": {"TIMESTAMP_START": DATE.strftime("%Y%m%d%H%M")},
+    "short parts": {"YR": DATE.year, "MO": DATE.month, "DY": DATE.day, "HR": DATE.hour},
     "yyyymmdd and hour": {"date": DATE.strftime("%Y%m%d").astype(int), "hour": DATE.hour},
 }
 
@@ -38,6 +44,39 @@ def test_each_spelling_of_the_time_gives_the_same_forecast(spelling, clean, tmp_
     np.testing.assert_allclose(train(path).predict(path), clean, atol=1e-4)
 
 
+def test_a_model_reads_dates_in_another_spelling_than_it_was_trained_on(clean):
+    unix = FRAME.assign(date=SPELLINGS["unix"]["timestamp"])
+    np.testing.assert_allclose(train(unix).predict(FRAME), clean, atol=1e-4)
+    np.testing.assert_allclose(train(FRAME).predict(unix), clean, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("start", "rule", "form"),
+    [
+        ("1749-01-01", "MS", "%Y-%m"),
+        ("1995-01-01", "MS", "%b-%y"),
+        ("1995-01-01", "MS", "%YM%m"),
+        ("1995-01-01", "MS", "%Y.%m"),
+        ("2020-01-06", "7D", "%G-W%V"),
+    ],
+)
+def test_months_and_weeks_as_people_write_them(start, rule, form):
+    times = pd.date_range(start, periods=102, freq=rule)
+    frame = pd.DataFrame({"date": times[:-2].strftime(form), "y": FRAME.temp[:100]})
+    assert list(map(pd.Timestamp, next_times(frame))) == list(times[-2:])
+
+
+@pytest.mark.parametrize("rules", [("W-MON", "W-THU"), ("MS", "ME"), ("QS-JAN", "QS-FEB")])
+def test_each_series_goes_on_as_it_is_stamped(rules):
+    times = [pd.date_range("1990-01-01", periods=102, freq=rule) for rule in rules]
+    frame = pd.concat(
+        pd.DataFrame({"date": own[:-2], "shop": name, "y": FRAME.temp[:100]})
+        for name, own in zip("ab", times, strict=True)
+    )
+    columns, _ = forecast_columns(train(frame, 2, series="shop"), frame, keep=None, backend="auto")
+    assert list(map(pd.Timestamp, columns["date"])) == [*times[0][-2:], *times[1][-2:]]
+
+
 def test_shuffled_repeated_and_jittering_rows_give_the_same_forecast(clean):
     seconds = pd.to_timedelta(np.random.default_rng(0).integers(-40, 40, 400), "s")
     frame = FRAME.assign(date=FRAME.date + seconds).sample(frac=1, random_state=0)
@@ -47,7 +86,7 @@ def test_shuffled_repeated_and_jittering_rows_give_the_same_forecast(clean):
 
 
 @pytest.mark.parametrize(
-    "rule", ["15min", "D", "B", "W-WED", "MS", "ME", "QS", "QE", "YS", "bh", "500ms"]
+    "rule", ["15min", "D", "B", "W-WED", "MS", "ME", "QS", "QE", "YS", "bh", "500ms", "30D"]
 )
 def test_the_next_times_follow_the_calendar(rule):
     times = pd.date_range("1990-01-01", periods=202, freq=rule)
@@ -61,6 +100,7 @@ def test_counts_periods_and_plain_rows_go_on():
     assert next_times({"t": np.arange(100) / 10, "y": values}) == ["10", "10.1"]
     assert next_times(values) == ["101", "102"]
     months = pd.Series(values, pd.period_range("2000-01", periods=100, freq="M"))
+    assert next_times(months.rename(str)) == ["2008-05-01", "2008-06-01"]
     assert next_times(months) == ["2008-05-01", "2008-06-01"]
 
 
@@ -102,11 +142,17 @@ def test_a_season_is_found_without_dates():
 @pytest.mark.parametrize(
     ("frame", "message"),
     [
-        (pd.concat([FRAME.assign(shop="a"), FRAME.assign(shop="b")]), "'shop' .* --series"),
+        (pd.concat([FRAME.assign(shop="a"), FRAME.assign(shop="b")]), "'shop'; .* --series"),
+        (pd.concat(FRAME.assign(a=a, b=b) for a in "xy" for b in "xy"), "by 'a', 'b'; pass"),
+        (FRAME[["temp"]].assign(year=2023, month=1 + FRAME.index // 99), "have 2 different times"),
         (FRAME.assign(date=FRAME.date[0]), "too few different times"),
         (
             FRAME.assign(date=[*FRAME.date[:-1].astype(str), "soon"]),
             "row 400: 'soon' is not a date",
+        ),
+        (
+            FRAME.assign(date=pd.date_range("1960", periods=400, freq="MS").strftime("%b-%y")),
+            "'Dec-68', in the column 'date', lacks its century",
         ),
         (FRAME[:8], "too short"),
         (FRAME[["temp"]].assign(t=[*range(399), 1e30]), "1e.30 is too large"),
