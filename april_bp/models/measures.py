@@ -35,7 +35,10 @@ class Measures(ABC):
 
 
 def written(value: float | None, form: str) -> str:
-    return "-" if value is None else format(value, form)
+    """A "g" form rounds as usual, but a price such as 107010 gets no exponent."""
+    if value is None:
+        return "-"
+    return f"{float(format(value, form)):.12g}" if form.endswith("g") else format(value, form)
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

@@ -71,9 +71,7 @@ def _figure(report: Report, name: str, form: str, at: int | None = None) -> str:
     value, error = (each if each is None or at is None else each[at] for each in pair)
     if value is None or error is None:
         return written(value, form)
-    if form.endswith("g"):
-        error = float(f"{error:.2g}")
-    return f"{value:{form}} +/- {error:{form}}"
+    return f"{written(value, form)} +/- {written(error, '.2g' if form.endswith('g') else form)}"
 
 
 def _facts(report: Report) -> Rows:

@@ -144,6 +144,14 @@ def test_the_poisson_loss_takes_small_counts_for_a_quantity():
     assert report.deviance[0] < report.baseline_deviance[0] / 2
 
 
+def test_a_bag_s_predicted_counts_add_up_to_the_true_ones(tmp_path):
+    frame = only(OLD[:400]).assign(y=OLD["visits"] ** 2, w=np.arange(400) % 3 + 1)
+    options = {"loss": "poisson", "weight": "w", "folds": 3, "out": tmp_path, "resume": True}
+    answers = train(frame, "y", **options).predict(frame)
+    assert answers @ frame["w"] == pytest.approx(frame["y"] @ frame["w"], rel=1e-4)
+    assert_array_equal(train(frame, "y", **options).predict(frame), answers)
+
+
 def test_a_quantile_has_its_share_of_rows_below_it_also_after_resuming(tmp_path):
     train(only(OLD, "price"), "price", quantile=0.9, out=tmp_path)
     train(only(OLD, "price"), "price", out=tmp_path, resume=True)

@@ -1,6 +1,6 @@
 """Finishes a table's model on held-out rows, and shows what those rows say about it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +9,7 @@ from april_bp.backends.memory import HostArray
 from april_bp.core import charts, page
 from april_bp.core.errors import DataWarning, SettingError
 from april_bp.core.terminal import warn
+from april_bp.datasets.source import Source
 from april_bp.datasets.tables.targets import Classes, Flags, Values
 from april_bp.models.decisions import best_threshold, yes_probabilities
 from april_bp.models.held_out import HeldOut
@@ -16,6 +17,7 @@ from april_bp.models.importance import importance
 from april_bp.models.intervals import Spread
 from april_bp.models.measures import Measures
 from april_bp.models.model import Model
+from april_bp.nn.network import MLP
 from april_bp.tasks.base import Prepared
 
 MOST_POINTS, MOST_PLOTS, MOST_BARS = 3000, 6, 30
@@ -42,6 +44,8 @@ class PreparedTable(Prepared):
 
     def review(self, model: Model, held_out: HeldOut | None) -> Measures | None:
         target = model._preprocessing.target
+        if model._objective.loss == "poisson" and not self.start:
+            self._match_totals(model.net, held_out)
         if isinstance(target, Values):
             model._spreads = self._spreads(held_out) if held_out else ()
         elif self.threshold is not None:
@@ -57,6 +61,15 @@ class PreparedTable(Prepared):
             yield page.section("Residuals", "\n".join(_residual_plots(target, judged)))
         if features := model._preprocessing.features:
             yield page.section("Importance", _importance_bars(model, len(features), judged))
+
+    def _match_totals(self, net: MLP, held_out: HeldOut | None) -> None:
+        """Stopping early and averaging logarithms both leave the predicted counts too low."""
+        trained = [self.splits.train]
+        if held_out and self.is_cross_validated:
+            trained = [fold for _, fold in held_out.parts]
+            for (member, _), part in zip(held_out.parts, self.members, strict=True):
+                _match_total(member, [part.train])
+        _match_total(net, trained)
 
     def _thresholds(self, target: Classes | Flags, held_out: HeldOut | None) -> list[float]:
         count = len(target.columns) if isinstance(target, Flags) else 1
@@ -99,6 +112,15 @@ class PreparedTable(Prepared):
         ratio = np.abs(errors.mean(axis=0)).mean(axis=0) / (np.abs(errors).mean((0, 1)) + 1e-30)
         b = np.clip(2 * (1 - ratio**2), 0, 1)  # where a + b = 1
         return np.asarray(np.sqrt(1 - b + b / len(nets)))
+
+
+def _match_total(net: MLP, parts: Sequence[Source]) -> None:
+    """Give an exp output the bias at which the Poisson loss of these rows is least."""
+    rows = HeldOut([(net, part) for part in parts])
+    predicted, true = (np.average(each, 0, rows.weights) for each in rows.answers())
+    *hidden, (weights, bias) = net.get_weights()
+    shift = np.log(np.divide(true, predicted, out=np.ones(len(bias)), where=true * predicted > 0))
+    net.set_weights([*hidden, (weights, (bias + shift).astype(bias.dtype))])
 
 
 def _residual_plots(target: Values, data: HeldOut) -> Iterator[str]:
