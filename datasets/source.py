@@ -84,6 +84,12 @@ class Source(ABC):
         """The (rows,) weights scaled to mean 1, read-only."""
         return self._weights
 
+    @property
+    def _total_weight(self) -> float:
+        """The sum of the weights as they were given, by which folds of one whole compare."""
+        given = self._sample_weight
+        return len(self) if given is None else float(on_host(given).sum(dtype=np.float64))
+
     def __len__(self) -> int:
         return len(self._targets)
 

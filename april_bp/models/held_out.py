@@ -40,8 +40,19 @@ class HeldOut:
 
     @cached_property
     def weights(self) -> HostArray | None:
-        weights = [data.sample_weight for _, data in self.parts if data.sample_weight is not None]
+        """Scaled to mean 1 over all rows, where a source scales its own."""
+        weights = [
+            data.sample_weight * (share * len(self) / len(data))
+            for (_, data), share in zip(self.parts, self.shares, strict=True)
+            if data.sample_weight is not None
+        ]
         return np.concatenate(weights) if weights else None
+
+    @property
+    def shares(self) -> list[float]:
+        """How much each part counts."""
+        totals = [data._total_weight for _, data in self.parts] if self.parts[1:] else [1.0]
+        return [total / sum(totals) for total in totals]
 
     @cached_property
     def logits(self) -> Pieces:

@@ -26,7 +26,7 @@ def importance(
     inputs = np.split(np.argsort(owners), np.bincount(owners).cumsum()[:-1])
     rows_each = -(-rows // len(data.parts))
     gains = [_gains(*part, objective, inputs, rows_each, data.backend) for part in data.parts]
-    pairs = zip(names, np.mean(gains, axis=0).tolist(), strict=True)
+    pairs = zip(names, np.average(gains, 0, data.shares).tolist(), strict=True)
     return dict(sorted(pairs, key=lambda pair: -pair[1]))
 
 

@@ -33,4 +33,6 @@ def _sections(run: Run, curves: bytes, pictures: Mapping[str, bytes]) -> Iterato
         yield page.section("The data", page.preformatted("\n".join(prepared.notes)))
     given = {name: value for name, value in run.settings.items() if value is not None}
     settings = ", ".join(f"{name}={as_text(value)}" for name, value in given.items())
-    yield page.section("Training", page.picture("Learning curves", curves) + page.aside(settings))
+    about = "The curves are means over the nets, and the best epoch is the median of theirs."
+    body = page.picture("Learning curves", curves) + page.aside(about) * (nets > 1)
+    yield page.section("Training", body + page.aside(settings))

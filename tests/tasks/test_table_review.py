@@ -145,11 +145,19 @@ def test_the_poisson_loss_takes_small_counts_for_a_quantity():
 
 
 def test_a_bag_s_predicted_counts_add_up_to_the_true_ones(tmp_path):
-    frame = only(OLD[:400]).assign(y=OLD["visits"] ** 2, w=np.arange(400) % 3 + 1)
+    frame = OLD[["city", "size"]][:400].assign(y=OLD["visits"] ** 2, w=np.arange(400) % 3 + 1)
     options = {"loss": "poisson", "weight": "w", "folds": 3, "out": tmp_path, "resume": True}
     answers = train(frame, "y", **options).predict(frame)
     assert answers @ frame["w"] == pytest.approx(frame["y"] @ frame["w"], rel=1e-4)
     assert_array_equal(train(frame, "y", **options).predict(frame), answers)
+
+
+def test_the_report_on_folds_weighs_a_row_against_those_of_all_folds():
+    weights = np.where(np.arange(300) < 2, 1000, 1)  # so that folds differ in their totals
+    frame = only(OLD[:300], "price").assign(w=weights)
+    report = train(frame, "price", weight="w", folds=5, epochs=30).report
+    deviation = np.sqrt(np.cov(frame["price"], aweights=weights, ddof=0))
+    assert report.baseline_rmse == [pytest.approx(deviation, rel=1e-5)]
 
 
 def test_a_quantile_has_its_share_of_rows_below_it_also_after_resuming(tmp_path):
