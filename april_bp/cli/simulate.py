@@ -10,8 +10,12 @@ from april_bp.cli.export import refuse_to_replace
 from april_bp.cli.output import print_facts, print_json
 from april_bp.core import checks
 from april_bp.core.errors import SettingError
+from april_bp.core.interrupts import HeldSignals
+from april_bp.core.machine import usable_cores
 from april_bp.datasets.readers.options import ReadOptions
 from april_bp.runs.folder import claimed, refuse_existing
+from april_bp.runs.journal import Journal, spelled_arguments
+from april_bp.runs.status import Status
 
 
 @shared.with_flags(*shared.reading_flags())
@@ -73,14 +77,33 @@ def simulate(
         network = tables.read_network(synapses, neurons, options, **placement)
     if spikes:
         tables.read_spikes(network, spikes, options)
-    with claimed(out):
-        activity = folder.simulate_into(out, network, steps, record, watch or [], quiet)
+    files = {"synapses": synapses, "neurons": neurons, "spikes": spikes}
+    flags: dict[str, Any] = {"steps": steps, "record": None if record else False, "watch": watch}
+    flags |= {
+        "backend": None if backend == "auto" else backend,
+        "threads": threads,
+        "device": device,
+    }
+    status = Status(
+        "simulate",
+        arguments=spelled_arguments({}, **files, **flags, **reading),
+        data=synapses.name,
+        execution=network.backend,
+        cores=threads or usable_cores(),
+        on_gpu=network.backend == "cupy",
+    )
+    journal, signals = Journal(out), HeldSignals()
+    with claimed(out), journal.kept(status, signals.interrupt):
+        activity = folder.simulate_into(
+            out, network, steps, record, watch or [], quiet, journal, signals
+        )
+        status.measures = {"neurons": len(activity.counts), "spikes": int(activity.counts.sum())}
     facts = {
-        "neurons": len(activity.counts),
+        "neurons": status.measures["neurons"],
         "backend": network.backend,
         "start": activity.start,
         "steps": activity.steps,
-        "spikes": int(activity.counts.sum()),
+        "spikes": status.measures["spikes"],
         "saved": str(out),
     }
     (print_json if json else print_facts)(facts)

@@ -133,6 +133,23 @@ def locked(lock_file: Path, guarded: Path) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def holding(path: Path) -> Iterator[int]:
+    """Hold a file's lock as a sign of life, which `is_held` sees. It waits for one who looks."""
+    with _descriptor(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW) as opened:
+        _lock(opened, fcntl.LOCK_EX)
+        yield opened
+
+
+def is_held(path: Path) -> bool:
+    """Where the file system has no locks, a file that exists counts as held."""
+    try:
+        with _descriptor(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK) as opened:
+            return not _lock(opened, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+
+
 def _lock(descriptor: int, operation: int) -> bool:
     """Call flock, and tell whether the file system has it."""
     try:

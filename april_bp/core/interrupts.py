@@ -73,11 +73,17 @@ class HeldSignals:
             signal.signal(number, handler)
         self.deliver()
 
+    def interrupt(self) -> None:
+        """Do what Ctrl-C would, also in a thread or a process that does not get it."""
+        self.pending = self.pending or signal.SIGINT
+
     def deliver(self) -> None:
         """Pass any signal on. By default SIGINT raises KeyboardInterrupt, and SIGTERM kills."""
         number, self.pending = self.pending, None
         if number is None:
             return
+        if number not in self._handlers:  # it came from `interrupt`
+            raise KeyboardInterrupt
         handler = self._handlers[number]
         current = signal.signal(number, _tidy_up_and_die if handler == signal.SIG_DFL else handler)
         try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -34,7 +35,9 @@ from april_bp.runs.folder import (
     finish,
     start,
 )
+from april_bp.runs.journal import Journal, data_name, spelled_arguments, spelled_settings
 from april_bp.runs.report import report_page
+from april_bp.runs.status import Status
 from april_bp.tasks import OPTIONS, prepare
 from april_bp.tasks.base import Prepared
 from april_bp.training.bag import Bag, mean_record
@@ -106,10 +109,14 @@ class Run:
 
         self.history = self._fit.run(checkpointing, keep)
 
+    def interrupt(self) -> None:
+        for trainer in self.trainers:
+            trainer.interrupt()
+
     def measures(self) -> dict[str, Any]:
         """A bag's training and validation figures are the means of its members' best epochs."""
         histories = self._fit.histories if isinstance(self._fit, Bag) else [self.history]
-        best, test = mean_record([history.best for history in histories]), self._test()
+        best, test = mean_record([history.best for history in histories]), self._test
         if test and self.model.threshold and isinstance(self.report, Report):
             test = replace(test, error=self.report.error)  # of the model's own decisions
         return {
@@ -126,6 +133,7 @@ class Run:
             "seconds_per_epoch": median(record.seconds for record in self.history),
         }
 
+    @cached_property
     def _test(self) -> Evaluation | None:
         test = self.splits.test
         if len(self.trainers) == 1:
@@ -181,18 +189,39 @@ def train_run(
     if earlier:  # a run keeps the defaults that it started with, whatever they are today
         defaults = {name: defaults[name] for name in defaults if name == "epochs"} | earlier
     values = settings.complete(given, prepared.splits, defaults, prepared.labels)
-    run = Run(prepared, values, listeners)
     if not (folder and saving):
+        run = Run(prepared, values, listeners)
         run.train()
         return run
+    run = Run(prepared, values, [*listeners, journal := Journal(folder)])
+    others = {"checkpoint_interval": checkpoint_interval, "data_dir": data_dir}
+    status = _status(run, data, spelled_arguments(given, data=data, **about_data, **others))
     with claimed(folder):
         check_folder(folder, resume=resume, overwrite=overwrite)  # another run may have come
         start(folder, overwrite=overwrite)
-        run.train(replace(saving, recipe_version=prepared.recipe_version), folder / MODEL)
-        pictures, curves = prepared.pictures(run.model), learning_curves(run.history)
-        page = report_page(f"Run: {folder.absolute().name}", run, curves, pictures)
-        finish(folder, run.history, pictures | {CURVES: curves, REPORT: page})
+        with journal.kept(status, run.interrupt):
+            run.train(replace(saving, recipe_version=prepared.recipe_version), folder / MODEL)
+            pictures, curves = prepared.pictures(run.model), learning_curves(run.history)
+            page = report_page(f"Run: {folder.absolute().name}", run, curves, pictures)
+            finish(folder, run.history, pictures | {CURVES: curves, REPORT: page})
+            status.measures, status.warnings = run.measures(), [*prepared.warnings, *run.warnings]
     return run
+
+
+def _status(run: Run, data: Any, arguments: dict[str, Any]) -> Status:
+    execution, nets = run.trainer.execution, len(run.trainers)
+    return Status(
+        arguments=arguments,
+        data=data_name(data),
+        task=run.model._task,
+        settings=spelled_settings(run.settings),
+        execution=str(execution),
+        cores=min(nets * execution.threads, run.settings["threads"] or usable_cores()),
+        on_gpu=execution.backend == "cupy",
+        rows=sum(len(part.train) for part in run.parts),
+        notes=list(run.prepared.notes),
+        warnings=list(run.prepared.warnings),
+    )
 
 
 def _earlier_run(checkpoint: Path | None) -> tuple[settings.Values, int]:

@@ -24,6 +24,7 @@ class Kind:
     placeholder: str  # stands for the value in --help
     read: Callable[[str], object]  # what it cannot read, it leaves for `plain` to refuse
     plain: Callable[[str, Any], object]  # takes the setting's name and a value
+    choices: Collection[str] = ()  # where there are few
 
 
 def as_text(value: object) -> str:
@@ -111,7 +112,9 @@ def real(*, positive: bool = False, below: float = math.inf) -> Kind:
 
 
 def one_of(choices: Collection[str]) -> Kind:
-    return Kind("NAME", _read_name, lambda name, value: checks.choice(name, value, choices))
+    return Kind(
+        "NAME", _read_name, lambda name, value: checks.choice(name, value, choices), choices
+    )
 
 
 def optional(kind: Kind) -> Kind:
@@ -120,6 +123,7 @@ def optional(kind: Kind) -> Kind:
         kind.placeholder,
         lambda text: None if text.lower() == "none" else kind.read(text),
         lambda name, value: None if value is None else kind.plain(name, value),
+        kind.choices,
     )
 
 

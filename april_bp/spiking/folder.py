@@ -12,8 +12,10 @@ from april_bp.backends.memory import HostArray
 from april_bp.core.files import csv_bytes, remove_leftovers, replacing
 from april_bp.core.interrupts import HeldSignals
 from april_bp.core.terminal import Bar, is_terminal, tell
+from april_bp.runs.journal import Journal
 from april_bp.spiking.activity import Activity
 from april_bp.spiking.network import Network
+from april_bp.training.events import Advanced, Interrupted, Started
 
 NETWORK, COUNTS, SPIKES, POTENTIALS, RASTER, RATES = FILES = (
     "network.safetensors",
@@ -26,7 +28,14 @@ NETWORK, COUNTS, SPIKES, POTENTIALS, RASTER, RATES = FILES = (
 
 
 def simulate_into(
-    folder: Path, network: Network, steps: int, record: bool, watch: list[int], quiet: bool
+    folder: Path,
+    network: Network,
+    steps: int,
+    record: bool,
+    watch: list[int],
+    quiet: bool,
+    journal: Journal,
+    signals: HeldSignals,
 ) -> Activity:
     """After Ctrl-C or SIGTERM, the files hold the steps taken, and the plots are left out.
 
@@ -40,7 +49,8 @@ def simulate_into(
         headers[POTENTIALS] = ["step", *(f"neuron_{neuron}" for neuron in watch)]
     for name in FILES:
         remove_leftovers(folder / name)
-    with HeldSignals() as signals:
+    journal(Started(0, steps))
+    with signals:
         with ExitStack() as stack:
             files = {name: stack.enter_context(replacing(folder / name)) for name in headers}
             for name, header in headers.items():
@@ -53,6 +63,7 @@ def simulate_into(
                     _append(files[SPIKES], *spikes)
                 if potentials is not None:
                     _append(files[POTENTIALS], np.arange(start, network.step), *potentials.T)
+                journal(Advanced(recorder.taken))
                 if bar:
                     bar.update(recorder.taken)
             counts = recorder.counts
@@ -61,7 +72,9 @@ def simulate_into(
         for name in set(FILES) - {NETWORK, *headers}:  # an earlier run's
             (folder / name).unlink(missing_ok=True)
         if signals.pending is not None:
-            tell(f"stopped at step {network.step:,}; simulate {folder / NETWORK} to go on")
+            text = f"stopped at step {network.step:,}; simulate {folder / NETWORK} to go on"
+            tell(text)
+            journal(Interrupted(text))
     activity = recorder.activity()
     if record:
         activity.plot_raster(folder / RASTER)

@@ -1,6 +1,6 @@
 """`sweep`: check everything, train what the folder lacks, and write the results."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from april_bp.core import checks
@@ -13,17 +13,21 @@ from april_bp.models.model import Model
 from april_bp.nn.bagging import bag_topology, merge
 from april_bp.nn.network import MLP
 from april_bp.runs.folder import MODEL
+from april_bp.runs.journal import Journal, data_name, spelled_arguments, spelled_settings
 from april_bp.runs.run import split_options
 from april_bp.runs.settings import Values
-from april_bp.sweeps import grids, report, results
+from april_bp.runs.status import Status
+from april_bp.sweeps import grids, report
 from april_bp.sweeps.folder import REPORT, RESULTS, Folder
 from april_bp.sweeps.jobs import Job, make_jobs
 from april_bp.sweeps.progress import Progress
 from april_bp.sweeps.results import Ranking, SweepResults
 from april_bp.sweeps.scheduling import Resources, Scheduler
+from april_bp.sweeps.standings import Standings
 from april_bp.sweeps.trials import PENDING, Outcome, Trial
-from april_bp.tasks import prepare
+from april_bp.tasks import prepare, task_for
 from april_bp.tasks.base import Prepared
+from april_bp.training.events import Interrupted, Started
 
 
 def sweep(
@@ -70,18 +74,25 @@ def sweep(
     unsettled = [job for job in jobs if not folder.is_settled(job)]
     places = dispatcher.divide(unsettled)
 
-    with folder.claimed(prepared.recipe_version):
-        with HeldSignals() as signals:
-            with Progress(unsettled, len(jobs) - len(unsettled), is_shown) as shown:
+    others = {"draws": draws, "data_dir": data_dir, **vars(resources), "grid": grids.spelled(grid)}
+    status = _status(prepared, data, jobs, varied, places)
+    status.arguments = spelled_arguments(fixed, data=data, **about_data, **others)
+    status.task, status.cores = task_for(data, about_data.get("task")), dispatcher.cores(places)
+    journal, signals, reused = Journal(folder.path), HeldSignals(), len(jobs) - len(unsettled)
+
+    with folder.claimed(prepared.recipe_version), journal.kept(status, signals.interrupt):
+        with signals:
+            trials = [_stored_trial(folder, job) for job in jobs]
+            standings = Standings(folder.path / RESULTS, trials, varied, journal)
+            journal(Started(reused, len(jobs)))
+            with Progress(unsettled, reused, is_shown, standings) as shown:
                 dispatcher.run(places, shown, signals)
             trials = [_stored_trial(folder, job) for job in jobs]
-            ranking = Ranking(trials)
-            write_atomically(folder.path / RESULTS, results.table(trials, ranking, varied))
+            ranking = standings.write(trials)
             if signals.pending:
-                tell(
-                    f"Interrupted. The trials so far are in {folder.path}; the same command goes "
-                    "on from there."
-                )
+                how = "the same command goes on from there"
+                tell(text := f"Interrupted. The trials so far are in {folder.path}; {how}.")
+                journal(Interrupted(text))
                 signals.deliver()
                 raise KeyboardInterrupt  # the program's own handler has returned
         leaders = _leaders(folder, jobs, ranking)
@@ -95,6 +106,26 @@ def sweep(
         title = f"Sweep: {folder.path.absolute().name}"
         write_atomically(folder.path / REPORT, report.page(title, trials, ranking, varied, curves))
     return SweepResults(trials, ranking.ranked, ranking.measure, model)
+
+
+def _status(
+    prepared: Prepared,
+    data: Any,
+    jobs: Sequence[Job],
+    varied: Sequence[str],
+    places: Collection[str],
+) -> Status:
+    first = jobs[0].values
+    shared = (name for name in first if all(job.values.get(name) == first[name] for job in jobs))
+    return Status(
+        "sweep",
+        data=data_name(data),
+        settings=spelled_settings({name: first[name] for name in shared if name not in varied}),
+        execution=" and ".join(place if place == "cluster" else place.upper() for place in places),
+        on_gpu="gpu" in places,
+        notes=list(prepared.notes),
+        warnings=list(prepared.warnings),
+    )
 
 
 def _for_all(points: Sequence[Values]) -> Values:

@@ -13,6 +13,7 @@ import numpy as np
 from april_bp.core import checks
 from april_bp.core.errors import SettingError
 from april_bp.runs import settings
+from april_bp.runs.setting_kinds import as_text
 from april_bp.runs.settings import Values
 
 Grid: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -63,6 +64,23 @@ def points(grid: Grid, draws: int | None, seed: int) -> list[Values]:
         return [point | each for point in _draw(drawn, draws, seed) for each in seeds]
     _check_size(int(size))
     return [dict(zip(lists, row, strict=True)) for row in itertools.product(*lists.values())]
+
+
+def spelled(grid: Grid) -> object:
+    """Return the texts of `--grid`. What has no such form is returned as it is."""
+    if not isinstance(grid, Mapping):
+        return grid
+    axes = []
+    for name, values in grid.items():
+        if not (isinstance(values, str | range) or checks.is_list(values)):
+            return grid
+        if not isinstance(values, str):
+            plain = [settings.checked({name: value})[name] for value in values]
+            if any(isinstance(value, Mapping) for value in plain):
+                return grid
+            values = ",".join(map(as_text, plain))
+        axes.append(f"{name.replace('_', '-')}={values}")
+    return axes
 
 
 def _listed(configurations: object) -> list[Values]:

@@ -7,12 +7,15 @@ from typing import Self
 
 from april_bp.core.terminal import Bar, is_terminal, tell
 from april_bp.sweeps.jobs import Job, describe
+from april_bp.sweeps.standings import Standings
 from april_bp.sweeps.trials import FINISHED, Trial
 
 
 class Progress:
-    def __init__(self, jobs: Sequence[Job], reused: int, is_shown: bool) -> None:
-        self._is_shown, self._reused = is_shown, reused
+    def __init__(
+        self, jobs: Sequence[Job], reused: int, is_shown: bool, standings: Standings
+    ) -> None:
+        self._is_shown, self._reused, self._standings = is_shown, reused, standings
         self._count, self._ended = len(jobs) + reused, reused
         self._cost, self._cost_ended, self._cost_under_way = sum(j.cost for j in jobs), 0.0, 0.0
         self._started = time.monotonic()
@@ -31,10 +34,13 @@ class Progress:
     def move_to(self, cost_under_way: float) -> None:
         """Take note of how much of the running trials' cost is done."""
         self._cost_under_way = cost_under_way
+        share = min(1.0, (self._cost_ended + cost_under_way) / self._cost)
+        self._standings.move_to(self._reused + share * (self._count - self._reused))
         if self._bar:
             self._bar.update(self._cost_ended + cost_under_way, self._state())
 
     def report(self, job: Job, trial: Trial) -> None:
+        self._standings.add(trial)
         self._ended += 1
         self._cost_ended += job.cost
         self._cost_under_way = max(0.0, self._cost_under_way - job.cost)

@@ -91,6 +91,13 @@ class Scheduler:
             places["gpu"] = _for_gpus(places["gpu"])
         return places
 
+    def cores(self, places: dict[str, list[Job]]) -> int:
+        """Count the cores of this machine that the jobs keep busy."""
+        if "cpu" not in places:
+            return 1
+        size = cpu_pool_size(places["cpu"], self._resources.workers)
+        return size.processes * (places["cpu"][0].values["threads"] or size.most_threads)
+
     def run(self, places: dict[str, list[Job]], progress: Progress, signals: HeldSignals) -> None:
         """Store an outcome for every job, or return early if a signal comes."""
         for place, jobs in places.items():

@@ -50,6 +50,14 @@ def prepare(
     return replace(prepared, defaults={**prepared.defaults, "folds": len(prepared.members) or 1})
 
 
+def task_for(data: Any, name: object = None) -> str:
+    """Return the key of the task that was named, or else of the one that the data is for."""
+    if name is None:
+        return next((key for key, task in TASKS.items() if task.recognizes(data)), "table")
+    keys = {name: key for key, task in TASKS.items() for name in task.names}
+    return keys[checks.choice("task", name, keys)]
+
+
 def _read(
     data: Any,
     options: Mapping[str, Any],
@@ -58,11 +66,7 @@ def _read(
     recipe_version: int,
 ) -> Prepared:
     given = {name: value for name, value in options.items() if value is not None}
-    by_name = {name: task for task in TASKS.values() for name in task.names}
-    if "task" in given:
-        task = by_name[checks.choice("task", given["task"], by_name)]
-    else:
-        task = next((task for task in TASKS.values() if task.recognizes(data)), TASKS["table"])
+    task = TASKS[task_for(data, given.get("task"))]
     own = [option.name for option in fields(task.options)]
     for name in given.keys() - own if "task" not in given else ():
         for other in (each for each in TASKS.values() if hasattr(each.options, name)):

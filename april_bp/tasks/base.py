@@ -31,6 +31,7 @@ class Prepared:
     recipe_version: int = FIRST_RECIPE  # of the rules that it was prepared by
     members: Sequence[Splits] = ()  # of a bag: each net's own parts, in place of `splits`
     start: Sequence[MLP] = ()  # each net's first weights, where they are not drawn
+    verdicts: Mapping[str, str] = field(default_factory=dict)  # what each column was taken for
 
     def announce(self, show: Callable[[str], object]) -> None:
         if self.notes:

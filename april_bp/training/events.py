@@ -27,5 +27,9 @@ class Note(NamedTuple):
     text: str
 
 
+class Interrupted(Note):
+    """The run is saved, and the signal that stopped it is about to be passed on."""
+
+
 Event: TypeAlias = Started | Advanced | EpochRecord | Stopped | Note
 Listener: TypeAlias = Callable[[Event], None]

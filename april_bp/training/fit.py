@@ -17,7 +17,7 @@ from april_bp.core.terminal import warn
 from april_bp.datasets.source import Source
 from april_bp.training import advice, metrics
 from april_bp.training.checkpoints import Checkpoint, Checkpointing, run_settings, stored_fields
-from april_bp.training.events import Advanced, Event, Listener, Note, Started, Stopped
+from april_bp.training.events import Advanced, Event, Interrupted, Listener, Note, Started, Stopped
 from april_bp.training.history import EpochRecord, History
 from april_bp.training.loop import Loop
 from april_bp.training.state import FitState
@@ -277,7 +277,7 @@ class Fit:
 
 def saved_note(checkpoint: Path) -> Note:
     how = "run the same command with --resume (in Python, fit with resume=True)"
-    return Note(f"Interrupted, and saved to {checkpoint}. To go on, {how}.")
+    return Interrupted(f"Interrupted, and saved to {checkpoint}. To go on, {how}.")
 
 
 def _checked_callbacks(callbacks: Iterable[Callback]) -> tuple[Callback, ...]:

@@ -94,6 +94,7 @@ def prepare(data: Any, options: ForecastOptions, settings: Mapping[str, Any]) ->
         notes=[*notes, *_summary(parts, stages, framing)],
         warnings=surprises + parts.warnings,
         members=[splits] * nets * (nets > 1),
+        verdicts=parts.verdicts,
         stages=stages,
         ridge=ridge,
     )

@@ -113,6 +113,7 @@ def from_table(
     prepared = _dealt(columns, examples, deal, preprocessing, options, lines)
     warnings = [f"{table.source}: {warning}" for warning in warnings]
     defaults = loss.suited(recipe(prepared.splits.train, preprocessing, recipe_version))
+    prepared = replace(prepared, verdicts=fitter.verdicts)
     return replace(prepared, defaults=defaults, warnings=warnings, recipe_version=recipe_version)
 
 

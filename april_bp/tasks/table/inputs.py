@@ -70,6 +70,7 @@ class Fitter:
         elif isinstance(target, Flags):
             for name, labels in zip(target.columns, target.labels, strict=True):
                 verdicts[name] = f"target: yes-or-no: {listing(labels)}"
+        self.verdicts = verdicts
         return verdict_lines(self._columns.table.names, verdicts)
 
     def _fit(self, name: str, is_alone: bool) -> tuple[Feature, Encoded] | None:
