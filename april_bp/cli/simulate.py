@@ -1,7 +1,7 @@
 """april-bp simulate"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -16,6 +16,9 @@ from april_bp.datasets.readers.options import ReadOptions
 from april_bp.runs.folder import claimed, refuse_existing
 from april_bp.runs.journal import Journal, spelled_arguments
 from april_bp.runs.status import Status
+
+if TYPE_CHECKING:
+    from april_bp.spiking import Network
 
 
 @shared.with_flags(*shared.reading_flags())
@@ -55,28 +58,19 @@ def simulate(
     **reading: Any,
 ) -> None:
     """Simulate a spiking network."""
-    from april_bp.spiking import folder, load, tables
+    from april_bp.spiking import folder
 
     options = ReadOptions(**reading)
     placement: dict[str, Any] = {"backend": backend, "threads": threads}
     placement["device"] = "auto" if device is None else device
     checks.whole_number("steps", steps, 1, 2**53)
-    if (neurons is None) != (synapses.suffix == ".safetensors"):
-        raise SettingError(
-            "a table of synapses needs --neurons FILE; a saved network (.safetensors) takes none"
-        )
     input_tables = [path for path in (neurons and synapses, neurons, spikes) if path]
     for name in folder.FILES:
         refuse_to_replace(out / name, *input_tables)
     if not overwrite:
         refuse_existing(out, folder.FILES, "pass --overwrite to replace, or another --out")
 
-    if neurons is None:
-        network = load(synapses, **placement)
-    else:
-        network = tables.read_network(synapses, neurons, options, **placement)
-    if spikes:
-        tables.read_spikes(network, spikes, options)
+    network = open_network(synapses, neurons, spikes, options, **placement)
     files = {"synapses": synapses, "neurons": neurons, "spikes": spikes}
     flags: dict[str, Any] = {"steps": steps, "record": None if record else False, "watch": watch}
     flags |= {
@@ -107,3 +101,25 @@ def simulate(
         "saved": str(out),
     }
     (print_json if json else print_facts)(facts)
+
+
+def open_network(
+    synapses: Path,
+    neurons: Path | None,
+    spikes: Path | None,
+    options: ReadOptions,
+    **placement: Any,
+) -> "Network":
+    from april_bp.spiking import load, tables
+
+    if (neurons is None) != (synapses.suffix == ".safetensors"):
+        raise SettingError(
+            "a table of synapses needs --neurons FILE; a saved network (.safetensors) takes none"
+        )
+    if neurons is None:
+        network = load(synapses, **placement)
+    else:
+        network = tables.read_network(synapses, neurons, options, **placement)
+    if spikes:
+        tables.read_spikes(network, spikes, options)
+    return network

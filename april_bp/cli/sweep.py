@@ -60,9 +60,7 @@ def sweep(
     """Train many nets and keep the best. The same command again goes on where it stopped."""
     from april_bp import sweeps
 
-    if bool(grid) == (configurations is not None):
-        raise SettingError("name the trials with either --grid NAME=A,B or --configurations FILE")
-    points = _read_configurations(configurations) if configurations else _read_grid(grid or [])
+    points = read_trials(grid, configurations)
     results = sweeps.sweep(
         data,
         points,
@@ -99,6 +97,14 @@ def sweep(
             "best model": out / MODEL,
         }
     )
+
+
+def read_trials(
+    grid: Sequence[str] | None, configurations: Path | None
+) -> dict[str, Any] | list[dict[str, Any]]:
+    if bool(grid) == (configurations is not None):
+        raise SettingError("name the trials with either --grid NAME=A,B or --configurations FILE")
+    return _read_configurations(configurations) if configurations else _read_grid(grid or [])
 
 
 def _python_name(text: str) -> str:

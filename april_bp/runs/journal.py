@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from april_bp.core.errors import AprilError
-from april_bp.core.files import holding
+from april_bp.core.files import holding, is_held
 from april_bp.runs.setting_kinds import as_text
 from april_bp.runs.status import (
     EPOCHS,
@@ -21,12 +21,10 @@ from april_bp.runs.status import (
     OUTPUT,
     ROW_BYTES,
     RUNNING,
-    STARTING,
     STOP,
     STOPPED,
     Status,
     read_epochs,
-    read_status,
     write_status,
 )
 from april_bp.training.events import Advanced, Event, Interrupted, Note, Started
@@ -55,7 +53,7 @@ class Journal:
                 (folder / JOURNAL).mkdir(exist_ok=True)
                 stack.enter_context(holding(folder / LOCK))
                 status.began, status.origin = time.time(), os.path.relpath(".", folder.resolve())
-                for name in () if self._was_launched() else (STOP, OUTPUT):  # an earlier run's
+                for name in () if is_held(folder / OUTPUT) else (STOP, OUTPUT):  # an earlier run's
                     (folder / name).unlink(missing_ok=True)
             stack.callback(self._write)
             try:
@@ -77,7 +75,8 @@ class Journal:
                 if (now := time.monotonic()) < self._due or not self._start:
                     return
                 status.rate = (status.done - self._start[1]) / max(now - self._start[0], 1e-9)
-                if os.path.exists(self._folder / STOP):
+                with suppress(OSError):
+                    (self._folder / STOP).unlink()  # which fails unless a watcher left it
                     self._interrupt()
             case EpochRecord():
                 self._unwritten.append(event)
@@ -91,11 +90,6 @@ class Journal:
             case Note(text):
                 status.notes.append(text)
         self._write()
-
-    def _was_launched(self) -> bool:
-        with suppress(AprilError):
-            return read_status(self._folder).state == STARTING
-        return False
 
     def _forget_epochs_after(self, epoch: int) -> None:
         """A killed run's journal may be ahead of its checkpoint."""

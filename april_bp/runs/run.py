@@ -91,6 +91,12 @@ class Run:
         return self.trainers[0]
 
     @property
+    def cores(self) -> int:
+        """How many it keeps busy."""
+        threads = len(self.trainers) * self.trainer.execution.threads
+        return int(min(threads, self.settings["threads"] or usable_cores()))
+
+    @property
     def warnings(self) -> list[str]:
         """What the finished training was warned of."""
         return self._fit.warnings
@@ -209,14 +215,14 @@ def train_run(
 
 
 def _status(run: Run, data: Any, arguments: dict[str, Any]) -> Status:
-    execution, nets = run.trainer.execution, len(run.trainers)
+    execution = run.trainer.execution
     return Status(
         arguments=arguments,
         data=data_name(data),
         task=run.model._task,
         settings=spelled_settings(run.settings),
         execution=str(execution),
-        cores=min(nets * execution.threads, run.settings["threads"] or usable_cores()),
+        cores=run.cores,
         on_gpu=execution.backend == "cupy",
         rows=sum(len(part.train) for part in run.parts),
         notes=list(run.prepared.notes),

@@ -63,10 +63,7 @@ def sweep(
     folder = Folder(as_path(out))
     recipe_version = folder.check() or NEWEST_RECIPE
 
-    if any("quantile" in point for point in points):
-        raise SettingError("quantile says what is predicted, so all trials must share it")
-    shared = {"folds": 1, "is_swept": True} | fixed | _for_all(points)
-    prepared = prepare(data, about_data, shared, data_dir, recipe_version)
+    prepared = prepare(data, about_data, shared_settings(points, fixed), data_dir, recipe_version)
     prepared.announce(tell if is_shown else lambda notes: None)
     jobs = make_jobs(points, fixed, prepared)
     varied = list(dict.fromkeys(name for job in jobs for name in job.point))
@@ -128,10 +125,13 @@ def _status(
     )
 
 
-def _for_all(points: Sequence[Values]) -> Values:
+def shared_settings(points: Sequence[Values], fixed: Values) -> Values:
     """All trials share one reading of the data, which has to suit a given net, and input noise."""
+    if any("quantile" in point for point in points):
+        raise SettingError("quantile says what is predicted, so all trials must share it")
     names = "topology", "input_noise"
-    return {name: each[name] for each in reversed(points) for name in names if each.get(name)}
+    first = {name: each[name] for each in reversed(points) for name in names if each.get(name)}
+    return {"folds": 1, "is_swept": True} | fixed | first
 
 
 def _finished_model(prepared: Prepared, outcome: Outcome) -> Model:
