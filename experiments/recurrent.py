@@ -23,13 +23,15 @@ def cpu_series() -> list[Series]:
 
 
 def gpu_series() -> list[Series]:
-    cudnn = Series("cuDNN, CUDA graphs", "torch", on_gpu=True, graphs=True)
-    peers = [replace(cudnn, precision=each) for each in ("float32", "tf32", "float16")]
+    peers = [
+        Series(f"cuDNN, {precision}", "torch", on_gpu=True, graphs=True, precision=precision)
+        for precision in ("float32", "tf32", "float16")
+    ]
     return [Series("cupy", on_gpu=True, backend="cupy"), *peers]
 
 
 def suites(on_gpu: bool) -> dict[str, Suite]:
-    work = Case("", inputs="dense", rows=8192 if on_gpu else 256, sequence=256, adamw=ab.AdamW())
+    work = Case("", inputs="dense", rows=4096 if on_gpu else 256, sequence=256, adamw=ab.AdamW())
     cases = [
         replace(work, name=f"{units} {kind}", widths=(16, units, 2), activation=kind)
         for kind in ("gru", "lstm")

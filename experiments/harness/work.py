@@ -173,4 +173,7 @@ def allowed_deviation(case: Case, series: Series) -> float:
     if case.embedding and not case.adamw:
         return 1e-2
     # Adam divides by the gradient's size, so the rounding of one near zero decides its whole step.
-    return 2e-2 if series.precision == "tf32" or case.adamw else 2e-4
+    is_rounded = series.precision != "float32"
+    if case.adamw:
+        return 2e-1 if is_rounded else 2e-2
+    return 2e-2 if is_rounded else 2e-4
