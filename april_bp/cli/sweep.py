@@ -108,7 +108,9 @@ def read_trials(
 
 
 def _python_name(text: str) -> str:
-    return settings.known_name(text.strip().lstrip("-").lower().replace("-", "_"))
+    from april_bp.sweeps.grids import swept_name
+
+    return swept_name(text.strip().lstrip("-").lower().replace("-", "_"))
 
 
 def _read_grid(axes: Sequence[str]) -> dict[str, Any]:
@@ -155,7 +157,8 @@ def _configuration(pairs: list[tuple[str, Any]]) -> dict[Any, Any]:
 def _print_best(results: "SweepResults", names: Sequence[str]) -> None:
     from april_bp.sweeps.report import figure_text
 
-    wanted = (results.ranked_by, "test_error", "seconds_per_epoch")
+    on_test = "test_loss" if results.ranked_by == "validation_loss" else "test_error"
+    wanted = (results.ranked_by, on_test, "seconds_per_epoch")
     measures = [name for name in wanted if getattr(results.best, name) is not None]
     print_table(
         [name.replace("_", " ") for name in (*names, *measures)],

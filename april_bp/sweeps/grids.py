@@ -15,6 +15,7 @@ from april_bp.core.errors import SettingError
 from april_bp.runs import settings
 from april_bp.runs.setting_kinds import as_text
 from april_bp.runs.settings import Values
+from april_bp.tasks import OPTIONS
 
 Grid: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
 
@@ -51,7 +52,7 @@ def points(grid: Grid, draws: int | None, seed: int) -> list[Values]:
         return _listed(grid)
     if not grid:
         raise SettingError("the grid is empty; name a setting and its values")
-    axes = {_swept_name(name): _axis(name, values) for name, values in grid.items()}
+    axes = {swept_name(name): _axis(name, values) for name, values in grid.items()}
     lists = {name: axis for name, axis in axes.items() if isinstance(axis, list)}
     if draws is None and (ranges := [name for name in axes if name not in lists]):
         raise SettingError(f"{ranges[0]} is a range, so draws must say how many values to take")
@@ -95,7 +96,7 @@ def _listed(configurations: object) -> list[Values]:
         )
     _check_size(len(configurations))
     return [
-        settings.checked({_swept_name(name): value for name, value in each.items()})
+        settings.checked({swept_name(name): value for name, value in each.items()})
         for each in configurations
     ]
 
@@ -107,9 +108,14 @@ def _check_size(trials: int) -> None:
         )
 
 
-def _swept_name(name: str) -> str:
+def swept_name(name: str) -> str:
     if name in PLACEMENT:
         raise SettingError(f"{name} cannot be swept; a sweep spreads over the free GPUs by itself")
+    if name in OPTIONS and name not in settings.SETTINGS:
+        raise SettingError(
+            f"{name} cannot be swept, since the data is prepared once for all trials; run a sweep "
+            "for each value"
+        )
     return settings.known_name(name)
 
 

@@ -126,7 +126,10 @@ def _measure(trials: Sequence[Trial]) -> str:
         return "validation_roc_auc"
     # The least squared error is not what these two are after.
     has_own_loss = {trial.settings.get("loss") for trial in trials} in ({"poisson"}, {"quantile"})
-    for measure in ("validation_error", "validation_loss" if has_own_loss else "validation_rmse"):
+    measures = ["validation_error", "validation_loss" if has_own_loss else "validation_rmse"]
+    if all(trial.settings.get("topology", "").endswith(" tied") for trial in trials):
+        measures = ["validation_loss"]  # a language model is judged by its perplexity, exp(loss)
+    for measure in measures:
         if any(getattr(trial, measure) is not None for trial in trials):
             return measure
     return "train_loss"

@@ -81,6 +81,7 @@ def test_a_trial_is_known_by_its_settings_and_data_however_they_were_given():
         ({}, {}, "empty"),
         ([], {}, "list of configurations"),
         ({"device": [0, 1]}, {}, "cannot be swept"),
+        ({"order": [3, 5]}, {}, "a sweep for each value"),
         ({"weight_decay": [0, 2]}, {}, "with weight_decay=2.0: .*below 1"),
         ({"dropout": [0.1, (0.1, 0.2)]}, {}, "2 rates for 1 hidden"),
         ({"topology": ["2 inputs 2 softmax", "3 inputs 2 softmax"]}, {}, "3 inputs"),

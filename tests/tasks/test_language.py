@@ -168,6 +168,8 @@ def test_an_nbest_list_keeps_all_but_the_new_feature(path, model, tmp_path, enco
     assert april_bp("predict", path, tmp_path / "list", "--output", tmp_path / "a.gz").status == 0
     added = (f" {new} {score:.6f}" for score in model.predict(["the café", ""]))
     assert gzip.decompress((tmp_path / "a.gz").read_bytes()) == form.format(*added).encode(encoding)
+    assert model.predict(tmp_path / "list") == pytest.approx(model.predict(["the café", ""]))
+    assert model.evaluate(tmp_path / "list").tokens == 3
 
 
 @pytest.mark.parametrize(
@@ -223,7 +225,9 @@ def test_what_a_language_model_cannot_do_is_refused(folder, path, model):
     assert "takes no keep" in april_bp("predict", path, folder / "list.nbest", "--keep", 1).error()
 
 
-def test_many_unknown_words_are_warned_of():
+def test_many_unknown_words_are_warned_of(path, tmp_path):
+    (tmp_path / "text").write_text("The cat sees\nthe Dog.")
+    assert "40% of the words are unknown" in april_bp("predict", path, tmp_path / "text").err
     with pytest.warns(ab.DataWarning, match="flatters"):
         prepare([f"a b {number}" for number in range(9)], LANGUAGE).announce(str)
 
@@ -248,6 +252,7 @@ def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path):
 def test_a_sweep_keeps_a_language_model(tmp_path):
     grid = {"hidden": [4, 32]}
     results = ab.sweep(sentences(100), grid, out=tmp_path, workers=1, epochs=3, **LANGUAGE)
+    assert results.ranked_by == "validation_loss"
     test = prepare(sentences(100), LANGUAGE).splits.test
     report = ab.load(tmp_path / "model.safetensors").evaluate(test)
     assert report.loss == pytest.approx(results.best.test_loss, abs=1e-5)

@@ -13,8 +13,8 @@ from april_bp.nn.network import MLP
 from april_bp.tasks.answers import check_csv_name, write_csv
 from april_bp.tasks.base import Prepared, Task
 from april_bp.tasks.language.model import LanguageModel, open_text
-from april_bp.tasks.language.nbest import NbestList, is_nbest
 from april_bp.tasks.language.preparing import LanguageOptions, prepare_text
+from april_bp.tasks.language.text import MANY_UNKNOWN, UNKNOWN
 
 
 class LanguageTask(Task):
@@ -32,18 +32,21 @@ class LanguageTask(Task):
         assert isinstance(model, LanguageModel)
         backend = flags.pop("backend")
         text = open_text(file, flags)
-        assert text.file is not None
-        next(text.filled_lines())  # or it is refused as empty
-        if not is_nbest(text.file):
+        if not text.nbest:
             check_csv_name(output)
-            scores, tokens = model._scores(text, backend)
-            write_csv({"log10_probability": scores.round(6), "tokens": tokens}, text.notes, output)
-            return
-        nbest = NbestList(text.file)
-        scores = model._scores(nbest.hypotheses(), backend)[0]
+            next(text.filled_lines())  # or it is refused as empty
+        scores, tokens, unknown = model._scores(text, backend)
         for line in text.notes:
             tell(line)
-        _write(nbest.with_scores(scores), output)
+        if (share := unknown / max(1, tokens.sum() - len(tokens))) > MANY_UNKNOWN:
+            tell(
+                f"{share:.0%} of the words are unknown, and score as {UNKNOWN}; give the text the "
+                "case and the spacing of punctuation that the training text had"
+            )
+        if text.nbest:
+            _write(text.nbest.with_scores(scores), output)
+        else:
+            write_csv({"log10_probability": scores.round(6), "tokens": tokens}, (), output)
 
 
 def _write(lines: Iterable[bytes], output: Path | None) -> None:

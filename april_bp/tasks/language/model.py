@@ -133,15 +133,17 @@ class LanguageModel(Model):
             "a language model cannot be written as ONNX; score sentences with april-bp predict"
         )
 
-    def _scores(self, lines: Iterable[str], backend: str) -> tuple[HostArray, HostArray]:
-        """Return each line's log10 probability, and its tokens."""
+    def _scores(self, lines: Iterable[str], backend: str) -> tuple[HostArray, HostArray, int]:
+        """Return each line's log10 probability and its tokens, and how many words are unknown."""
         scorer, scores, tokens = self.net._word_scorer(backend), [np.zeros(0)], [np.zeros(0, int)]
+        unknown = 0
         for sentences in self._vocabulary.encoded(lines, TOKENS_AT_ONCE):
             grams = grams_of(self._vocabulary.contexts(sentences, self._order), self._order)
             tokens.append(own := sentences.counts + 1)
             sums = np.add.reduceat(_log_probabilities(scorer, grams), own.cumsum() - own)
             scores.append(sums / math.log(10))
-        return np.concatenate(scores), np.concatenate(tokens)
+            unknown += int(np.sum(sentences.words == self._vocabulary.unknown))
+        return np.concatenate(scores), np.concatenate(tokens), unknown
 
     def _inputs(self, data: Any, reading: Mapping[str, Any]) -> HostArray:
         """Return the (tokens, order - 1) ids that come before each word and each sentence's end."""
@@ -165,7 +167,8 @@ def check_net(topology: Topology, words: int) -> None:
         example = f"{topology.inputs} inputs {words}x64 embedding 256 relu {words} tied"
         raise DataError(
             f"the vocabulary has {words:,} words, so the net must be like {example!r}, and not "
-            f"{str(topology)!r}; --hidden names the hidden layers alone"
+            f"{str(topology)!r}. --hidden names the hidden layers alone; a run resumes with the "
+            "text and the --min-count that it began with"
         )
 
 

@@ -14,8 +14,8 @@ SEGMENT = re.compile(r"(?<!\S)\|\d+-\d+\|(?!\S)")  # where in the source a phras
 
 
 def is_nbest(file: DataFile) -> bool:
-    starts = (re.match(r"\d+\s*\|\|\|", line) for line in file.first_lines(20, comments=""))
-    return ".nbest" in file.path.suffixes or any(starts)
+    is_named, lines = ".nbest" in map(str.lower, file.path.suffixes), file.first_lines(20, "")
+    return any(is_named or re.match(r"\d+\s*\|\|\|", line) for line in lines)
 
 
 class NbestList:

@@ -23,12 +23,11 @@ from april_bp.tasks.base import Prepared
 from april_bp.tasks.language.model import LanguageModel, check_net
 from april_bp.tasks.language.ngrams import KneserNey
 from april_bp.tasks.language.recipe import recipe
-from april_bp.tasks.language.text import UNKNOWN, Sentences, Text, Vocabulary
+from april_bp.tasks.language.text import MANY_UNKNOWN, UNKNOWN, Sentences, Text, Vocabulary
 
 ORDER, MAX_ORDER, MIN_COUNT, WIDTH = 5, 64, 3, 64
 HELD_OUT_TOKENS, HELD_OUT_SHARE = 20_000, 0.1  # for each part, whichever is less
 BASELINE_ORDER, MOST_GRAMS = 3, 1 << 22  # the model's file holds them
-MANY_UNKNOWN = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)

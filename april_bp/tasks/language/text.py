@@ -19,12 +19,14 @@ from april_bp.core.files import as_path
 from april_bp.datasets.contexts import Contexts
 from april_bp.datasets.readers.file import DataFile
 from april_bp.datasets.readers.options import ReadOptions
+from april_bp.tasks.language.nbest import NbestList, is_nbest
 
 UNKNOWN, START, END = "<unk>", "<s>", "</s>"
+MANY_UNKNOWN = 0.25  # of a text's words
 
 
 class Text:
-    """A file with a sentence to a line, or sentences in memory. Iterating yields the lines."""
+    """A file with a sentence to a line, an n-best list, or sentences in memory. It yields them."""
 
     def __init__(self, data: Any, encoding: str | None, name: str = "the text") -> None:
         options = ReadOptions(encoding=encoding)
@@ -39,22 +41,25 @@ class Text:
             )
         if isinstance(data, str) and len(data.split()) > 1 and not os.path.exists(self.name):
             raise DataError(f"there is no file {reprlib.repr(data)}; a sentence goes in a list")
+        self.nbest = NbestList(self.file) if self.file and is_nbest(self.file) else None
 
     @property
     def notes(self) -> list[str]:
         return self.file.notes if self.file else []
 
     def __iter__(self) -> Iterator[str]:
-        if self.file:
+        if self.nbest:
+            yield from self.nbest.hypotheses()
+        elif self.file:
             with self.file.text() as lines:
                 yield from lines
-            return
-        for number, sentence in enumerate(self._data, start=1):
-            if not isinstance(sentence, str):
-                raise DataError(
-                    f"{self.name}: sentence {number} is {reprlib.repr(sentence)}, not a string"
-                )
-            yield sentence
+        else:
+            for number, sentence in enumerate(self._data, start=1):
+                if not isinstance(sentence, str):
+                    raise DataError(
+                        f"{self.name}: sentence {number} is {reprlib.repr(sentence)}, not a string"
+                    )
+                yield sentence
 
     def filled_lines(self) -> Iterator[str]:
         """Yield the lines that are not blank, of which there must be one."""
