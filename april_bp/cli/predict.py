@@ -15,7 +15,7 @@ from april_bp.tasks import TASKS
 @shared.with_flags(*shared.reading_flags())
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")],
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The records to answer for.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Records, or scans, to answer for.")],
     keep: Annotated[
         list[str] | None,
         typer.Option(metavar="COLUMN", help="A column to copy beside the answers."),

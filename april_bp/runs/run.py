@@ -202,6 +202,7 @@ def train_run(
     run = Run(prepared, values, [*listeners, journal := Journal(folder)])
     others = {"checkpoint_interval": checkpoint_interval, "data_dir": data_dir}
     status = _status(run, data, spelled_arguments(given, data=data, **about_data, **others))
+    prepared.check_out(folder)
     with claimed(folder):
         check_folder(folder, resume=resume, overwrite=overwrite)  # another run may have come
         start(folder, overwrite=overwrite)

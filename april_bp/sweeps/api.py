@@ -64,6 +64,7 @@ def sweep(
     recipe_version = folder.check() or NEWEST_RECIPE
 
     prepared = prepare(data, about_data, shared_settings(points, fixed), data_dir, recipe_version)
+    prepared.check_out(folder.path)
     prepared.announce(tell if is_shown else lambda notes: None)
     jobs = make_jobs(points, fixed, prepared)
     varied = list(dict.fromkeys(name for job in jobs for name in job.point))

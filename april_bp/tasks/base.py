@@ -39,6 +39,9 @@ class Prepared:
         for text in self.warnings:
             warn(text, DataWarning)
 
+    def check_out(self, folder: Path) -> None:
+        """Refuse a run's or a sweep's folder whose files would get among the data."""
+
     def model(self, net: MLP) -> Model:
         """Wrap a net for this data. A task with answers and a report of its own overrides this."""
         return model_with(net, self.preprocessing)

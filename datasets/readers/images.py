@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
 from april_bp.backends.memory import HostArray
@@ -88,15 +89,15 @@ def check_size(shape: tuple[int, ...], what: str) -> None:
 
 def upright_grey(image: Image.Image, what: str) -> Grey:
     """Turn it as its EXIF tag says, and lay it on white paper. This changes `image`."""
-    tags = dict(image.getexif()) if isinstance(image, TiffImageFile) else {}
+    tags = image.getexif() if isinstance(image, TiffImageFile) else Image.Exif()
+    zero_is_white = tags.get(Tag.PhotometricInterpretation) == 0
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode == "F":
         return in_bytes(np.asarray(image), what)
     if image.mode.startswith("I"):  # which `convert` would clip at 255
-        values, white = np.asarray(image), 4095 if tags.get(Tag.BitsPerSample) == 12 else 65535
-        grey = in_bytes(values, what, white)
-        if tags.get(Tag.PhotometricInterpretation) == 0:  # 0 is white
-            grey = 255 - grey
+        values = np.asarray(image)
+        upward = 65535 - values if zero_is_white else values
+        grey = in_bytes(upward, what, _white(upward))
         if "transparency" in image.info:
             grey[values == image.info["transparency"]] = 255
         return grey
@@ -107,11 +108,11 @@ def upright_grey(image: Image.Image, what: str) -> Grey:
 
 
 def in_bytes(values: HostArray, what: str, white: int | None = None) -> Grey:
-    """Scale to 255 from `white`: by default 1 for floats and booleans, 65535 for uint16, or 255."""
-    is_share = values.dtype.kind in "fb"
-    white = white or (1 if is_share else 65535 if values.dtype.str[1:] == "u2" else 255)
+    """Scale to 255 from `white`: by default 1 for floats and booleans, and 255 but for uint16."""
     if values.dtype == np.uint8:
         return values
+    is_share = values.dtype.kind in "fb"
+    white = white or (1 if is_share else _white(values) if values.dtype.str[1:] == "u2" else 255)
     least, most = float(values.min()), float(values.max())
     slack = 1 if is_share else 0  # added noise may overshoot
     if not -slack <= least <= most <= white + slack:
@@ -121,6 +122,12 @@ def in_bytes(values: HostArray, what: str, white: int | None = None) -> Grey:
         )
     scaled = np.multiply(values, 255 / white, dtype=np.float32)
     return np.rint(scaled.clip(0, 255, out=scaled), out=scaled).astype(np.uint8)
+
+
+def _white(values: HostArray) -> int:
+    """Cameras and converters store 8 or 12 bits in 16, unscaled. Such a page is not a black one."""
+    most = values.max()
+    return 255 if most <= 255 else 4095 if most <= 4095 else 65535
 
 
 def _pages_in(path: Path) -> list[ImageFile]:
@@ -144,11 +151,15 @@ def _pages_in(path: Path) -> list[ImageFile]:
 
 
 def _dpi(image: Image.Image) -> Dpi | None:
-    """Return the upright image's resolution. Pillow says 1 where a TIFF file says nothing."""
+    """Return the upright image's resolution. For none, Pillow says 1 in TIFF and 72 in JPEG."""
+    exif = image.getexif()
+    is_in_exif = Tag.XResolution in exif and Tag.ResolutionUnit in exif
+    if isinstance(image, JpegImageFile) and not (image.info.get("jfif_unit") or is_in_exif):
+        return None
     across, down = map(float, image.info.get("dpi", (0, 0)))
     if not (1 < across < 1e6 and 1 < down < 1e6):
         return None
-    is_on_its_side = image.getexif().get(Tag.Orientation) in (5, 6, 7, 8)
+    is_on_its_side = exif.get(Tag.Orientation) in (5, 6, 7, 8)
     return (down, across) if is_on_its_side else (across, down)
 
 

@@ -31,6 +31,8 @@ def read(path):
         *((f"a.{suffix}", Image.fromarray(WIDE), {}) for suffix in ("png", "tif", "pgm")),
         ("big-endian.tif", Image.fromarray(WIDE.astype(">u2")), {}),
         ("0-is-white.tif", Image.fromarray(65535 - WIDE), {"tiffinfo": {262: 0}}),
+        *(("8-bits-in-more.tif", GREY.convert(mode), {}) for mode in ("I", "I;16")),
+        ("12-bits-in-16.png", Image.fromarray(WIDE >> 4), {}),
         ("floats.tif", Image.fromarray(PAGE / np.float32(255)), {}),
         ("a.tif", GREY.convert("CMYK"), {"compression": "tiff_lzw"}),
         ("misnamed.jpg", GREY, {"format": "PNG"}),
@@ -70,8 +72,18 @@ def test_a_page_and_its_resolution_are_turned_upright(name, orientation, tmp_pat
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif"])
 def test_no_resolution_is_made_up(name, tmp_path):
-    GREY.save(tmp_path / name)
-    assert read(tmp_path / name)[1] is None
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 1
+    for options in ({}, {"exif": exif}):
+        GREY.save(tmp_path / name, **options)
+        assert read(tmp_path / name)[1] is None
+
+
+def test_a_camera_s_resolution_is_kept(tmp_path):
+    exif = Image.Exif()
+    exif.update({ExifTags.Base.XResolution: 240, ExifTags.Base.ResolutionUnit: 2})
+    GREY.save(tmp_path / "a.jpg", exif=exif)
+    assert read(tmp_path / "a.jpg")[1] == (240, 240)
 
 
 def test_a_folder_has_its_files_pages_without_what_systems_put_there(tmp_path):

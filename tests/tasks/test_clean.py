@@ -161,7 +161,8 @@ def test_blank_pages_have_no_psnr_or_f_measure_and_training_on_them_warns(model)
 def test_arrays_of_every_type_give_the_same_page(model):
     scan, wanted = SCANS[0], model.predict(SCANS[0])
     colours, wide = np.dstack([scan] * 3), scan.astype(np.uint16) * 257
-    for same in (colours, scan[..., None], wide, scan.astype(int), Image.fromarray(colours)):
+    unscaled = scan.astype(int), scan.astype(np.uint16)
+    for same in (colours, scan[..., None], wide, *unscaled, Image.fromarray(colours)):
         np.testing.assert_array_equal(model.predict(same), wanted, strict=True)
     np.testing.assert_array_equal(model.predict(scan / 255), wanted / np.float32(255), strict=True)
     assert [page.shape for page in model.predict([scan, scan.T])] == [(50, 90), (90, 50)]
@@ -210,6 +211,28 @@ def test_a_sweep_keeps_a_model_of_pages_and_a_folder_of_images_needs_no_task(fol
     results = ab.sweep("noisy", grid, target="clean", epochs=2, workers=1, out="grid")
     assert results.best.settings["learning_rate"] == 0.005
     assert ab.load("grid/model.safetensors").predict("scans/1.png").shape == (50, 90)
+
+
+def test_listed_files_are_paired_by_name_if_they_can_be_and_else_in_order(folder, model):
+    wanted = model.evaluate("noisy", "clean")
+    backwards = sorted((folder / "clean").iterdir(), reverse=True)
+    assert model.evaluate(iter(sorted((folder / "noisy").iterdir())), backwards) == wanted
+    renamed = [path.rename(path.with_stem(f"{path.stem}_gt")) for path in backwards]
+    assert model.evaluate([f"noisy/{n}.png" for n in (4, 3, 2, 1)], renamed) == wanted
+
+
+def test_one_image_needs_no_task(folder):
+    assert ab.train("noisy/1.png", "clean", epochs=1, quiet=True).report.pages == 1
+
+
+def test_no_run_is_written_among_its_pages(folder):
+    for name in ("noisy", "clean"):
+        shutil.copy(f"{name}/1.png", f"{name}/curves.png")
+    before = contents(folder / "noisy"), contents(folder / "clean")
+    assert "holds the pages" in train("--out", folder / "noisy", "--overwrite").error()
+    with pytest.raises(SettingError, match="holds the pages"):
+        ab.sweep("noisy", {"seed": [1]}, target="clean", out="clean")
+    assert before == (contents(folder / "noisy"), contents(folder / "clean"))
 
 
 def test_predict_keeps_names_sizes_and_resolution(folder, model):

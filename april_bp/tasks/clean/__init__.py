@@ -16,8 +16,9 @@ class CleanTask(Task):
     names, options, options_title = ("clean",), CleanOptions, "Pages (--task clean)"
 
     def recognizes(self, data: Any) -> bool:
-        is_folder = isinstance(data, str | os.PathLike) and os.path.isdir(data)
-        files = Path(data).glob("*") if is_folder and not is_builtin(data) else ()
+        if not isinstance(data, str | os.PathLike) or is_builtin(data):
+            return False
+        files = Path(data).glob("*") if os.path.isdir(data) else [Path(data)]
         return any(file.suffix.lower() in IMAGE_SUFFIXES for file in files)
 
     def prepare(

@@ -1,6 +1,7 @@
 """Turns what a user gives into pages, and pairs the scans with their clean pages."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,7 +70,8 @@ def is_several(data: Any) -> bool:
     if is_path(data):
         return os.path.isdir(as_path(data))
     shape: tuple[int, ...] = getattr(data, "shape", ())
-    return isinstance(data, list | tuple) or len(shape) == 4 or (len(shape) == 3 and shape[2] > 4)
+    is_stack = len(shape) == 4 or (len(shape) == 3 and shape[2] > 4)
+    return is_stack or isinstance(data, list | tuple | Iterator)
 
 
 def pages_of(data: Any, what: str) -> list[Page]:
@@ -77,20 +79,24 @@ def pages_of(data: Any, what: str) -> list[Page]:
         return [*images.image_files(as_path(data))]
     if not is_several(data):
         return [_in_memory(data, what)]
-    if not len(data):
+    pages = [page for at, each in enumerate(data) for page in pages_of(each, f"{what}[{at}]")]
+    if not pages:
         raise DataError(f"{what} holds no pages")
-    return [page for at, each in enumerate(data) for page in pages_of(each, f"{what}[{at}]")]
+    return pages
 
 
 def pairs_of(scans: Any, clean: Any, what: str = "data", clean_what: str = "target") -> list[Pair]:
-    """Pair a folder's images by name, and any others in order. `scans` may be (scans, clean)."""
+    """Pair folders, and files of the same names, by name, and any others in order.
+
+    Without `clean`, `scans` is (scans, clean).
+    """
     if clean is None:
         if not (isinstance(scans, tuple) and len(scans) == 2):
             flag = "--" + clean_what.replace("_", "-")
             raise SettingError(f"the scans need their clean pages; name those with {flag}")
         scans, clean = scans
     ours, theirs = pages_of(scans, what), pages_of(clean, clean_what)
-    if _has_folder(scans) or _has_folder(clean):
+    if _has_folder(scans) or _has_folder(clean) or _have_the_same_names(ours, theirs):
         theirs = _partners(ours, theirs, may_be_more=not is_several(scans))
     if len(ours) != len(theirs):
         raise DataError(f"{what} has {len(ours)} pages, but {clean_what} has {len(theirs)}")
@@ -101,6 +107,14 @@ def _has_folder(data: Any) -> bool:
     if isinstance(data, list | tuple):
         return any(map(_has_folder, data))
     return is_path(data) and is_several(data)
+
+
+def _have_the_same_names(scans: list[Page], clean: list[Page]) -> bool:
+    """Two listings of folders need not be in the same order."""
+    ours, theirs = (
+        {page.name for page in pages if isinstance(page, ImageFile)} for pages in (scans, clean)
+    )
+    return ours == theirs and len(ours) == len(scans) == len(clean)
 
 
 def _partners(scans: list[Page], clean: list[Page], may_be_more: bool) -> list[Page]:

@@ -1,17 +1,19 @@
 """Splits pairs of pages, cuts the windows to train on, and chooses the net and its recipe."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import isqrt, prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from april_bp.core.errors import DataError
+from april_bp.core.errors import DataError, SettingError
 from april_bp.core.randomness import row_order
 from april_bp.datasets import Splits
 from april_bp.datasets.patches import Patches
-from april_bp.datasets.readers.images import Grey
+from april_bp.datasets.readers.images import Grey, ImageFile
 from april_bp.datasets.splitting import DEFAULT_SHARE, PARTS
 from april_bp.models.held_out import HeldOut
 from april_bp.models.model import Model
@@ -36,6 +38,14 @@ class PreparedPages(Prepared):
     view: View
     judged: Sequence[Pair]  # the pages of the report
     title: str
+    folders: set[Path]  # in which pages lie
+
+    def check_out(self, folder: Path) -> None:
+        if os.path.isdir(folder) and any(map(folder.samefile, self.folders)):
+            raise SettingError(
+                f"{folder} holds the pages, which the run's pictures would join or replace; "
+                "choose another --out"
+            )
 
     def model(self, net: MLP) -> Model:
         return PageModel(net, self.view)
@@ -63,6 +73,7 @@ def prepare_pages(data: Any, options: CleanOptions, settings: Mapping[str, Any])
         f"the clean pages lie between {255 * train.y.min():.0f} and {255 * train.y.max():.0f} of "
         "255, so they show no black on white; is --target right?"
     )
+    pages = [page for part in parts.values() for pair in part for page in (pair.scan, pair.clean)]
     return PreparedPages(
         Splits(**sources),
         _recipe(view, len(train)),
@@ -71,6 +82,7 @@ def prepare_pages(data: Any, options: CleanOptions, settings: Mapping[str, Any])
         view=view,
         judged=parts[judged],
         title=f"On the {'training' if judged == 'train' else judged} pages",
+        folders={page.path.parent for page in pages if isinstance(page, ImageFile)},
     )
 
 
