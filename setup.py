@@ -30,7 +30,10 @@ with ParallelCompile():
     setup(
         ext_modules=[
             extension(
-                "native", "_kernels", ["-O2", "-ffp-contract=fast"], ["formulas.h", "cells.h"]
+                "native",
+                "_kernels",
+                ["-O2", "-ffp-contract=fast"],
+                ["formulas.h", "cells.h", "distortion.h"],
             ),
             # Without contraction, each operation is rounded as NumPy and the GPU round it.
             extension(

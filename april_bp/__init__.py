@@ -10,6 +10,7 @@ from april_bp.datasets.windows import Windows
 from april_bp.models.model import Model
 from april_bp.nn.network import MLP
 from april_bp.tasks import load
+from april_bp.training.distortion import Distortion
 from april_bp.training.history import History
 from april_bp.training.optimizers import SGD, AdamW
 from april_bp.training.trainer import Trainer
@@ -30,6 +31,7 @@ __all__ = [
     "AprilError",
     "DataWarning",
     "Dataset",
+    "Distortion",
     "DivergedError",
     "History",
     "Model",

@@ -115,6 +115,12 @@ class Backend(ABC):
         """out <- inputs[rows] + noise * N(0, 1)"""
 
     @abstractmethod
+    def distort(
+        self, warp: Array, inputs: Rows[Array], rows: Array, out: Array, step: Array
+    ) -> None:
+        """out[rows] <- the images inputs[rows], distorted as those from the step's position on"""
+
+    @abstractmethod
     def activate(self, activation: str, values: Array, bias: Array) -> None:
         """values <- f(values + bias)"""
 

@@ -264,20 +264,29 @@ def _mix(bits: HostArray) -> HostArray:
     return np.asarray(bits ^ (bits >> 16))
 
 
-def _random_bits(step: Array, layer: int, shape: tuple[int, ...]) -> HostArray:
+def row_keys(step: Array, source: int, rows: HostArray) -> HostArray:
+    """Source 0 is the input noise, and l + 1 layer l's dropout. `rows` count within the bunch."""
+    source_key = _mix(np.array([(int(step["noise_key"]) + source * _GOLDEN) % 2**32], np.uint32))
+    return _mix(source_key ^ (rows + step["position"]))
+
+
+def hashed(keys: HostArray, units: HostArray) -> HostArray:
+    """Return (rows, units) random bits."""
+    return _mix(keys[:, None] + units.astype(np.uint32) * np.uint32(_GOLDEN))
+
+
+def _random_bits(step: Array, source: int, shape: tuple[int, ...]) -> HostArray:
     rows, units = (np.arange(count, dtype=np.uint32) for count in shape)
-    layer_key = _mix(np.array([(int(step["noise_key"]) + layer * _GOLDEN) % 2**32], np.uint32))
-    row_keys = _mix(layer_key ^ (rows + step["position"]))
-    return _mix(row_keys[:, None] + units * np.uint32(_GOLDEN))
+    return hashed(row_keys(step, source, rows), units)
 
 
-def _uniform(bits: HostArray) -> HostArray:
+def uniform(bits: HostArray) -> HostArray:
     return (bits >> 8).astype(np.float32) * np.float32(2**-24)  # in [0, 1), and exact
 
 
 def dropout_factors(step: Array, layer: int, rate: float, like: HostArray) -> HostArray:
     """Return 0 for each dropped unit and 1 / (1 - rate) for the rest. Layers count from 0."""
-    kept = _uniform(_random_bits(step, layer + 1, like.shape)) >= np.float32(rate)
+    kept = uniform(_random_bits(step, layer + 1, like.shape)) >= np.float32(rate)
     return np.asarray(kept * like.dtype.type(1 / (1 - rate)))
 
 
@@ -289,6 +298,6 @@ def drawn_words(step: Array, sizes: HostArray) -> HostArray:
 def input_noise(step: Array, like: HostArray) -> HostArray:
     """Return standard normal values, by the Box-Muller transform."""
     bits = _random_bits(step, 0, like.shape)
-    radius = np.sqrt(-2 * np.log(1 - _uniform(bits).astype(like.dtype)))
-    half_turns = _uniform(_mix(bits + np.uint32(_GOLDEN))).astype(like.dtype) - 0.5
+    radius = np.sqrt(-2 * np.log(1 - uniform(bits).astype(like.dtype)))
+    half_turns = uniform(_mix(bits + np.uint32(_GOLDEN))).astype(like.dtype) - 0.5
     return np.asarray(radius * np.sin(math.pi * half_turns))

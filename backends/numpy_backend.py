@@ -11,6 +11,7 @@ from april_bp.core.machine import usable_cores
 from . import formulas
 from .base import Backend, Options
 from .blas_libraries import BlasLibrary, numpy_library
+from .distortion import distorted
 from .memory import Array
 from .plan import Bunches, Dropout, Examples, Net, Plan
 from .recurrence import Cells, NumpyScan, Recurrence
@@ -71,6 +72,14 @@ class NumpyBackend(Backend):
             out[...] = inputs.take(rows)
         if noise:
             out += noise * formulas.input_noise(step[0], out)
+
+    def distort(
+        self, warp: Array, inputs: Rows[Array], rows: Array, out: Array, step: Array
+    ) -> None:
+        at_once = max(1, UPDATE_BLOCK // inputs.width)
+        for first in range(0, len(rows), at_once):
+            part = rows[first : first + at_once]
+            out[part] = distorted(warp[0], inputs.take(part), step[0], first)
 
     def activate(self, activation: str, values: Array, bias: Array) -> None:
         values += bias

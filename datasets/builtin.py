@@ -82,18 +82,21 @@ def _sgd(topology: str, rate: float, momentum: float, epochs: int) -> dict[str, 
     }
 
 
-_IMAGE_NET = "784 inputs 256 tanh 128 tanh 10 softmax"
+_IMAGE_NET, _IMAGE = "784 inputs 256 tanh 128 tanh 10 softmax", {"image": (28, 28)}
 _BUILTINS = {
     "xor": _Builtin(_xor, _sgd("2 inputs 8 tanh 1 logistic", 0.2, 0.9, 100) | {"bunch_size": 4}),
     "digits": _Builtin(
         _digits,
         _sgd("64 inputs 128 relu 10 softmax", 0.03, 0.9, 30)
-        | {"input_noise": 0.1, "label_smoothing": 0.1},
+        | {"input_noise": 0.1, "label_smoothing": 0.1, "image": (8, 8)},
     ),
-    "april-digits": _Builtin(_april_digits, _sgd("256 inputs 256 relu 10 softmax", 0.01, 0.9, 30)),
-    "mnist": _Builtin(partial(load_published, MNIST), _sgd(_IMAGE_NET, 0.02, 0.02, 20)),
+    "april-digits": _Builtin(
+        _april_digits,
+        _sgd("256 inputs 256 relu 10 softmax", 0.01, 0.9, 30) | {"image": (TILE, TILE)},
+    ),
+    "mnist": _Builtin(partial(load_published, MNIST), _sgd(_IMAGE_NET, 0.02, 0.02, 20) | _IMAGE),
     "fashion-mnist": _Builtin(
-        partial(load_published, FASHION_MNIST), _sgd(_IMAGE_NET, 0.01, 0.02, 20)
+        partial(load_published, FASHION_MNIST), _sgd(_IMAGE_NET, 0.01, 0.02, 20) | _IMAGE
     ),
 }
 NAMES = tuple(_BUILTINS)

@@ -41,6 +41,7 @@ class Case:
     weighted: bool = False
     dropout: float | tuple[float, ...] = 0.0
     input_noise: float = 0.0
+    distortion: ab.Distortion | None = None
     label_smoothing: float = 0.0
     clip_norm: float | None = None
     quantile: float | None = None
@@ -110,6 +111,7 @@ class Case:
             bunch_size=self.bunch_size,
             dropout=self.dropout,
             input_noise=self.input_noise,
+            distortion=self.distortion,
             label_smoothing=self.label_smoothing,
             clip_norm=self.clip_norm,
             seed=self.seed,

@@ -36,6 +36,7 @@ from april_bp.runs.folder import (
     start,
 )
 from april_bp.runs.journal import Journal, data_name, spelled_arguments, spelled_settings
+from april_bp.runs.named_recipes import with_recipe
 from april_bp.runs.report import report_page
 from april_bp.runs.status import Status
 from april_bp.tasks import OPTIONS, prepare
@@ -191,10 +192,7 @@ def train_run(
     earlier, recipe_version = _earlier_run(folder / CHECKPOINT if folder and resume else None)
     prepared = prepare(data, about_data, earlier | given, data_dir, recipe_version)
     prepared.announce(lambda notes: [listener(Note(notes)) for listener in listeners])
-    defaults = prepared.defaults
-    if earlier:  # a run keeps the defaults that it started with, whatever they are today
-        defaults = {name: defaults[name] for name in defaults if name == "epochs"} | earlier
-    values = settings.complete(given, prepared.splits, defaults, prepared.labels)
+    values = _completed(given, prepared, earlier)
     if not (folder and saving):
         run = Run(prepared, values, listeners)
         run.train()
@@ -229,6 +227,18 @@ def _status(run: Run, data: Any, arguments: dict[str, Any]) -> Status:
         notes=list(run.prepared.notes),
         warnings=list(run.prepared.warnings),
     )
+
+
+def _completed(
+    given: settings.Values, prepared: Prepared, earlier: settings.Values
+) -> settings.Values:
+    given, defaults = with_recipe(given, prepared.defaults)
+    if earlier:  # a run keeps the defaults that it started with, whatever they are today
+        kept = {name: defaults[name] for name in defaults if name == "epochs"} | earlier
+        if kept["precision"] == "float32":  # which is all that a checkpoint says of tf32
+            kept["precision"] = defaults.get("precision", "float32")
+        given, defaults = {name: earlier[name] for name in earlier if name == "image"} | given, kept
+    return settings.complete(given, prepared.splits, defaults, prepared.labels)
 
 
 def _earlier_run(checkpoint: Path | None) -> tuple[settings.Values, int]:

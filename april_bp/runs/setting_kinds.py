@@ -15,6 +15,7 @@ from april_bp.core import checks
 from april_bp.core.errors import SettingError
 from april_bp.nn.layers.base import MAX_WIDTH
 from april_bp.nn.topology import parse_topology
+from april_bp.training.distortion import checked_image
 
 TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -70,6 +71,10 @@ def _widths(name: str, value: Any) -> tuple[int, ...]:
         raise SettingError(f"{name} must be widths such as 256x128, or none, not {value!r}")
     widths = value if checks.is_list(value) else [value]
     return tuple(checks.whole_number(f"a width in {name}", w, 1, MAX_WIDTH) for w in widths)
+
+
+def _image(name: str, value: Any) -> tuple[int, ...]:
+    return checked_image(name, _read_numbers(value) if isinstance(value, str) else value)
 
 
 def _read_class_weight(text: str) -> object:
@@ -130,6 +135,7 @@ def optional(kind: Kind) -> Kind:
 FLAG = Kind("", lambda text: TRUTHS.get(text.lower(), text), checks.flag)
 TOPOLOGY = Kind("TEXT", str, lambda name, value: str(parse_topology(value)))
 WIDTHS = Kind("NxN", str, _widths)
+IMAGE = Kind("HxW", _read_numbers, _image)
 RATES = Kind("X", _read_numbers, _numbers)
 CLASS_WEIGHT = Kind("WEIGHTS", _read_class_weight, _class_weight)
 DEVICE = Kind("auto|N", lambda text: _read_number(text.lower()), checks.device)

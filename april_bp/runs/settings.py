@@ -21,8 +21,10 @@ from april_bp.nn.network import MLP
 from april_bp.nn.objective import Objective, output_layer_for
 from april_bp.nn.topology import EXAMPLE, parse_topology
 from april_bp.runs import setting_kinds as kinds
+from april_bp.runs.named_recipes import RECIPES, with_recipe
 from april_bp.runs.setting_kinds import one_of, optional, real, whole
 from april_bp.training.class_weights import by_number
+from april_bp.training.distortion import AMOUNTS, Distortion
 from april_bp.training.metrics import METRICS
 from april_bp.training.optimizers import BUNCH_SCALES, OPTIMIZERS, Optimizer
 from april_bp.training.schedules import SCHEDULES, Schedule
@@ -31,7 +33,7 @@ from april_bp.training.trainer import Trainer
 Values: TypeAlias = dict[str, Any]
 
 NET, OPTIMIZER, SCHEDULE = "Net", "Optimizer", "Schedule"
-TRAINING, STOPPING, MACHINE = "Training", "Stopping", "Machine"
+TRAINING, DISTORTION, STOPPING, MACHINE = "Training", "Distortion", "Stopping", "Machine"
 DEFAULT_HIDDEN, DEFAULT_ACTIVATION = (128,), "tanh"
 MAX_FOLDS = 50
 DEFAULT_RECURRENT = "64 gru"
@@ -56,6 +58,7 @@ def _choice(what: str, choices: Any, default: str | None = None) -> Setting:
 SETTINGS = {
     **_group(
         NET,
+        recipe=_choice("A named set of defaults, which other flags override", RECIPES),
         topology=Setting(kinds.TOPOLOGY, f'The whole net, such as "{EXAMPLE}".'),
         hidden=Setting(kinds.WIDTHS, "The hidden layers alone, such as 256x128, or none."),
         activation=_choice("The hidden layers' activation", ACTIVATIONS),
@@ -107,6 +110,18 @@ SETTINGS = {
             optional(real(positive=True)), "Scale a bunch's mean gradient down to this length."
         ),
         seed=Setting(whole(0, 2**64 - 1), "Decides the weights, row orders and noise.", 0),
+    ),
+    **_group(
+        DISTORTION,
+        image=Setting(optional(kinds.IMAGE), "Each row is an image: 28x28, or 32x32x3."),
+        channels_first=Setting(kinds.FLAG, "The channels come first, as in 3x32x32.", False),
+        rotation=Setting(real(), "Turn each image by up to so many degrees.", 0.0),
+        zoom=Setting(real(below=1), "Stretch or shrink each side by up to this share.", 0.0),
+        shift=Setting(real(below=1), "Move each image by up to this share of a side.", 0.0),
+        elastic=Setting(real(below=1), "Warp it: a pixel's usual move, as a share of a side.", 0.0),
+        elastic_sigma=Setting(
+            real(positive=True), "How smooth that is, likewise.", Distortion.elastic_sigma
+        ),
     ),
     **_group(
         STOPPING,
@@ -164,9 +179,11 @@ def complete(
 ) -> Values:
     """Return every setting that applies to a run: as given, else the data's default, else ours.
 
-    `hidden` and `activation` are folded into `topology`. `labels` name the classes.
+    `hidden` and `activation` are folded into `topology`, and `recipe` into all. `labels` name the
+    classes.
     """
-    given, defaults = checked(given), checked(defaults or {})
+    given, defaults = with_recipe(checked(given), defaults or {})
+    defaults = checked(defaults)
     for name, reason in unused(given, defaults).items():
         raise SettingError(f"{name} {reason}")
     values: Values = {"topology": _topology(given, defaults, splits)}
@@ -178,8 +195,11 @@ def complete(
         defaults = {**defaults, "input_noise": 0.0}
     if not Objective.of(topology.output_activation).gives_probabilities:
         defaults = {**defaults, "label_smoothing": 0.0}
+    if defaults.get("precision") == "tf32" and not _may_use_gpu(given):
+        defaults = {**defaults, "precision": "float32"}
     for name in ("folds", *_names(TRAINING, STOPPING, MACHINE)):
         values[name] = given.get(name, defaults.get(name, SETTINGS[name].default))
+    values |= _distortion(given, defaults)
     if isinstance(values["class_weight"], Mapping):
         values["class_weight"] = by_number(values["class_weight"], labels)
     for chooser, classes in _CLASSES.items():
@@ -240,7 +260,9 @@ def trainer_arguments(values: Mapping[str, Any]) -> Values:
     optimizer: Optimizer = _build("optimizer", values)
     schedule: Schedule = _build("schedule", values)
     plain = {name: values[name] for name in _names(TRAINING, MACHINE)}
-    return {"optimizer": optimizer, "schedule": schedule, **plain}
+    amounts = {name: values[name] for name in _names(DISTORTION) if name in values}
+    distortion = Distortion(**amounts) if amounts else None
+    return {"optimizer": optimizer, "schedule": schedule, "distortion": distortion, **plain}
 
 
 def fit_arguments(values: Mapping[str, Any]) -> Values:
@@ -249,6 +271,23 @@ def fit_arguments(values: Mapping[str, Any]) -> Values:
 
 def _names(*groups: str) -> list[str]:
     return [name for name, setting in SETTINGS.items() if setting.group in groups]
+
+
+def _may_use_gpu(given: Values) -> bool:
+    is_open = given.get("backend", "auto") in ("auto", "cupy")
+    return is_open and registry.why_unavailable("cupy") is None
+
+
+def _distortion(given: Values, defaults: Values) -> Values:
+    """A run has these settings only if it distorts, or is told that its rows are images."""
+    usual = {name: defaults.get(name, SETTINGS[name].default) for name in _names(DISTORTION)}
+    values = {name: given.get(name, default) for name, default in usual.items()}
+    asked = [name for name in AMOUNTS if values[name]]
+    if asked and values["image"] is None:
+        raise SettingError(
+            f"{asked[0]} distorts images, so it needs their size: --image 28x28, or 32x32x3"
+        )
+    return values if asked or given.get("image") else {}
 
 
 def _chosen(chooser: str, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:

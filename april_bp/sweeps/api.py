@@ -127,10 +127,10 @@ def _status(
 
 
 def shared_settings(points: Sequence[Values], fixed: Values) -> Values:
-    """All trials share one reading of the data, which has to suit a given net, and input noise."""
+    """All trials share one reading of the data, which has to suit a given net, noise or image."""
     if any("quantile" in point for point in points):
         raise SettingError("quantile says what is predicted, so all trials must share it")
-    names = "topology", "input_noise"
+    names = "topology", "input_noise", "image"
     first = {name: each[name] for each in reversed(points) for name in names if each.get(name)}
     return {"folds": 1, "is_swept": True} | fixed | first
 

@@ -14,6 +14,7 @@ from april_bp.core.errors import AprilError, SettingError
 from april_bp.datasets.arrays import checksum
 from april_bp.nn.topology import Topology, parse_topology
 from april_bp.runs import settings
+from april_bp.runs.named_recipes import with_recipe
 from april_bp.runs.run import Run
 from april_bp.runs.setting_kinds import as_text
 from april_bp.runs.settings import Values
@@ -56,7 +57,7 @@ def make_jobs(points: Sequence[Values], fixed: Values, prepared: Prepared) -> li
     unused: dict[str, str] = {}
     for point in points:
         with _naming(point):
-            given, usual = fixed | point, dict(prepared.defaults)
+            given, usual = with_recipe(fixed | point, prepared.defaults)
             if "topology" in fixed and "topology" not in point and point.keys() & _RESHAPING:
                 usual["topology"] = given.pop("topology")
             # A grid over optimizers may name a setting that only some of them have.
@@ -66,12 +67,12 @@ def make_jobs(points: Sequence[Values], fixed: Values, prepared: Prepared) -> li
             values = settings.complete(given, splits, usual, prepared.labels)
             topology = parse_topology(values["topology"])
             values["loss"] = _checked_loss(values, topology)
-            if (fit := repr([values[name] for name in _FITTED])) not in fitted:
+            if (fit := repr([values.get(name) for name in _FITTED])) not in fitted:
                 Run(prepared, values | _ANYWHERE)  # which checks that the data suits the net
                 fitted.add(fit)
         size = min(values["bunch_size"], len(splits.train))
         cost = values["epochs"] * len(splits.train) / size * step_work(topology, size)
-        kept = {name: value for name, value in point.items() if name in given}
+        kept = {name: value for name, value in point.items() if name not in skipped}
         job = Job(_identity(values, data), values, kept, cost)
         jobs.setdefault(job.id, job)
     for name, reason in unused.items():
@@ -85,7 +86,7 @@ def describe(point: Mapping[str, Any]) -> str:
 
 
 _RESHAPING = {"hidden", "activation"}
-_FITTED = ("topology", "class_weight", "metric")  # all that decides whether the data suits
+_FITTED = ("topology", "class_weight", "metric", "image")  # all that decides if the data suits
 _ANYWHERE = {"backend": "numpy", "precision": "float32", "device": "auto", "bunch_size": 1}
 
 

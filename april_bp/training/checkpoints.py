@@ -84,6 +84,7 @@ def run_settings(state: TrainState) -> dict[str, Any]:
         "schedule": type(state.schedule).__name__,
         **stored_fields(state.schedule, "schedule "),
         **stored_fields(state.plan),
+        **(stored_fields(state.distortion) if state.distortion else {}),
         "class_weight": state.class_weight,
         "seed": state.seed,
         "precision": state.options.dtype.name,

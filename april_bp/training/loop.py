@@ -12,7 +12,7 @@ from april_bp.backends import registry
 from april_bp.backends.base import Runner
 from april_bp.backends.memory import HostArray, MemoryBlock
 from april_bp.backends.plan import Examples, Net, Stretch, step_dtype, step_work
-from april_bp.backends.rows import Rows
+from april_bp.backends.rows import Access, Rows
 from april_bp.core import randomness
 from april_bp.core.errors import DivergedError
 from april_bp.core.machine import require_memory
@@ -22,6 +22,7 @@ from april_bp.nn.pieces import Pieces
 from april_bp.nn.topology import Topology
 from april_bp.nn.word_scores import WordScorer
 from april_bp.training import advice
+from april_bp.training.distortion import DistortingRunner
 from april_bp.training.metrics import Evaluation, evaluate_logits, evaluate_words
 from april_bp.training.placement import Execution, Placement, placed_as_before
 from april_bp.training.state import CHECKED_DATA, Cursor, TrainState
@@ -63,24 +64,30 @@ class Loop:
 
     def prepare(self, inputs: Rows[Any]) -> Runner:
         """Get ready for such rows. A larger bunch shrinks to fit them."""
-        plan = self.state.plan
+        plan, given = self.state.plan, self.state.distortion
+        distortion = given if given and given._moves else None
         wanted = (
             min(inputs.length, plan.bunch_size),
             inputs.access,
             inputs.width,
             bool(inputs.lengths),
+            distortion and inputs.length,
         )
         if self._runner is None or wanted != self._prepared_for:
             topology = self.state.net._topology.unrolled(inputs.width)
             self._require_memory(topology, wanted[0])
             if topology.is_recurrent:  # a step's work is known only now
                 self._start_cautiously(topology)
-            plan = replace(plan, bunch_size=wanted[0], access=inputs.access)
+            access = Access() if distortion else inputs.access
+            plan = replace(plan, bunch_size=wanted[0], access=access)
             # A fused epoch updates each weight as soon as it has its gradient, so it cannot clip.
             may_fuse = self.backend.options.fused and not plan.clip_norm
             fused = self.backend.fused_epoch(plan) if may_fuse else None
-            self._runner = fused or Backprop(self.backend, topology, plan)
-            self._prepared_for = wanted
+            runner = fused or Backprop(self.backend, topology, plan)
+            if distortion:
+                shape = inputs.length, inputs.width
+                runner = DistortingRunner(runner, self.backend, distortion, shape)
+            self._runner, self._prepared_for = runner, wanted
         return self._runner
 
     @property
@@ -244,7 +251,8 @@ def _write_steps(
     ends = np.minimum(starts + positions.step, rows)
     steps = np.zeros(len(starts), step_dtype(state.options.dtype))
     steps["position"], steps["rows"] = starts, ends - starts
-    if state.plan.input_noise or any(state.plan.dropout) or state.net._topology.tied:
+    plan = state.plan
+    if plan.input_noise or any(plan.dropout) or state.net._topology.tied or state.distortion:
         steps["noise_key"] = randomness.noise_key(state.seed, epoch)
     times = epoch + starts / rows, epoch + ends / rows
     factors = state.schedule._factors(*times, state.schedule_state)

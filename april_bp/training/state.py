@@ -12,6 +12,7 @@ from april_bp.nn.layers.dense import Dense
 from april_bp.nn.network import MLP
 from april_bp.nn.objective import Objective
 from april_bp.training.class_weights import CheckedClassWeight, row_weights
+from april_bp.training.distortion import Distortion
 from april_bp.training.history import EpochRecord
 from april_bp.training.optimizers import Optimizer, decay_inputs
 from april_bp.training.placement import Placement
@@ -57,6 +58,7 @@ class TrainState:
     schedule_state: ScheduleState = field(default_factory=ScheduleState)
     earlier_placement: Placement | None = None  # of the run that this one goes on with
     is_interrupted: bool = False
+    distortion: Distortion | None = None
 
     def __post_init__(self) -> None:
         self.reset_optimizer()
@@ -79,6 +81,8 @@ class TrainState:
     def training_examples(self, data: Source) -> Examples[MemoryBlock]:
         """Return the data's blocks with any class weights, or say why it does not fit the net."""
         examples, class_weight = self.net._examples(data, self.options.dtype), self.class_weight
+        if self.distortion:
+            self.distortion._check_suits(examples.inputs)
         if class_weight is None:
             return examples
         recipe = class_weight, examples, self.objective, self.options.dtype

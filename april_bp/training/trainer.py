@@ -18,6 +18,7 @@ from april_bp.nn.topology import Topology
 from april_bp.training.checkpoints import Checkpointing
 from april_bp.training.class_weights import ClassWeight, checked_class_weight
 from april_bp.training.display import Display
+from april_bp.training.distortion import Distortion
 from april_bp.training.fit import Callback, Fit, Goal
 from april_bp.training.history import History
 from april_bp.training.loop import Loop
@@ -40,10 +41,11 @@ class Trainer:
     - `schedule`: one of `april_bp.schedules`, or its name.
     - `dropout`: one rate for all dense and recurrent hidden layers, or one for each.
     - `input_noise`: the standard deviation of Gaussian noise added to the inputs.
+    - `distortion`: a `Distortion`, for rows that are images.
     - `label_smoothing`: the share of each target that is spread over all classes.
     - `class_weight`: "balanced", a mapping from class to weight, or a weight for each class.
     - `clip_norm`: a bunch's mean gradient is scaled down to this length, if it is longer.
-    - `seed`: decides the row orders, dropout masks and noise, alike on every backend.
+    - `seed`: decides the row orders, dropout masks, noise and distortions, alike on every backend.
 
     Where it is computed:
 
@@ -68,6 +70,7 @@ class Trainer:
         schedule: Schedule | str | None = None,
         dropout: float | Sequence[float] = 0.0,
         input_noise: float = 0.0,
+        distortion: Distortion | None = None,
         label_smoothing: float = 0.0,
         class_weight: ClassWeight = None,
         clip_norm: float | None = None,
@@ -109,6 +112,7 @@ class Trainer:
             checks.seed_number(seed),
             checks.choice("backend", backend, registry.NAMES),
             options,
+            distortion=_checked_distortion(distortion, net._topology),
         )
         _ = self._loop  # so that a missing backend is reported now
         with self._state.weights():
@@ -255,6 +259,14 @@ def _checked_optimizer(optimizer: object) -> Optimizer:
     if not isinstance(optimizer, Optimizer):
         raise SettingError(f"optimizer must be an SGD or an AdamW, not {optimizer!r}")
     return optimizer
+
+
+def _checked_distortion(distortion: object, topology: Topology) -> Distortion | None:
+    if not isinstance(distortion, Distortion | None):
+        raise SettingError(f"distortion must be a Distortion, not {distortion!r}")
+    if distortion and topology.id_count:
+        raise SettingError("a distortion would turn the net's ids into other numbers")
+    return distortion
 
 
 def _checked_dropout(dropout: float | Sequence[float], topology: Topology) -> tuple[float, ...]:

@@ -21,6 +21,7 @@ from .planner import plan_layout
 from .recurrent import Launcher, Program, make_scan
 from .replay import Replay
 from .resident import ResidentEpoch
+from .sources import distortion_source
 from .tiling import THREADS, pieces
 
 MAX_BLOCKS = 4096  # kernels loop over what a grid of this many blocks does not cover
@@ -97,6 +98,14 @@ class CupyBackend(ColumnMajorProducts):
         places = inputs.offsets, np.int64(inputs.stride), np.int64(inputs.run_stride), inputs.runs
         wanted = rows, out, float(noise), step, *out.shape
         self._launch("gather", _matrix_grid(out), inputs.base, *places, *wanted)
+
+    def distort(
+        self, warp: Array, inputs: Rows[Array], rows: Array, out: Array, step: Array
+    ) -> None:
+        kernel = self._gpu.kernel(distortion_source(), "distort", 0)
+        images = inputs.base, inputs.offsets, np.int64(inputs.stride)
+        arguments = warp, *images, rows, out, step, np.int32(len(rows))
+        kernel((pieces(32 * len(rows), THREADS),), (THREADS,), arguments)
 
     def activate(self, activation: str, values: Array, bias: Array) -> None:
         if activation == "softmax":

@@ -10,6 +10,7 @@ constexpr unsigned kWholeWarp = 0xFFFFFFFFu;
 
 FORMULA float splat(float value) { return value; }
 FORMULA float to_real(unsigned small) { return float(small); }
+FORMULA unsigned whole_part(float x) { return unsigned(x); }
 FORMULA float abs_of(float x) { return fabsf(x); }
 FORMULA float exp_of(float x) { return expf(x); }
 FORMULA float log_of(float x) { return logf(x); }

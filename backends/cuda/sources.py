@@ -1,5 +1,6 @@
 """Joins the CUDA files into single strings: CuPy's cache of kernels would not see an include."""
 
+from functools import cache
 from importlib.resources import files
 
 from .layout import Layout
@@ -31,6 +32,13 @@ def hardware_source() -> str:
 def elementwise_source() -> str:
     return hardware_source() + joined(
         "cuda/primitives.cuh", "formulas.h", "cuda/lookups.cuh", "cuda/elementwise.cu"
+    )
+
+
+@cache
+def distortion_source() -> str:
+    return hardware_source() + joined(
+        "cuda/primitives.cuh", "formulas.h", "distortion.h", "cuda/distort.cu"
     )
 
 

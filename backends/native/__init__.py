@@ -12,5 +12,6 @@ words.h       a softmax over the table's rows, normalised in one pass
 tied.h        its gradients, in which each row of the table takes its step while it is at hand
 epoch.h       who does what: wide layers are divided by neurons, and narrow ones by rows
 recurrent.h   a recurrent layer's passes, which the wrapper calls; each thread takes whole rows
+distort.h     distorted copies of images, by the formulas of ../distortion.h
 crew.h        threads that live for one call, and a barrier that spins and then sleeps
 """

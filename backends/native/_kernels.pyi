@@ -14,6 +14,16 @@ def normalize(
     threads: int,
     /,
 ) -> None: ...
+def distort(
+    instruction_set: str,
+    warp: HostArray,
+    inputs: Rows[HostArray],
+    order: HostArray,
+    out: HostArray,
+    step: HostArray,
+    threads: int,
+    /,
+) -> None: ...
 
 class Epoch:
     def __init__(

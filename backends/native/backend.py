@@ -31,6 +31,7 @@ except ImportError as error:
 # between caches; in a prediction, starting it.
 STEP_WORK_PER_THREAD = 400_000
 FORWARD_WORK_PER_THREAD = 8_000_000
+PIXEL_WORK = 200  # the multiply-adds that take as long as distorting a pixel
 TABLE_PER_THREAD = 200_000  # values of an embedding, each of which a step moves
 SCAN_WORK_PER_THREAD = 2_000_000  # as a recurrent layer's pass starts its threads anew
 SEQUENCES_PER_THREAD = 4  # with fewer, a step's products wait for their weights
@@ -98,6 +99,14 @@ class NativeBackend(NumpyBackend):
             return outputs
 
         return predict
+
+    def distort(
+        self, warp: Array, inputs: Rows[Array], rows: Array, out: Array, step: Array
+    ) -> None:
+        if not self.options.fused:
+            return super().distort(warp, inputs, rows, out, step)
+        threads = self._forward_threads(len(rows), inputs.width * PIXEL_WORK)
+        return _kernels.distort(self._instruction_set, warp, inputs, rows, out, step, threads)
 
     def recurrence(self, cells: Cells, lengths: Array, trains: bool) -> Recurrence:
         if not self.options.fused:

@@ -74,6 +74,16 @@ struct Normalization {
   int32_t* likeliest;
 };
 
+// The arguments of Backend.distort.
+struct Distorting {
+  const void* warp;
+  Rows inputs;
+  const int32_t* order;
+  int64_t rows;
+  float* out;
+  const void* step;
+};
+
 // recurrence.Cells, with the kind by number, and what its passes are for.
 struct Cells {
   int kind, channels, units, steps;
@@ -107,6 +117,7 @@ struct Kernels {
   std::unique_ptr<FusedForward> (*make_forward)(const DenseStack& stack, const float* parameters);
   void (*normalize)(const Normalization& job, int threads);
   std::unique_ptr<FusedRecurrence> (*make_recurrence)(const Cells& cells);
+  void (*distort)(const Distorting& job, int threads);
 };
 
 namespace baseline {

@@ -46,6 +46,8 @@ namespace {
 #include "forward.h"
 #include "../cells.h"
 #include "recurrent.h"
+#include "../distortion.h"
+#include "distort.h"
 // clang-format on
 
 std::unique_ptr<FusedEpoch> make_epoch(const Plan& plan) {
@@ -63,7 +65,7 @@ std::unique_ptr<FusedRecurrence> make_recurrence(const Cells& cells) {
 
 }  // namespace
 
-const Kernels kernels = {make_epoch, make_forward, normalize, make_recurrence};
+const Kernels kernels = {make_epoch, make_forward, normalize, make_recurrence, distort};
 
 }  // namespace april::APRIL_ISA
 

@@ -94,12 +94,25 @@ void run_forward(const FusedForward& forward, py::tuple inputs, Floats outputs, 
 void normalize(const std::string& instruction_set, Floats features, Floats table, Floats bias,
                Floats log_totals, Ints likeliest, int threads) {
   const Kernels& kernels = kernels_for(instruction_set);
-  const Normalization job = {features.data(),           table.data(),
-                             bias.data(),               features.shape(0),
-                             int(table.shape(0)),       int(table.shape(1)),
-                             log_totals.mutable_data(), likeliest.mutable_data()};
+  const Normalization job = {features.data(),
+                             table.data(),
+                             bias.data(),
+                             features.shape(0),
+                             int(table.shape(0)),
+                             int(table.shape(1)),
+                             log_totals.mutable_data(),
+                             likeliest.mutable_data()};
   const py::gil_scoped_release unlocked;
   kernels.normalize(job, threads);
+}
+
+void distort(const std::string& instruction_set, py::array warp, py::tuple inputs, Ints order,
+             Floats out, py::array step, int threads) {
+  const Kernels& kernels = kernels_for(instruction_set);
+  const Distorting job = {warp.data(),  rows_of(inputs),    order.data(),
+                          order.size(), out.mutable_data(), step.data()};
+  const py::gil_scoped_release unlocked;
+  kernels.distort(job, threads);
 }
 
 void run_scan(FusedRecurrence& recurrence, std::array<Floats, 4> weights, Floats x, Floats lengths,
@@ -134,6 +147,7 @@ PYBIND11_MODULE(_kernels, module) {
   });
 
   module.def("normalize", normalize);
+  module.def("distort", distort);
 
   py::class_<FusedEpoch>(module, "Epoch")
       .def(py::init([](const std::string& instruction_set, const Described& stack, int loss,

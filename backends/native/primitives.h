@@ -2,6 +2,7 @@
 // libm's only vectorise under -ffast-math, which would also hide NaN.
 
 FORMULA Real to_real(Bits small) { return __builtin_convertvector(Ints(small), Real); }
+FORMULA Bits whole_part(Real x) { return Bits(__builtin_convertvector(x, Ints)); }
 FORMULA Real abs_of(Real x) { return Real(Bits(x) & 0x7FFFFFFFu); }
 
 // Keeps x within -limit and limit. NaN stays NaN.

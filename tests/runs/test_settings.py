@@ -30,7 +30,8 @@ def test_every_argument_of_the_trainer_its_optimizers_and_its_schedules_is_a_set
             assert arguments[chooser] == names[name]()
             assert {"net", *arguments} == set(inspect.signature(ab.Trainer).parameters)
             reached |= set(values)
-    assert reached | {"hidden", "activation"} == set(settings.SETTINGS)
+    reached |= set(settings.complete({"image": (1, 3)}, splits()))
+    assert reached | {"hidden", "activation", "recipe"} == set(settings.SETTINGS)
 
 
 def test_given_values_go_over_the_datas_defaults_which_go_over_ours():

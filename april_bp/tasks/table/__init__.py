@@ -51,7 +51,7 @@ def _fresh(
     """A net that is given whole gets the newest recipe that makes its inputs and outputs."""
     from april_bp.tasks.table.fitting import from_table
 
-    if settings.keys() & {"topology", "hidden"}:  # then `model.net` is that very net
+    if settings.keys() & {"topology", "hidden", "recipe"}:  # then `model.net` is that very net
         settings = {"folds": 1, **settings}
     try:
         return from_table(data, options, settings, recipe_version)

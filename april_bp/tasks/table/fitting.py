@@ -90,6 +90,8 @@ def from_table(
         fitter.verdicts |= dict.fromkeys(inputs, "id")
     elif table.is_scaled and len(roles) == len(targets):
         features, encoded = None, [encode_unchanged(columns, name) for name in inputs]
+    elif settings.get("image"):
+        features, encoded = fitter.fit_pixels(inputs)
     else:
         # Noise on the inputs would turn ids into other ids.
         may_embed = bool(topology.leading_ids if topology else not settings.get("input_noise"))

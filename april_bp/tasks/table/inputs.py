@@ -12,7 +12,7 @@ from april_bp.datasets.recipes import FIRST_RECIPE
 from april_bp.datasets.tables import evidence, kinds
 from april_bp.datasets.tables.columns import Columns, Texts
 from april_bp.datasets.tables.cycles import cycles_in
-from april_bp.datasets.tables.encoding import Encoded
+from april_bp.datasets.tables.encoding import Encoded, encode_unchanged
 from april_bp.datasets.tables.features import (
     Category,
     EmbeddedCategory,
@@ -54,6 +54,14 @@ class Fitter:
             )
         fitted.sort(key=lambda pair: not isinstance(pair[0], EmbeddedCategory))
         return [feature for feature, _ in fitted], [encoded for _, encoded in fitted]
+
+    def fit_pixels(self, names: list[str]) -> tuple[list[Feature], list[Encoded]]:
+        """Keep every column, and give all one scale, so that a value may move between them."""
+        pixels = [encode_unchanged(self._columns, name).values for name in names]
+        scale = max((float(np.abs(each[self._rows]).max()) for each in pixels), default=0) or 1.0
+        numbers = [Number(name, 0.0, scale, 0.0) for name in names]
+        self.verdicts |= dict.fromkeys(names, f"pixel, divided by {scale:g}")
+        return [*numbers], list(map(Encoded.of, numbers, pixels))
 
     def lines(self, target: Target, is_guessed: bool) -> list[str]:
         """`is_guessed` says that the user named no task."""
