@@ -23,7 +23,7 @@ if TYPE_CHECKING:  # loading a model must not load pyarrow
 LINEAR_LIMIT = 5.0
 FENCE = 3  # scaling ignores how far values lie beyond this many (90% - 10%) spreads
 MAX_LEVELS = 100  # of a category; rarer ones share one input
-MAX_EMBEDDED_LEVELS, MIN_EMBEDDED_ROWS = 50_000, 3  # of a category; of a level
+MAX_EMBEDDED_LEVELS, MIN_EMBEDDED_ROWS = 50_000, 10  # of a category; of a level
 FEW_LEVELS = 10  # among so few, even a level that occurs once gets its own input
 
 
