@@ -17,7 +17,7 @@ from .rows import Rows
 from .sharing import MOST_THREADS, SHARES_GPU
 from .tied import TiedSoftmax
 
-PRECISIONS = ("float32", "float64", "tf32")
+PRECISIONS = ("float32", "float64", "tf32", "bf16")
 
 StepFunction: TypeAlias = Callable[[Bunches], None]
 # Maps rows on the backend's side to the (rows, outputs) of the net, on the host.

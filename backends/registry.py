@@ -74,7 +74,7 @@ def resolve(name: str, net: Net, bunch_size: int, options: Options) -> str:
         return name
     if options.precision == "float64":
         return "numpy"
-    if options.precision == "tf32" or options.device != "auto":
+    if options.precision != "float32" or options.device != "auto":
         return "cupy"
     if net.weight_count >= GPU_MIN_WEIGHTS and has_gpu():
         return "cupy"
@@ -87,7 +87,7 @@ def open_backend(name: str, net: Net, bunch_size: int, options: Options) -> Back
     if options.precision not in chosen.precisions:
         raise BackendError(
             f"the {chosen.name} backend cannot run precision={options.precision!r}: "
-            "float64 needs numpy, and tf32 needs cupy"
+            "float64 needs numpy, and bf16 or tf32 needs cupy"
         )
     if options.device != "auto" and chosen.name != "cupy":
         raise BackendError(

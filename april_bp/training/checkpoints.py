@@ -87,7 +87,8 @@ def run_settings(state: TrainState) -> dict[str, Any]:
         **(stored_fields(state.distortion) if state.distortion else {}),
         "class_weight": state.class_weight,
         "seed": state.seed,
-        "precision": state.options.dtype.name,
+        # A run may go on with or without TF32, as on another backend.
+        "precision": state.options.precision.replace("tf32", "float32"),
     }
 
 

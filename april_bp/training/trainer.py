@@ -53,7 +53,7 @@ class Trainer:
     - `device`: a GPU's number, or "auto" for a free one. With `wait_for_gpu` the trainer waits
       when all are busy, and otherwise shares one.
     - `threads`: by default chosen from the work and the cores.
-    - `precision`: "float32", "float64" (on numpy) or "tf32" (on cupy).
+    - `precision`: "float32", "float64" (on numpy), or "tf32" or "bf16" (on cupy).
     - `fused`: False sends every product through the BLAS, and not through our own kernels.
 
     A pickled or deep-copied trainer has its own net, and learns exactly as the original would.

@@ -19,7 +19,9 @@ cluster_team.cuh, polled_team.cuh the meetings of either kind of team
 replicas.cuh, polled_boxes.cuh    the exchange of gradients; the mailboxes
 feed.cuh                          fetching the next rows
 embedding.cuh, lookups.cuh        the front blocks; the table's gradient, summed in a fixed order
-tied.py, tied.cu, tiles.cuh       not resident: the graph of a net with a tied output
+chain.py                          not resident: a step as a graph of our kernels, for the next two
+tensor.py, tensor.cu              a wide dense stack on tensor cores, in bf16 or TF32
+tied.py, tied.cu, tiles.cuh       a net with a tied output
 recurrent.py, recurrent*.cu*      in the graph too: a recurrent layer's scans, a block for each row
 hardware.cuh                      all PTX; the tests replace it, to run the kernel without a GPU
 

@@ -7,6 +7,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from april_bp.core.errors import BackendError
+
 from ..base import Options, Runner, StepFunction
 from ..column_major import ColumnMajorProducts
 from ..formulas import ACTIVATION_NUMBERS, LOSS_NUMBERS, RULE_NUMBERS
@@ -22,9 +24,11 @@ from .recurrent import Launcher, Program, make_scan
 from .replay import Replay
 from .resident import ResidentEpoch
 from .sources import distortion_source
+from .tensor import FACTOR_TYPES, TensorEpoch, tensor_source
 from .tiling import THREADS, pieces
 
 MAX_BLOCKS = 4096  # kernels loop over what a grid of this many blocks does not cover
+AMPERE = 8
 ID_OWNERS = 128  # blocks at most; each reads all of a bunch's ids
 
 
@@ -45,13 +49,18 @@ def _narrowed(arguments: tuple[object, ...]) -> tuple[object, ...]:
 
 class CupyBackend(ColumnMajorProducts):
     name = "cupy"
-    precisions: ClassVar[tuple[str, ...]] = ("float32", "tf32")
+    precisions: ClassVar[tuple[str, ...]] = ("float32", *FACTOR_TYPES)
     path = "graph"
 
     def __init__(self, net: Net, bunch_size: int, options: Options) -> None:
         super().__init__(net, bunch_size, options)
         self.side = self._gpu = take_gpu(options.device, options.wait_for_gpu)
         self._replay: Replay | None = None
+        if options.precision == "bf16" and self._gpu.generation < AMPERE:
+            raise BackendError(
+                f"precision='bf16' needs a GPU of compute capability {AMPERE}.0 or more, which the "
+                f"{self._gpu.name} lacks; use float32"
+            )
 
     @classmethod
     def check_usable(cls) -> None:
@@ -59,7 +68,7 @@ class CupyBackend(ColumnMajorProducts):
 
     @property
     def library(self) -> str:
-        cores = " with TF32" if self.options.precision == "tf32" else ""
+        cores = " with TF32" if self.options.precision in FACTOR_TYPES else ""
         return f"cuBLAS {cublas.version()}{cores} on {self._gpu.name}"
 
     @contextmanager
@@ -68,18 +77,26 @@ class CupyBackend(ColumnMajorProducts):
             yield
 
     def fused_epoch(self, plan: Plan) -> Runner | None:
-        # TF32 allows tensor cores; where our own kernels are faster, they run in full float32.
+        # TF32 and bf16 allow tensor cores. Where our own kernels are faster, they run in float32.
         if (stack := plan.net.stack) and stack.tied:
             is_small = plan.net.multiply_adds * plan.bunch_size <= tied.MOST_WORK
             fits = self._gpu.limits.shared_bytes >= tied.SHARED_BYTES
-            return tied.TiedEpoch(self, plan, TiedQueue(self._gpu)) if is_small and fits else None
+            return (
+                tied.TiedEpoch(self, plan, Streams(self._gpu, tied.tied_source()))
+                if is_small and fits
+                else None
+            )
         if stack and 0 < stack.table.lookups * stack.table.width < stack.widths[0]:
             return None  # the resident kernel passes no numbers beside the table's rows
         layout = plan_layout(plan, self._gpu.limits, self.options.shares_gpu)
-        return None if layout is None else ResidentEpoch(self._gpu, layout)
+        if layout is not None:
+            return ResidentEpoch(self._gpu, layout)
+        if (precision := self.options.precision) in FACTOR_TYPES and stack and not stack.table.size:
+            return TensorEpoch(self, plan, Streams(self._gpu, tensor_source(precision)), precision)
+        return None
 
     def tied_softmax(self, shape: TiedOutput) -> TiedSoftmax:
-        return tied.GpuSoftmax(self, shape, TiedQueue(self._gpu))
+        return tied.GpuSoftmax(self, shape, Streams(self._gpu, tied.tied_source()))
 
     def take_steps(self, step: StepFunction, buffers: Hashable, size: int, work: Bunches) -> None:
         if self._replay is None or self._replay.buffers != buffers:
@@ -87,7 +104,7 @@ class CupyBackend(ColumnMajorProducts):
         self._replay.run(self._gpu.lane, partial(super().take_steps, step, buffers, size), work)
 
     def call_blas(self, routine: str, *arguments: bool | int | float | Array) -> None:
-        self._gpu.lane.cublas.call(routine, arguments, tf32=self.options.precision == "tf32")
+        self._gpu.lane.cublas.call(routine, arguments, tf32=self.options.precision in FACTOR_TYPES)
 
     def ger(self, x: Array, y: Array, out: Array) -> None:
         self.gemm(x[:, None], y[None, :], out)  # one kernel, where cuBLAS's ger needs zeros first
@@ -193,11 +210,11 @@ class CupyBackend(ColumnMajorProducts):
         self._gpu.elementwise(name)(grid, (THREADS,), _narrowed(arguments))
 
 
-class TiedQueue:
-    """The tied.Queue of a GPU."""
+class Streams:
+    """The chain.Queue of a GPU, for the kernels of one source."""
 
-    def __init__(self, gpu: Gpu) -> None:
-        self._gpu, self._source = gpu, tied.tied_source()
+    def __init__(self, gpu: Gpu, source: str) -> None:
+        self._gpu, self._source = gpu, source
 
     def launch(self, name: str, blocks: int, shared_bytes: int, *arguments: object) -> None:
         kernel = self._gpu.kernel(self._source, name, shared_bytes)

@@ -5,13 +5,18 @@ import os
 import threading
 from functools import cache
 
+import numpy as np
+
 from april_bp.core.errors import BackendError
 
 from ..memory import Array
 from .driver import explain_mixed_libraries
 
 WORKSPACE_BYTES = 32 << 20  # what NVIDIA recommends for Hopper
-_STRICT_FLOAT32, _TF32 = 0, 3  # cublasMath_t
+BF16 = np.dtype(np.uint16)  # holds bfloat16, which NumPy lacks
+_STRICT_FLOAT32, _TF32, _WIDE_SUMS = 0, 3, 16  # cublasMath_t
+_DATA_TYPES = {np.dtype(np.float32): 0, BF16: 14}  # cudaDataType
+_COMPUTE_FLOAT32, _DEFAULT_ALGORITHM = 68, -1
 _POOL_SETTING = "CUBLAS_WORKSPACE_CONFIG"
 _CREATING = threading.Lock()
 
@@ -76,8 +81,17 @@ class Cublas:
     def call(
         self, routine: str, arguments: tuple[bool | int | float | Array, ...], tf32: bool
     ) -> None:
-        self._call("cublasSetMathMode", _TF32 if tf32 else _STRICT_FLOAT32)
-        self._call(f"cublas{routine.capitalize()}_v2", *map(_as_argument, arguments))
+        if any(hasattr(each, "dtype") and each.dtype == BF16 for each in arguments):
+            typed: list[bool | int | float | Array] = []  # a matrix's type follows it
+            for each in arguments:
+                typed += [each, _DATA_TYPES[each.dtype]] if hasattr(each, "dtype") else [each]
+            self._call("cublasSetMathMode", _WIDE_SUMS)
+            self._call(
+                "cublasGemmEx", *map(_as_argument, typed), _COMPUTE_FLOAT32, _DEFAULT_ALGORITHM
+            )
+        else:
+            self._call("cublasSetMathMode", _TF32 if tf32 else _STRICT_FLOAT32)
+            self._call(f"cublas{routine.capitalize()}_v2", *map(_as_argument, arguments))
 
     def _call(self, name: str, *arguments: object) -> None:
         _check(name, getattr(_library(), name)(self._handle, *arguments))

@@ -77,6 +77,7 @@ class Gpu:
         self.ordinal = ordinal
         self._properties = runtime.getDeviceProperties(ordinal)
         self.name: str = self._properties["name"].decode()
+        self.generation: int = self._properties["major"]  # of its compute capability
         self._lanes: dict[threading.Thread, Lane] = {}
         self._held = threading.local()
         self._modules: dict[str, Any] = {}
@@ -216,7 +217,7 @@ class Gpu:
         multiprocessors = self._properties["multiProcessorCount"]
         shared_bytes = self._properties["sharedMemPerBlockOptin"]
         clusters = [0] * len(CLUSTER_SIZES)
-        is_hopper_or_later = self._properties["major"] >= 9
+        is_hopper_or_later = self.generation >= 9
         if is_hopper_or_later:
             with self.active():
                 # Any kernel can tell, if it asks for a whole multiprocessor's shared memory.
@@ -225,7 +226,7 @@ class Gpu:
                     with suppress(BackendError):  # this GPU has no clusters of that size
                         launch = Launch(probe, size, THREADS, shared_bytes, size, cooperative=False)
                         clusters[index] = launch.clusters_at_once()
-        can_poll = self._properties["major"] >= 7
+        can_poll = self.generation >= 7
         return Limits(multiprocessors, shared_bytes, tuple(clusters), is_hopper_or_later, can_poll)
 
 

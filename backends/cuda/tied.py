@@ -9,18 +9,17 @@ as a graph. The drawing of words and the weights' gradients run beside the chain
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import partial
 from itertools import accumulate, pairwise
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from ..base import Backend
 from ..formulas import ACTIVATION_NUMBERS
-from ..memory import Array, HostArray, MemoryBlock
-from ..plan import Bunches, Examples, Plan, Stretch, TiedOutput
+from ..memory import Array
+from ..plan import Bunches, Examples, Plan, TiedOutput
 from ..tied import Candidates, TiedLoss, TiedSoftmax
-from .sources import hardware_source, joined
+from .chain import ChainEpoch, Queue, chain_source
 from .tiling import THREADS, WARPS, pieces
 
 MOST_WORK = 1 << 29  # a forward pass's multiply-adds; beyond them, cuBLAS's larger tiles win
@@ -54,23 +53,11 @@ TILES = {
 
 
 def tied_source() -> str:
-    constants = ["", "typedef long long Index;", f"constexpr int kThreads = {THREADS};"]
+    constants = []
     for name, tile in TILES.items():
         values = (f"k{key.title().replace('_', '')} = {n}" for key, n in tile._asdict().items())
         constants.append(f"struct {name}Tile {{ static constexpr int {', '.join(values)}; }};")
-    formulas = hardware_source() + joined("cuda/primitives.cuh", "formulas.h")
-    return "\n".join([formulas, *constants, joined("cuda/tiles.cuh", "cuda/tied.cu")])
-
-
-class Queue(Protocol):
-    """Where kernels are started: a GPU's two streams, or the tests' emulator."""
-
-    def launch(self, name: str, blocks: int, shared_bytes: int, *arguments: object) -> None: ...
-    def aside(self) -> AbstractContextManager[None]:
-        """What is launched inside follows all that came before; what comes after need not wait."""
-
-    def rejoin(self) -> None:
-        """Make what comes next wait for what was set aside."""
+    return chain_source(constants, "cuda/tiles.cuh", "cuda/tied.cu")
 
 
 def _pitch(matrix: Array) -> int:
@@ -152,14 +139,15 @@ class TiledLoss(TiedLoss):
         launch("add_parts", pieces(dh.size, THREADS), 0, self._parts, parts, dh.size, dh)
 
 
-class TiedEpoch:
-    path, library = "fused", "april_bp's kernels in a CUDA graph"
+class TiedEpoch(ChainEpoch):
+    library = "april_bp's kernels in a CUDA graph"
 
     def __init__(self, backend: Backend, plan: Plan, queue: Queue) -> None:
         stack, rows = plan.net.stack, plan.bunch_size
         assert stack is not None
         assert stack.tied is not None
-        self._backend, self._plan, self._queue, self._stack = backend, plan, queue, stack
+        super().__init__(backend, plan, queue)
+        self._stack = stack
         softmax = GpuSoftmax(backend, stack.tied, queue)
         self._loss = TiledLoss(softmax, rows, queue)
         self._ids = softmax.buffer(rows, stack.table.lookups)
@@ -168,19 +156,6 @@ class TiedEpoch:
         self._values, self._slopes, self._deltas = (
             [softmax.buffer(rows, width) for width in stack.widths] for _ in range(3)
         )
-
-    def run(self, stretch: Stretch) -> HostArray:
-        backend, side = self._backend, self._backend.side
-        parameters, state = stretch.parameters.modify(side), stretch.state.modify(side)
-        order, steps = (MemoryBlock.of(each).read(side) for each in (stretch.order, stretch.steps))
-        losses = MemoryBlock(stretch.order.shape, backend.dtype)
-        step = partial(self._step, parameters, state, stretch.examples.read(side))
-        buffers = (self, stretch.parameters, stretch.state, stretch.examples)
-        work = Bunches(order, steps, losses.write(side))
-        with backend.active():
-            backend.take_steps(step, buffers, self._plan.bunch_size, work)
-            stretch.meanwhile()
-        return np.asarray(losses.read())
 
     def _step(self, flat: Array, state: Array, examples: Examples[Array], bunch: Bunches) -> None:
         backend, queue, rows = self._backend, self._queue, len(bunch.order)

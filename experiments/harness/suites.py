@@ -198,6 +198,15 @@ def gpu_suites() -> dict[str, Suite]:
         "wide": Suite(
             "A wide net on MNIST", [_shape(WIDE, 1024)], [cupy, tf32, cublas, eager, graphs, jax]
         ),
+        "tensor": Suite(
+            "A wide ReLU net on tensor cores",
+            [replace(_shape(WIDE, 1024), activation="relu")],
+            [
+                replace(each, name=f"{each.name}, {precision}", precision=precision)
+                for precision in ("bf16", "tf32")
+                for each in (cupy, jax)
+            ],
+        ),
         "shapes": Suite(
             "Other nets, on MNIST or on 60,000 dense rows",
             [_shape(widths, size) for widths in shapes for size in (1, 8, 32)],

@@ -51,7 +51,8 @@ def logits(case: Case, parameters: Sequence[jax.Array], x: jax.Array) -> jax.Arr
 
 
 def summed_loss(case: Case, parameters: Any, x: jax.Array, labels: jax.Array) -> jax.Array:
-    log_outputs = jax.nn.log_softmax(logits(case, parameters, x))
+    narrow = [array.astype(x.dtype) for array in parameters]  # bf16 has float32 master weights
+    log_outputs = jax.nn.log_softmax(logits(case, narrow, x).astype(jnp.float32))
     return -(jax.nn.one_hot(labels, log_outputs.shape[1]) * log_outputs).sum()
 
 
@@ -121,14 +122,19 @@ def first_state(case: Case) -> tuple[Any, Array]:
     return state, rates if len(rates) > 1 else rates[0]
 
 
+def input_type(series: Series) -> Any:
+    return jnp.bfloat16 if series.precision == "bf16" else jnp.float32
+
+
 @cache
 def program(case: Case, series: Series) -> Any:
     function = partial(epoch, case, compiled_steps(case, series), 8 if series.on_gpu else 1)
     if len(case.rates) > 1:
         function = jax.vmap(function, in_axes=(0, 0, None, None, None))
-    x = jax.ShapeDtypeStruct(arrays(case)[0].shape, np.float32)
+    x = jax.ShapeDtypeStruct(arrays(case)[0].shape, input_type(series))
     numbers = jax.ShapeDtypeStruct((case.rows,), np.int32)
-    lowered = jax.jit(function, donate_argnums=0).lower(*first_state(case), x, numbers, numbers)
+    with jax.default_matmul_precision("highest" if series.precision == "float32" else "default"):
+        lowered = jax.jit(function, donate_argnums=0).lower(*first_state(case), x, numbers, numbers)
     return lowered.compile()
 
 
@@ -149,7 +155,8 @@ class Train(Training):
     def __init__(self, case: Case, series: Series, steps: int) -> None:
         self._case, self._on_gpu = case, series.on_gpu
         self._program = program(case, series)
-        self._x, self._y = device_arrays(case)
+        x, self._y = device_arrays(case)
+        self._x = x.astype(input_type(series))
         self._state, self._rates = jax.device_put(first_state(case))
         self._visited = compiled_steps(case, series) * case.bunch_size
         self._order = np.arange(case.rows, dtype=np.int32)

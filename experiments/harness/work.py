@@ -172,6 +172,8 @@ def allowed_deviation(case: Case, series: Series) -> float:
     # A step's decay is some ten units in the last place of a table's values, and is rounded.
     if case.embedding and not case.adamw:
         return 1e-2
+    if series.precision == "bf16":
+        return 0.1
     # Adam divides by the gradient's size, so the rounding of one near zero decides its whole step.
     is_rounded = series.precision != "float32"
     if case.adamw:
