@@ -14,11 +14,12 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # so that it also runs without `-m`
 
-from experiments import study_parallelism, study_parameters, study_topologies
+from experiments import intervals, study_parallelism, study_parameters, study_topologies
 from experiments.harness import report, results, studies
 
 HERE = Path(__file__).parent
-PAGES = (HERE.parent / "docs" / "performance.md", HERE / "README.md", HERE / "studies.md")
+MANUAL = HERE.parent / "docs"
+PAGES = (MANUAL / "performance.md", MANUAL / "trust.md", HERE / "README.md", HERE / "studies.md")
 
 
 def tables_and_plots() -> tuple[dict[str, str], dict[str, Any]]:
@@ -37,6 +38,7 @@ def tables_and_plots() -> tuple[dict[str, str], dict[str, Any]]:
         # The page has the study's title, and its sections go one level down.
         tables[study.STUDY] = re.sub(r"(?m)^#", "##", text.split("\n\n", 1)[1])
         plots |= {f"{study.STUDY}-{name}": figure for name, figure in figures.items()}
+    tables["intervals"] = intervals.table(results.read(results.DEFAULT_FOLDER / intervals.FILE))
     return tables, plots
 
 
