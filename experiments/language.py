@@ -5,17 +5,16 @@
     python -m experiments.language scale [--gpu]
 
 In `speed` each library has a process of its own. The losses of an epoch on the same rows must
-agree, and then all are timed in turns.
+agree, and then all are timed in turns. On a busy machine, use `--threads 1 --clock cpu`.
 """
 
 import argparse
 import math
 import os
 import resource
-import statistics
 import time
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import ExitStack
 from multiprocessing import get_context
 from pathlib import Path
@@ -32,7 +31,7 @@ from experiments.harness.language_peers import BUNCH, GRAPH_STEPS, LIBRARIES, Ep
 
 Rows = Iterator[dict[str, Any]]
 WORDS = 6572  # as the King James Bible has
-SOFTMAXES = ("whole", "sampled")
+SOFTMAXES = {"sampled": f"{WORDS}/{SAMPLES}", "whole": str(WORDS)}
 _epoch: Epoch  # of a worker's process
 
 
@@ -53,107 +52,122 @@ def _start(library: str, output: str, steps: int, options: argparse.Namespace) -
     return _epoch(False)
 
 
-def _timed() -> tuple[float, float]:
-    started, cpu = time.perf_counter(), time.process_time()
+def _clock(options: argparse.Namespace) -> float:
+    return time.process_time() if options.clock == "cpu" else time.perf_counter()
+
+
+def _timed(options: argparse.Namespace) -> float:
+    started = _clock(options)
     _epoch(True)
-    return time.perf_counter() - started, time.process_time() - cpu
+    return _clock(options) - started
 
 
 def speed(options: argparse.Namespace) -> Rows:
-    """With the whole softmax, and with the sampled one that is the default."""
-    for softmax in options.softmax:
-        yield from _race(f"{WORDS}/{SAMPLES}" if softmax == "sampled" else str(WORDS), options)
-
-
-def _race(output: str, options: argparse.Namespace) -> Rows:
-    steps = GRAPH_STEPS * math.ceil((options.steps or (3340 if options.gpu else 256)) / GRAPH_STEPS)
+    """With the sampled softmax that is the default, and with the whole one."""
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     with ExitStack() as stack:
         workers = {
             name: stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
             for name in options.libraries
         }
-        starts = [
-            worker.submit(_start, name, output, steps, options) for name, worker in workers.items()
-        ]
-        losses = [start.result() for start in starts]
-        if not np.allclose(losses, losses[0], rtol=2e-3):
-            raise SystemExit(f"the libraries' losses differ: {losses}")
-        turns = [
-            [worker.submit(_timed).result() for worker in workers.values()]
-            for _ in range(1 + options.repeats)
-        ]
+        for softmax in options.softmax:
+            times = _race(workers, SOFTMAXES[softmax], options)
+            ours, *peers = times.values()
+            lead = {"lead": round(min(peers) / ours, 2)} if peers else {}
+            yield {"softmax": softmax, **times, **lead}
+
+
+def _race(workers: dict[str, Executor], output: str, options: argparse.Namespace) -> dict[str, int]:
+    """Return each library's microseconds for a step."""
+    steps = GRAPH_STEPS * math.ceil((options.steps or (3340 if options.gpu else 256)) / GRAPH_STEPS)
+    starts = [each.submit(_start, name, output, steps, options) for name, each in workers.items()]
+    losses = [start.result() for start in starts]
+    if not np.allclose(losses, losses[0], rtol=2e-3):
+        raise SystemExit(f"the libraries' losses differ: {losses}")
+    turns = [
+        [worker.submit(_timed, options).result() for worker in workers.values()]
+        for _ in range(1 + options.repeats)
+    ]
     medians = np.median(turns[1:], axis=0)
-    for name, loss, (seconds, cpu) in zip(workers, losses, medians.tolist(), strict=True):
-        yield {
-            "softmax": output,
-            "library": name,
-            "us_per_step": round(1e6 * seconds / steps, 1),
-            "cpu_us_per_step": round(1e6 * cpu / steps, 1),
-            "over_ours": round(seconds / float(medians[0, 0]), 2),
-            "first_loss": round(loss, 4),
-        }
+    return {name: round(1e6 * each / steps) for name, each in zip(workers, medians, strict=True)}
 
 
 def perplexity(options: argparse.Namespace) -> Rows:
     """With the defaults, beside Kneser-Ney of the same order."""
     train, validation, test = options.files
     about = {"task": "language", "validation": validation, "test": test}
-    started = time.perf_counter()
+    started = _clock(options)
     report = ab.train(train, threads=options.threads, **about).report
-    seconds, text = time.perf_counter() - started, prepare(train, about)
+    seconds, text = _clock(options) - started, prepare(train, about)
     counts = KneserNey.counted(text.splits.train, 5, len(text.vocabulary), text.vocabulary.end)
     mean = counts.log_probabilities(grams_of(text.splits.test, 5)).mean()
     yield {
         "text": train.name,
         "perplexity": round(report.perplexity, 2),
-        "kneser_ney_3": round(report.baseline_perplexity, 2),
-        "kneser_ney_5": round(math.exp(-mean), 2),
+        "Kneser-Ney 3-gram": round(report.baseline_perplexity, 2),
+        "Kneser-Ney 5-gram": round(math.exp(-mean), 2),
         "seconds": round(seconds, 1),
     }
 
 
 def _one_epoch(tokens: int, words: int, options: argparse.Namespace) -> dict[str, Any]:
     ids = np.r_[made_up_ids(tokens - words, words), np.arange(words)]
-    lines = [" ".join(map(str, line)) for line in ids.reshape(-1, 25).tolist()]
+    lines = [" ".join(map(str, line)) for line in ids.reshape(-1, 25)]
     machine = {"backend": "cupy" if options.gpu else "native", "threads": options.threads}
-    started = time.perf_counter()
+    started = _clock(options)
     model = ab.train(lines, task="language", min_count=1, epochs=1, quiet=True, **machine)
-    seconds = time.perf_counter() - started
-    scoring = statistics.median(_scoring(model, lines[:800], machine["backend"]) for _ in range(3))
+    trained = _clock(options)
+    model.predict(lines[:800], backend=machine["backend"])
     return {
-        "tokens": tokens,
-        "words": words,
-        "seconds": round(seconds, 1),
-        "scored_tokens_per_second": round(scoring, -2),
-        "peak_host_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000,
+        "words of text": tokens,
+        "vocabulary": words,
+        "seconds": round(trained - started, 1),
+        "tokens scored a second": int(round(800 * 26 / (_clock(options) - trained), -2)),
+        "peak MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000,
     }
-
-
-def _scoring(model: ab.Model, lines: list[str], backend: str) -> float:
-    started = time.perf_counter()
-    model.predict(lines, backend=backend)
-    return 26 * len(lines) / (time.perf_counter() - started)
 
 
 def scale(options: argparse.Namespace) -> Rows:
     """A whole run of one epoch with the defaults: reading, training, validation and report."""
-    for tokens, words in [(500_000, 10_000), (5_000_000, 10_000), (1_000_000, 100_000)]:
+    for tokens, words in [(400_000, 10_000), (4_000_000, 10_000), (400_000, 100_000)]:
         with ProcessPoolExecutor(1, get_context("spawn")) as worker:  # for its own peak of memory
             yield worker.submit(_one_epoch, tokens, words, options).result()
 
 
+SUITES = {suite.__name__: suite for suite in (speed, perplexity, scale)}
+
+
+def _table(runs: list[tuple[str, dict[str, Any]]]) -> str:
+    """Of one suite's runs, each with its machine's name."""
+    rows = [
+        {"machine": name + ", CPU time" * (run["clock"] == "cpu"), **row}
+        for name, run in runs
+        for row in run["rows"]
+    ]
+    cells = [[f"{v}" if isinstance(v, str) else f"{v:,}" for v in row.values()] for row in rows]
+    return results.markdown_table([[*rows[0]], *cells])
+
+
+def tables(folder: Path) -> dict[str, str]:
+    """For the manual: a table of each suite, over all machines."""
+    files = [results.read(path) for path in sorted(folder.glob("language-*.json"))]
+    return {
+        f"language-{suite}": _table([(f["machine"]["name"], f[suite]) for f in files if suite in f])
+        for suite in SUITES
+    }
+
+
 def main(arguments: list[str] | None = None) -> None:
-    suites = {suite.__name__: suite for suite in (speed, perplexity, scale)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("suite", choices=suites)
+    parser.add_argument("suite", choices=SUITES)
     parser.add_argument("files", nargs="*", type=Path, help="for perplexity")
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=list(LIBRARIES))
-    parser.add_argument("--softmax", nargs="+", choices=SOFTMAXES, default=SOFTMAXES)
+    parser.add_argument("--softmax", nargs="+", choices=SOFTMAXES, default=list(SOFTMAXES))
+    parser.add_argument("--clock", choices=("wall", "cpu"), default="wall")
     parser.add_argument("--steps", type=int, help="of a timed epoch")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--out", type=Path, default=results.DEFAULT_FOLDER)
@@ -161,11 +175,10 @@ def main(arguments: list[str] | None = None) -> None:
     if len(options.files) != 3 * (options.suite == "perplexity"):
         parser.error("perplexity takes three files, and the others none")
 
-    rows = list(suites[options.suite](options))
-    print(results.markdown_table([[*rows[0]], *([*map(str, row.values())] for row in rows)]))
-    machine = results.describe_machine(options.gpu)
+    machine, rows = results.describe_machine(options.gpu), list(SUITES[options.suite](options))
+    measured = {"date": results.now(), "clock": options.clock, "rows": rows}
+    print(_table([(machine["name"], measured)]))
     path = options.out / f"language-{results.slug(machine['name'])}.json"
-    measured = {"date": results.now(), "rows": rows}
     results.write(path, results.read(path) | {"machine": machine, options.suite: measured})
 
 

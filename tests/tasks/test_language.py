@@ -16,7 +16,7 @@ from april_bp.datasets.readers.file import MAX_LINE
 from april_bp.nn.word_scores import WordScorer
 from april_bp.tasks import prepare
 from april_bp.tasks.language import model as scoring
-from april_bp.tasks.language import preparing
+from april_bp.tasks.language import ngrams
 from april_bp.tasks.language.ngrams import KneserNey, distinct
 from tests import DATA
 from tests.command_line import april_bp
@@ -133,15 +133,23 @@ def test_the_baseline_is_a_distribution_after_seen_and_unseen_contexts(order):
         assert np.exp(counts.log_probabilities(grams)).sum() == pytest.approx(1)
 
 
-def test_the_baseline_has_the_published_perplexity_and_a_bounded_size(data_root, monkeypatch):
+def test_the_baseline_has_the_published_perplexity(data_root):
     files = {"validation": data_root / "text/kjv.test.txt.xz"}
     text = prepare(data_root / "text/kjv.train.txt.xz", LANGUAGE | files)
     test = text.splits.validation
     mean = text.baseline.log_probabilities(np.c_[test.x, test.y].astype(np.int32)).mean()
     assert (len(text.vocabulary), len(text.splits.train), len(test)) == (6572, 855_171, 46_231)
     assert math.exp(-mean) == pytest.approx(44.2, abs=0.3)
-    monkeypatch.setattr(preparing, "MOST_GRAMS", 30)
-    assert prepare(sentences(100), LANGUAGE).baseline.order == 1
+
+
+@pytest.mark.parametrize(("most", "order"), [(10_000, 3), (30, 1)])
+def test_counts_made_in_parts_are_whole_and_of_bounded_size(most, order, monkeypatch):
+    expected = prepare(sentences(100), LANGUAGE | {"order": max(2, order)}).splits.train
+    grams, counts = np.unique(ngrams.grams_of(expected, order), axis=0, return_counts=True)
+    monkeypatch.setattr(ngrams, "MOST_GRAMS", most)
+    monkeypatch.setattr(ngrams, "ROWS_AT_ONCE", 17)
+    found = prepare(sentences(100), LANGUAGE).baseline
+    assert (found.grams.tolist(), found.counts.tolist()) == (grams.tolist(), counts.tolist())
 
 
 def test_distinct_rows_of_more_bits_than_a_key_has():

@@ -9,16 +9,15 @@ import numpy as np
 from april_bp.backends.memory import HostArray
 from april_bp.datasets.source import FLOAT32, Source
 
+ROWS_AT_ONCE = 1 << 21
+MOST_GRAMS = 1 << 22  # that are counted; a model's file holds them
 
-def grams_of(data: Source, order: int) -> HostArray:
+
+def grams_of(data: Source, order: int, rows: slice = slice(None)) -> HostArray:
     """Return (rows, order): the last words of each context, and then its target."""
-    grams = np.empty((len(data), order), np.int32)
-    rows, at_once = data._inputs(FLOAT32).read(), 1 << 20
-    for start in range(0, len(data), at_once):
-        part = slice(start, start + at_once)
-        grams[part, :-1] = rows.take(part)[:, rows.width + 1 - order :]
-    grams[:, -1] = data.y
-    return grams
+    contexts = data._inputs(FLOAT32).read().take(rows)
+    last = contexts[:, contexts.shape[1] + 1 - order :]
+    return np.concatenate([last, data.y[rows, None]], axis=1, dtype=np.int32, casting="unsafe")
 
 
 def distinct(grams: HostArray) -> tuple[HostArray, HostArray]:
@@ -54,10 +53,15 @@ class KneserNey:
 
     @classmethod
     def counted(cls, data: Source, order: int, words: int, end: int) -> Self:
-        grams, places = distinct(grams_of(data, order))
-        counts = np.bincount(places)
+        """Where the distinct n-grams are too many, the order falls."""
+        grams, counts = np.zeros((0, order), np.int32), np.zeros(0)
+        for start in range(0, len(data), ROWS_AT_ONCE):
+            new = grams_of(data, grams.shape[1], slice(start, start + ROWS_AT_ONCE))
+            grams, counts = _merged(np.r_[grams, new], np.r_[counts, np.ones(len(new))])
+            while len(grams) > MOST_GRAMS and grams.shape[1] > 1:
+                grams, counts = _merged(grams[:, 1:], counts)
         narrow = grams.astype(np.min_scalar_type(words))
-        return cls(narrow, counts.astype(np.min_scalar_type(counts.max())), words, end)
+        return cls(narrow, counts.astype(np.min_scalar_type(int(counts.max()))), words, end)
 
     @property
     def order(self) -> int:
@@ -85,10 +89,15 @@ class KneserNey:
         for length in range(self.order - 1, 0, -1):
             # A sentence's start follows nothing, so it keeps its plain count.
             is_start = (grams[:, 1] == self.end) & (length > 1)
-            grams, places = distinct(grams[:, 1:])
-            counts = np.bincount(places, np.where(is_start, counts, 1)).astype(np.float64)
+            grams, counts = _merged(grams[:, 1:], np.where(is_start, counts, 1))
             orders.insert(0, (grams, counts))
         return orders
+
+
+def _merged(grams: HostArray, counts: HostArray) -> tuple[HostArray, HostArray]:
+    """Return the distinct rows, and the sum of each one's counts."""
+    grams, places = distinct(grams)
+    return grams, np.bincount(places, counts)
 
 
 def _sums(places: HostArray, values: HostArray) -> HostArray:

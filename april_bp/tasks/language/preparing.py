@@ -12,7 +12,6 @@ from april_bp.core import checks
 from april_bp.core.errors import DataError, SettingError
 from april_bp.datasets import Splits
 from april_bp.datasets.readers.options import option
-from april_bp.datasets.source import Source
 from april_bp.datasets.splitting import MIN_UNITS, PARTS, split_rows
 from april_bp.models.held_out import HeldOut
 from april_bp.models.measures import Measures
@@ -27,7 +26,7 @@ from april_bp.tasks.language.text import MANY_UNKNOWN, UNKNOWN, Sentences, Text,
 
 ORDER, MAX_ORDER, MIN_COUNT, WIDTH = 5, 64, 3, 64
 HELD_OUT_TOKENS, HELD_OUT_SHARE = 20_000, 0.1  # for each part, whichever is less
-BASELINE_ORDER, MOST_GRAMS = 3, 1 << 22  # the model's file holds them
+BASELINE_ORDER = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +104,9 @@ def prepare_text(data: Any, options: LanguageOptions, settings: Mapping[str, Any
         notes=notes,
         warnings=[warning] * (unknown > MANY_UNKNOWN),
         vocabulary=vocabulary,
-        baseline=_baseline(splits.train, vocabulary, min(order, BASELINE_ORDER)),
+        baseline=KneserNey.counted(
+            splits.train, min(order, BASELINE_ORDER), len(vocabulary), vocabulary.end
+        ),
     )
 
 
@@ -117,10 +118,3 @@ def _split(whole: Sentences, options: LanguageOptions, seed: int) -> dict[str, S
     shares = share, share if options.test is None else 0.0
     rows = split_rows(whole.counts, None, "random", shares, seed)
     return {name: whole.take(own) for name, own in zip(PARTS, rows, strict=True) if len(own)}
-
-
-def _baseline(train: Source, vocabulary: Vocabulary, order: int) -> KneserNey:
-    counts = KneserNey.counted(train, order, len(vocabulary), vocabulary.end)
-    if order > 1 and len(counts.grams) > MOST_GRAMS:
-        return _baseline(train, vocabulary, order - 1)
-    return counts
