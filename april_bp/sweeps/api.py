@@ -63,7 +63,10 @@ def sweep(
     folder = Folder(as_path(out))
     recipe_version = folder.check() or NEWEST_RECIPE
 
-    prepared = prepare(data, about_data, shared_settings(points, fixed), data_dir, recipe_version)
+    shared = shared_settings(points, fixed)
+    if about_data.get("start_from") is not None and "folds" not in fixed:
+        del shared["folds"]  # a bag goes on with all its nets
+    prepared = prepare(data, about_data, shared, data_dir, recipe_version)
     prepared.check_out(folder.path)
     prepared.announce(tell if is_shown else lambda notes: None)
     jobs = make_jobs(points, fixed, prepared)

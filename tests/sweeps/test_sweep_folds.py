@@ -32,3 +32,13 @@ def test_quantiles_are_ranked_by_their_own_loss_and_do_not_vary(tmp_path):
     for name, values in (("quantile", [0.1, 0.9]), ("folds", [2, 3])):
         with pytest.raises(ab.AprilError, match="all trials must share it"):
             ab.sweep(frame, {name: values}, **options)
+
+
+def test_a_sweep_that_starts_from_a_bag_keeps_all_its_nets(tmp_path, capsys):
+    frame = OLD[["city", "size", "price"]][:300]
+    first = ab.train(frame, quiet=True, **SETTINGS)
+    options = {"start_from": first, "epochs": 1}
+    results = ab.sweep(frame, {"learning_rate": [0]}, out=tmp_path, workers=1, **options)
+    assert results.model.predict(frame) == pytest.approx(first.predict(frame), rel=1e-4)
+    ab.train(frame, folds=2, **options)
+    assert "with 2 of the model's 3 nets" in capsys.readouterr().err

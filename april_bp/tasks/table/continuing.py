@@ -48,4 +48,6 @@ def continued(
     defaults |= own | {"learning_rate": GENTLER * defaults["learning_rate"]}
     members = cycle(unmerge(model.net, parse_topology(member), count))
     start = list(islice(members, len(prepared.members) or 1))
+    if len(start) < count:
+        prepared.notes.append(f"training goes on with {len(start)} of the model's {count} nets")
     return replace(prepared, defaults=defaults, start=start, recipe_version=recipe_version)
