@@ -11,6 +11,7 @@ from april_bp.backends.memory import HostArray
 
 COVERAGES = np.r_[np.linspace(0, 0.99, 100), 0.995, 0.999, 1]  # saved models rely on these
 TRUSTED_HORIZONS = 10  # so many horizons of held-out errors count as much as all of training's
+DOUBT = 0.5  # over training's horizons; weights from few err more on new rows than on any so far
 
 
 class Errors(NamedTuple):
@@ -48,4 +49,5 @@ def _fit_target(trained: Errors, held_out: Errors) -> tuple[float, HostArray, Ho
         np.quantile(ratios, COVERAGES) if len(ratios) else 0 * COVERAGES
         for ratios in ((each / profile)[~np.isnan(each)] for each in sizes)
     )
-    return usual, profile, np.maximum(later, trust * later + (1 - trust) * own)
+    doubt = 1 + DOUBT * trained.sizes.shape[1] / max(trained.sizes.shape)
+    return usual, profile, doubt * np.maximum(later, trust * later + (1 - trust) * own)

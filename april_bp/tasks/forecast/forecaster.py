@@ -13,7 +13,7 @@ from april_bp.tasks.forecast.bands import Bands, Errors
 from april_bp.tasks.forecast.ridge import ridge_outputs
 from april_bp.tasks.forecast.windows import Cut, Sample, Windows
 
-SHARES = np.linspace(0, 1, 11)
+SHARES = np.arange(11) / 10
 LUCK = 0.02  # of the error over one horizon; it shrinks with the root of their number
 
 

@@ -17,6 +17,7 @@ from april_bp.tasks.forecast.records import Records, Schema
 
 HORIZONS_A_WINDOW = 3.5
 MIN_WINDOW, LONGEST_SEASON, MAX_WINDOW = 24, 400, 1024  # steps
+MAX_WINDOW_SHARE = 0.75  # of a series; the more series there are, the fewer rows each must give
 PAST_INPUTS = 96  # shared among the other columns, as their latest values
 KNOWN_INPUTS = 384  # the same for the known columns, over the horizon
 MAX_INPUTS = 4096
@@ -57,7 +58,7 @@ class Framing:
         seasons = frequency.seasons or _found_seasons(records)
         lengths = np.bincount(records.series[~np.isnan(records.targets).all(axis=1)])
         steps = int(np.median(np.repeat(lengths, lengths)))  # of a typical row's series
-        window = window or _usual_window(seasons, horizon, steps)
+        window = window or _usual_window(seasons, horizon, steps, int((lengths >= steps).sum()))
         season = min((each for each in seasons if each <= max(steps // 2, window)), default=1)
         grid = Grid.of(records, frequency, window + horizon)
         wall = grid.stamps(frequency, np.arange(len(grid))).wall
@@ -134,23 +135,27 @@ class Framing:
             raise ValueError("its series or targets are malformed")
 
 
-def _usual_window(seasons: Sequence[int], horizon: int, steps: int) -> int:
+def _usual_window(seasons: Sequence[int], horizon: int, steps: int, series: int) -> int:
     """Whole seasons that cover some horizons, as far as series of so many steps can spare them."""
     season = max((each for each in seasons if each <= LONGEST_SEASON), default=1)
     wanted = min(max(HORIZONS_A_WINDOW * horizon, MIN_WINDOW), MAX_WINDOW)
     window = int(-(-wanted // season) * season)
-    if window <= (most := max(2, (steps - horizon) // 3)):
+    most = max(2, int((steps - horizon) * min(series / (series + 1), MAX_WINDOW_SHARE)))
+    if window <= most:
         return window
-    if fitting := [each for each in seasons if each <= most]:
-        return most // fitting[-1] * fitting[-1]
-    return min((each for each in seasons if each <= (steps - horizon) // 2), default=most)
+    season = max((each for each in seasons if each <= most), default=1)
+    return most // season * season
 
 
 def _found_seasons(records: Records) -> list[int]:
-    """Where the calendar gives no season, seek a peak in the longest series' autocorrelation."""
+    """Where the calendar gives no season, seek one in the longest series, or in its changes."""
     rows = np.flatnonzero(records.series == np.bincount(records.series).argmax())
     values = records.targets[rows[np.argsort(records.stamps.instants[rows], kind="stable")], 0]
     values = values[~np.isnan(values)][-100 * LONGEST_SEASON :]
+    return _autocorrelation_peak(values) or _autocorrelation_peak(np.diff(values))
+
+
+def _autocorrelation_peak(values: HostArray) -> list[int]:
     if (longest := min(LONGEST_SEASON, len(values) // 3)) < 4 or not np.ptp(values):
         return []
     steps = np.linspace(-1, 1, len(values))

@@ -1,16 +1,17 @@
 """ForecastReport: the errors from every origin, beside those of three simple forecasts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from april_bp.backends.memory import HostArray
+from april_bp.core import page
 from april_bp.core.errors import DataError
 from april_bp.datasets.readers.table import LISTED, Table, counted, listing
 from april_bp.models.intervals import COVERAGE
-from april_bp.models.measures import Measures, aligned, written
+from april_bp.models.measures import Measures, aligned
 from april_bp.tasks.forecast.forecaster import Forecaster
 from april_bp.tasks.forecast.windows import Windows
 
@@ -41,29 +42,38 @@ class ForecastReport(Measures):
     notes: Sequence[str] = field(default=(), compare=False)
 
     def __str__(self) -> str:
+        tables = "\n\n".join(map(aligned, self._tables()))
+        return "\n".join([self._extent, tables, *self._findings()])
+
+    def _html(self) -> str:
+        tables, findings = map(page.table, self._tables()), " ".join(self._findings())
+        return "\n".join([page.aside(self._extent), *tables, f"<p>{page.text(findings)}</p>"])
+
+    @property
+    def _extent(self) -> str:
+        return f"{counted(self.origins, 'origin')}, {counted(self.horizon, 'step')} ahead"
+
+    def _tables(self) -> Iterator[list[list[str]]]:
         errors = {"model": {"mae": self.mae, "rmse": self.rmse}} | self.baselines
         lag = f", {self.season} steps back" if self.season > 1 else " (there is no season)"
-        rows = [["", "MAE", "RMSE"]] + [
-            [METHODS[name] + lag * (name == "seasonal"), *(f"{e:.4g}" for e in own.values())]
-            for name, own in errors.items()
-        ]
-        lines = [f"{counted(self.origins, 'origin')}, {counted(self.horizon, 'step')} ahead"]
-        lines.append(aligned(rows))
+        labelled = {METHODS[name] + lag * (name == "seasonal"): errors[name] for name in errors}
+        yield [["", "MAE", "RMSE"], *_rows(labelled)]
         if len(self.mae_by_target) > 1:
-            rows = [
-                [name, *(written(error, ".4g") for error in own.values())]
-                for name, own in list(self.mae_by_target.items())[: 2 * LISTED]
-            ]
-            lines += ["", aligned([["MAE", *METHODS.values()], *rows]), ""]
-        lines.append(f"The {COVERAGE:.0%} intervals hold {self.coverage:.1%} of the values.")
+            yield [["MAE", *METHODS.values()], *_rows(self.mae_by_target)[: 2 * LISTED]]
+
+    def _findings(self) -> Iterator[str]:
+        yield f"The {COVERAGE:.0%} intervals hold {self.coverage:.1%} of the values."
         if not self.net_share:
-            lines.append("The nets added nothing on the validation part, so this model is ridge.")
+            yield "The nets added nothing on the validation part, so this model is ridge."
         if self.best != "model":
             lead = 1 - self.baselines[self.best]["mae"] / self.mae
-            lines.append(f"{METHODS[self.best].capitalize()} wins: its MAE is {lead:.1%} lower.")
+            yield f"{METHODS[self.best].capitalize()} wins: its MAE is {lead:.1%} lower."
         elif lost := [name for name, own in self.mae_by_target.items() if _best(own) != "model"]:
-            lines.append(f"A simpler forecast wins on {listing(lost)}.")
-        return "\n".join(lines)
+            yield f"A simpler forecast wins on {listing(lost)}."
+
+
+def _rows(errors: Mapping[str, Mapping[str, float]]) -> list[list[str]]:
+    return [[name, *(f"{each:.4g}" for each in own.values())] for name, own in errors.items()]
 
 
 def score(

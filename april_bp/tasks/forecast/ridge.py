@@ -1,25 +1,31 @@
 """Ridge regression from a row's inputs to its horizon. The nets learn what it leaves.
 
-Its weights shrink towards a simple forecast, the prior. A penalty for each group of inputs is
+Its weights shrink towards a classical forecast, the prior. A penalty for each group of inputs is
 chosen on validation rows. All of that needs only the sums X'X and X'Y.
 """
 
-from collections.abc import Iterator, Mapping
+import heapq
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from april_bp.backends.memory import HostArray
 from april_bp.tasks.forecast.framing import Framing
+from april_bp.tasks.forecast.smoothing import smoothers
 from april_bp.tasks.forecast.windows import Sample
 
 MAX_WORK = 2e10  # multiply-adds, for the sums of one part; further rows would change little
 MIN_ROWS_PER_INPUT = 20
 PENALTIES = tuple(10.0 ** np.arange(2, -6, -1))  # for each row; the first all but drops a group
 USUAL_PENALTY = 0.01
+# The prior weighs as much as so many rows: as a rule, and at most, so that a long series decides.
+PRIOR_ROWS, MOST_PRIOR_ROWS = 100, 10_000
+PRIORS = 5  # so many of the best classical forecasts are averaged
 SEARCH_ORDER = ("window", "level", "clock", "known", "past", "window")
 # Smaller shares of the validation error are luck: for a penalty, and for a target's own weights.
 LEAST_GAIN, LEAST_OWN_GAIN = 0.005, 0.1
+LUCK = 0.2  # the same for one horizon of validation rows; it shrinks with the root of their number
 MAX_OWN = 32  # so many targets may have weights of their own
 WIDEST = 20  # scales; farther values are outliers, which would decide the fit alone
 
@@ -30,6 +36,7 @@ class Sums(NamedTuple):
     xx: HostArray
     xy: HostArray
     yy: float
+    rows: int
 
     @classmethod
     def of(cls, sample: Sample) -> "Sums":
@@ -44,7 +51,7 @@ class Sums(NamedTuple):
             x, y = (each * np.minimum(1, WIDEST / size) for each in (x, y))
             xx, xy, yy = xx + x.T @ x, xy + x.T @ y, yy + float(np.vdot(y, y))
         count = max(1, len(rows))
-        return cls(xx / count, xy / count, yy / count)
+        return cls(xx / count, xy / count, yy / count, count)
 
     def solved(self, prior: HostArray, penalties: HostArray) -> HostArray:
         """W = prior + (X'X + diag(penalties))^-1 X'(Y - X prior)"""
@@ -61,10 +68,12 @@ def fit_ridge(train: Sample, validation: Sample | None) -> HostArray:
     work = framing.width * (framing.width + framing.horizon)
     most = max(int(MAX_WORK / work), MIN_ROWS_PER_INPUT * framing.width)
     fitted = Sums.of(train.at_most(most))
-    prior = min(_priors(framing), key=fitted.error)
+    penalty = max(USUAL_PENALTY, PRIOR_ROWS / fitted.rows)
+    usual = dict.fromkeys([*framing.groups, "intercept"], penalty)
     if not validation:
-        return fitted.solved(prior, _spread(framing, {"past": 1.0}))[None]
-    shared = _search(framing, fitted, Sums.of(validation.at_most(most)), prior)
+        penalties = _spread(framing, usual | {"past": max(1.0, penalty)})
+        return fitted.solved(_prior(framing, [fitted]), penalties)[None]
+    shared = _search(framing, fitted, Sums.of(validation.at_most(most)), usual)
     if not 1 < targets <= MAX_OWN:
         return shared[None]
     own = []
@@ -85,14 +94,17 @@ def ridge_outputs(weights: HostArray, x: HostArray, targets: HostArray) -> HostA
     return outputs
 
 
-def _search(framing: Framing, fitted: Sums, judge: Sums, prior: HostArray) -> HostArray:
+def _search(framing: Framing, fitted: Sums, judge: Sums, usual: dict[str, float]) -> HostArray:
     """Try one group's penalty after another. Other columns stay out until they help."""
-    chosen = dict.fromkeys(("past", "known"), PENALTIES[0])
+    prior = _prior(framing, [fitted, judge])
+    gain = max(LEAST_GAIN, LUCK * np.sqrt(framing.horizon / judge.rows))
+    chosen = usual | dict.fromkeys(("past", "known"), PENALTIES[0])
     best = fitted.solved(prior, _spread(framing, chosen))
     for group in filter(framing.groups.get, SEARCH_ORDER):
-        for penalty in PENALTIES:
+        most = MOST_PRIOR_ROWS / fitted.rows if group == "window" else np.inf
+        for penalty in (each for each in PENALTIES if each <= most):
             weights = fitted.solved(prior, _spread(framing, chosen | {group: penalty}))
-            if _gains(judge, weights, best, LEAST_GAIN):
+            if _gains(judge, weights, best, gain):
                 best, chosen[group] = weights, penalty
     return best
 
@@ -101,16 +113,17 @@ def _gains(judge: Sums, new: HostArray, old: HostArray, share: float) -> bool:
     return judge.error(new) < (1 - share) * judge.error(old)
 
 
-def _priors(framing: Framing) -> Iterator[HostArray]:
-    """Yield the weights that forecast the level, the last value, and the last season."""
-    yield (level := np.zeros((framing.width + 1, framing.horizon)))
-    for season in (1, min(framing.season, framing.window)):
-        prior, ahead = level.copy(), np.arange(framing.horizon)
-        prior[framing.window - season + ahead % season, ahead] = 1
-        yield prior
+def _prior(framing: Framing, parts: Sequence[Sums]) -> HostArray:
+    window = framing.window
+    parts = [each._replace(xx=each.xx[:window, :window], xy=each.xy[:window]) for each in parts]
+    tried = smoothers(window, framing.season, framing.horizon)
+    best = heapq.nsmallest(
+        PRIORS, tried, lambda weights: sum(each.error(weights) for each in parts)
+    )
+    return np.pad(sum(best) / len(best), ((0, framing.width + 1 - window), (0, 0)))
 
 
 def _spread(framing: Framing, penalties: Mapping[str, float]) -> HostArray:
     """Return each input's penalty, and the intercept's."""
-    by_group = [penalties.get(name, USUAL_PENALTY) for name in framing.groups]
-    return np.append(np.repeat(by_group, list(framing.groups.values())), USUAL_PENALTY)
+    widths = framing.groups | {"intercept": 1}
+    return np.repeat([penalties[name] for name in widths], list(widths.values()))

@@ -35,6 +35,7 @@ def test_a_run_reports_its_baselines_and_draws_them(run):
     assert facts["settings"]["folds"] == 3
     assert list(facts["test_report"]["baselines"]) == ["last_value", "seasonal", "ridge"]
     assert (model.parent / "forecast.png").read_bytes().startswith(b"\x89PNG")
+    assert "<td>the last value</td>" in (model.parent / "report.html").read_text()
 
 
 def test_predict_writes_stamped_rows_with_intervals(run, table):
@@ -77,6 +78,7 @@ def test_a_sweep_keeps_a_model_that_forecasts(table, tmp_path):
 def test_the_defaults_forecast_a_house(data_root):
     if not (data_root / "series").is_dir():
         pytest.skip("APRIL_BP_DATA has no series/")
-    figures = forecasts.measure(*next(forecasts.sml2010()))
-    assert figures["mae"] <= 0.115
-    assert 0.86 <= figures["coverage"] <= 0.95
+    name, data, options = next(forecasts.sml2010())
+    figures = forecasts.measure(name, data, options | {"threads": 1})
+    assert not list(forecasts.misses(figures))
+    assert list(forecasts.misses(figures | {"mae": 0.2})) == ["SML2010: mae is 0.2, above 0.115"]

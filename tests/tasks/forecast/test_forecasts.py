@@ -9,6 +9,7 @@ import pytest
 import april_bp as ab
 from april_bp.tasks import prepare
 from april_bp.tasks.forecast import preparing
+from april_bp.tasks.forecast.smoothing import smoothers
 from tests import DATA
 from tests.tasks.forecast.series import hourly, train
 
@@ -117,6 +118,28 @@ def test_the_nets_learn_what_ridge_cannot():
     model = train(np.array(values), horizon=1, window=4, hidden=[64], epochs=30, folds=2)
     assert model.report.net_share > 0.5
     assert model.report.mae < 0.5 * model.report.baselines["ridge"]["mae"]
+
+
+def test_a_short_series_keeps_its_trend_and_season():
+    steps = np.arange(72)
+    values = 100 + 2 * steps + 20 * (steps % 12 == 11) + np.random.default_rng(0).normal(size=72)
+    frame = pd.DataFrame({"date": pd.date_range("2020", periods=72, freq="MS"), "sales": values})
+    forecast = train(frame[:60], horizon=12, validation_share=0, test_share=0).predict(frame[:60])
+    assert np.abs(forecast[:, 0] - values[60:]).mean() < 3
+
+
+def test_the_classical_forecasts_include_the_plain_ones_and_an_exact_one():
+    steps = np.arange(17)
+    values = 3.0 * steps + np.array([5, -2, 0, 9])[steps % 4]
+    forecasts = np.array([values[:11] @ weights for weights in smoothers(11, 4, 6)])
+    for wanted in (values[10], values[:11].mean(), values[[7, 8, 9, 10, 7, 8]], values[11:]):
+        assert np.abs(forecasts - wanted).max(axis=1).min() < 1e-9
+
+
+def test_many_short_series_get_a_window_of_a_season():
+    frame = pd.concat(hourly(52, seed).assign(shop=seed) for seed in range(20))
+    model = train(frame, horizon=3, series="shop")
+    assert (model.window, model.report.mae < 0.4) == (24, True)
 
 
 def test_another_column_or_target_that_leads_is_used():

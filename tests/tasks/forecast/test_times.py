@@ -137,6 +137,8 @@ def test_repairs_are_told():
 
 def test_a_season_is_found_without_dates():
     assert train(FRAME.temp.to_numpy()).report.season == 24
+    growing = 1.03 ** np.arange(100) * np.tile([1, 1.05, 1, 0.95], 25)
+    assert train(growing).report.season == 4
 
 
 @pytest.mark.parametrize(
