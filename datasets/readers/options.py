@@ -28,10 +28,10 @@ def option(text: str, default: object = None) -> Any:
 def plain_axes(given: object) -> str:
     """Accept a text or a list of the three axes, also under other tools' names for them."""
     words = re.findall("[a-z]+", str(given).lower())
-    axes = ",".join(_AXIS_NAMES.get(word.removesuffix("s"), word) for word in words)
-    if axes not in AXES:
-        raise SettingError(f"axes must be {' or '.join(AXES)}, not {given!r}")
-    return axes
+    axes = [_AXIS_NAMES.get(word.removesuffix("s"), word) for word in words]
+    if sorted(axes) != sorted(AXES[0].split(",")):
+        raise SettingError(f"axes must be {AXES[0]} in some order, not {given!r}")
+    return ",".join(axes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +46,7 @@ class ReadOptions:
     sheet: str | None = option("The sheet of a workbook, or the part of an NPZ file.")
     date_order: str | None = option("How to read 01/02/2024: dmy or mdy.")
     labels: PathLike | None = option("The labels that go with an IDX or NPY file.")
-    axes: str | None = option(f"The order of an array of recordings: {' or '.join(AXES)}.")
+    axes: str | None = option(f"The order of the axes of a 3-D array, such as {AXES[1]}.")
     rate: float | None = option("The steps a second of recordings whose file does not say.")
 
     def __post_init__(self) -> None:

@@ -26,6 +26,7 @@ class Recordings:
     rate: float | None = None  # steps a second
     axes: str | None = None  # their order, in the array that they came from
     facts: dict[str, list[str]] = field(default_factory=dict)  # of each, such as its subject
+    unfit: dict[str, tuple[int, ...]] = field(default_factory=dict)  # the shapes of other arrays
     ignored: set[str] = field(default_factory=set)  # the keys of what was left out, as asked
     notes: list[str] = field(default_factory=list)
     surprises: list[str] = field(default_factory=list)  # the notes that also deserve a warning
@@ -38,6 +39,11 @@ class Recordings:
         """Find the fact that a user named."""
         if similar := [fact for fact in self.facts if name_key(fact) == name_key(name)]:
             return name if name in similar else similar[0]
+        for other in (each for each in self.unfit if name_key(each) == name_key(name)):
+            raise DataError(
+                f"{self.source} has {len(self.series):,} recordings, so {other} must be shaped "
+                f"({len(self.series)},), not {self.unfit[other]}"
+            )
         known = f"; it gives their {listing([*self.facts])}" * bool(self.facts)
         raise DataError(f"{self.source} does not give the {name!r} of its recordings{known}")
 

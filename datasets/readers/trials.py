@@ -1,5 +1,6 @@
 """Recordings that are arrays: in an NPZ or NPY file, or in memory."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -53,7 +54,10 @@ def read_trials(
     if isinstance(x, list | tuple) and x and all(hasattr(each, "columns") for each in x):
         x, left["channels"] = _from_frames(source, x)
         options = replace(options, axes=STEPS_FIRST)
-    matrices, labels = _matrices(source, x), take(*([target.lower()] if target else TARGET_KEYS))
+    stated = take("axes")
+    axes = options.axes or (None if stated is None else plain_axes(as_texts(np.asarray(stated))))
+    matrices = _matrices(source, x, axes or usual_axes or STEPS_FIRST)
+    labels = take(*([target.lower()] if target else TARGET_KEYS))
     found = Recordings(source, [], [f"recording {at + 1}" for at in range(len(matrices))])
     if labels is not None:
         labels = one_for_each(source, "y", labels, len(matrices))
@@ -65,25 +69,33 @@ def read_trials(
     if (rate := take(*RATE_KEYS)) is not None:
         rate = _single(source, "rate", rate)
         found.rate = checks.real_number(f"the rate in {source}", rate, positive=True)
-    stated = take("axes")
-    axes = options.axes or (None if stated is None else plain_axes(as_texts(np.asarray(stated))))
     if matrices[0].ndim == 1:
         found.series = [values[:, None] for values in matrices]
     else:
         found.axes = axes or _find_axes(found, matrices, channel_count, usual_axes)
-        found.series = [each if found.axes == STEPS_FIRST else each.T for each in matrices]
+        found.series = [each if _steps_come_first(found.axes) else each.T for each in matrices]
     if (lengths := take("lengths")) is not None:
         _shorten(found, one_for_each(source, "lengths", lengths, len(matrices)))
     _check_channels(found)
     for name, values in left.items():
         if (fact := as_array(values, name)).shape in ((len(matrices),), (len(matrices), 1)):
             found.facts[name] = as_texts(fact)
+        else:
+            found.unfit[name] = fact.shape
     return found
 
 
 def as_texts(values: HostArray) -> list[str]:
-    items = values.ravel().tolist()
-    return [each.decode(errors="replace") if type(each) is bytes else str(each) for each in items]
+    """A missing value is an empty text, and 7.0 is 7."""
+    return [*map(_as_text, values.ravel().tolist())]
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, float):
+        return "" if math.isnan(value) else str(value).removesuffix(".0")
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return "" if value is None else str(value)
 
 
 def _of_part(arrays: Mapping[str, Any], part: str) -> dict[str, Any]:
@@ -106,10 +118,16 @@ def _from_frames(source: str, frames: Sequence[Any]) -> tuple[list[Any], list[st
     return [frame[names] for frame in frames], [*map(str, names)] if is_named else None
 
 
-def _matrices(source: str, x: Any) -> list[HostArray]:
+def _steps_come_first(axes: str) -> bool:
+    return axes.index("steps") < axes.index("channels")
+
+
+def _matrices(source: str, x: Any, axes: str) -> list[HostArray]:
     """A list may hold recordings of unequal length."""
     is_list = isinstance(x, list | tuple) or getattr(x, "dtype", None) == np.dtype(object)
     whole = x if is_list else np.atleast_1d(on_host(as_numbers(x, f"x in {source}")))
+    if not is_list and whole.ndim == len(order := axes.split(",")):
+        whole = np.moveaxis(whole, order.index("recordings"), 0)
     matrices = [on_host(as_numbers(each, f"x in {source}")) for each in whole]
     if {each.ndim for each in matrices} not in ({1}, {2}):
         shape = (len(matrices), *(matrices[0].shape if matrices else ()))
@@ -128,7 +146,7 @@ def one_for_each(source: str, name: str, given: Any, count: int) -> HostArray:
     if values.shape not in ((count,), (count, 1)):
         raise DataError(
             f"{source} has {count:,} recordings, so {name} must be shaped ({count},), "
-            f"not {values.shape}"
+            f"not {values.shape}" + "; --axes says along which axis they lie" * (values.ndim == 1)
         )
     return np.array(as_texts(values)) if values.dtype.kind == "S" else values.ravel()
 
@@ -150,10 +168,10 @@ def _find_axes(
     }
     counts = {axes: min(each) for axes, each in sizes.items() if len(each) == 1}
     fitting = [axes for axes in counts if counts[axes] == channels] or list(counts)
-    if len(fitting) == 1:
-        return fitting[0]
-    if usual or not fitting:
-        return usual or STEPS_FIRST
+    if usual and (len(fitting) != 1 or _steps_come_first(usual) == (fitting == [STEPS_FIRST])):
+        return usual
+    if len(fitting) < 2:
+        return (fitting or [STEPS_FIRST])[0]
     if counts[STEPS_FIRST] == counts[CHANNELS_FIRST]:
         raise DataError(
             f"{found.source}: a recording is shaped {matrices[0].shape}, so either axis could be "

@@ -100,6 +100,8 @@ def test_a_foreign_file_is_refused_and_an_edf_file_is_no_table(tmp_path):
     [
         (X, {}),
         (X.transpose(0, 2, 1), {}),
+        (X.T, {"axes": "channels,steps,recordings"}),
+        (X.transpose(1, 0, 2), {"axes": "steps,recordings,channels"}),
         (list(X), {"axes": "trials, time, channels"}),
         ({"x": X.transpose(0, 2, 1), "axes": "recordings,channels,steps"}, {}),
         ({"x": np.pad(X, [(0, 0), (0, 3), (0, 0)]), "lengths": [32] * 6}, {}),

@@ -73,6 +73,11 @@ def test_another_rate_and_order_of_channels_give_the_same_answers(model):
         assert (model.predict(data) == y).mean() < 0.75  # 12 Hz then passes for 4
 
 
+def test_a_model_remembers_the_order_of_the_axes():
+    model = train((X.T, Y), axes="channels,time,trials", folds=2)
+    assert list(model.predict(NEW_X.T)) == list(model.predict(list(NEW_X))) == list(NEW_Y)
+
+
 def test_an_answer_does_not_depend_on_the_other_recordings(model):
     mixed = [NEW_X[0][:20], *NEW_X[1:]]
     np.testing.assert_array_equal(model.transform(mixed)[:1], model.transform(mixed[:1]))
@@ -213,7 +218,9 @@ def test_a_recurrent_model_is_exported_with_its_scaling(tmp_path, model):
         ((X, ["a"] * 24), {}, "nothing to learn"),
         ((X[:, :1], Y), {"axes": "recordings,steps,channels"}, "one step are too short"),
         ({"x": X, "y": Y, "who": SUBJECTS}, {"group": "subject"}, "it gives their 'who'"),
-        ((X, Y), {"group": [1] * 24}, "none can be held out"),
+        ((X, Y), {"group": ["s1", "S1 "] * 12}, "none can be held out"),
+        ((X, Y), {"group": [np.nan, *SUBJECTS[1:]]}, "recording 1: its group is unknown"),
+        ({"x": X, "y": Y, "who": SUBJECTS[1:]}, {"group": "who"}, r"who must be shaped \(24,\)"),
         ((X, Y), {"group": SUBJECTS, "folds": 7}, "6 groups are too few for 7 folds"),
         ((X, Y), {"ignore": "Cz"}, "no channel or annotation 'Cz'"),
         ((X, Y), {"seconds": 0}, "seconds must be above 0"),

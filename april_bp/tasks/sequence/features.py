@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from april_bp.backends.blas_libraries import numpy_library
 from april_bp.backends.memory import HostArray
 from april_bp.core.machine import require_memory
 from april_bp.datasets import Dataset
@@ -55,7 +56,8 @@ class Bank:
         for channel, sign in zip(self.channels, self.signs, strict=True):
             mixed[:, reach : reach + steps] += sign * block[channel]
         taps = np.stack([mixed[:, tap * self.dilation :][:, :steps] for tap in range(TAPS)])
-        outputs = (KERNELS[self.kernels] @ taps.reshape(TAPS, -1)).reshape(-1, count, steps)
+        with numpy_library().limited_to(1):  # so thin a product keeps more threads only waiting
+            outputs = (KERNELS[self.kernels] @ taps.reshape(TAPS, -1)).reshape(-1, count, steps)
         if lengths.min() < steps:
             outputs += np.where(np.arange(steps) < lengths[:, None], 0, -np.inf).astype(np.float32)
         return np.asarray(outputs)

@@ -28,13 +28,13 @@ def name_groups(found: Recordings, group: Any) -> str | None:
 
 
 def group_numbers(found: Recordings, name: str) -> HostArray:
-    values = found.facts[name]
+    values = _keys(found, name)
     if "" in values:
         raise found.error(values.index(""), f"its {name} is unknown, so it fits in no group")
     levels, numbers = np.unique(values, return_inverse=True)
     if len(levels) < 2:
         raise DataError(
-            f"{found.source}: every recording has the {name} {quoted(values[0])}, so none can be "
+            f"{found.source}: every recording has the {name} {quoted(found.facts[name][0])}, so none can be "
             "held out; leave out --group"
         )
     return numbers
@@ -45,7 +45,7 @@ def about_mixing(
 ) -> list[str]:
     """Warn of subjects that lie on both sides of a pair of training and held-out rows."""
     for name in _subject_facts(found, group):
-        values = np.array(found.facts[name])
+        values = np.array(_keys(found, name))
         everyone = set(values.tolist()) - {""}
         mixed = {each for a, b in splits for each in np.intersect1d(values[a], values[b]).tolist()}
         if len(everyone) > 1 and (count := len(mixed & everyone)):
@@ -60,13 +60,18 @@ def about_mixing(
 def about_overlap(found: Recordings, other: Recordings, group: str | None) -> list[str]:
     """Warn of subjects that a validation or test file shares with the training data."""
     for name in [group] if group else _subject_facts(found, group):
-        ours, theirs = (set(each.facts.get(name, ())) - {""} for each in (found, other))
+        ours, theirs = (set(_keys(each, name)) - {""} for each in (found, other))
         if (group or len(ours) > 1) and (count := len(ours & theirs)):
             return [
                 f"{other.source} shares {counted(count, 'value')} of {name!r} with {found.source}, "
                 "so its result is likely to be better than on new subjects"
             ]
     return []
+
+
+def _keys(found: Recordings, name: str) -> list[str]:
+    """Letter case and spaces at the ends do not make another subject."""
+    return [value.strip().casefold() for value in found.facts.get(name, ())]
 
 
 def _subject_facts(found: Recordings, group: str | None) -> list[str]:

@@ -45,9 +45,10 @@ class SequenceReport(Report):
         lines = [] if self.accuracy is None else [f"accuracy: {self.accuracy:.3f}"]
         if self.cv_scores:
             measure, form = ("RMSE", ".4g") if self.accuracy is None else ("accuracy", ".3f")
+            scores = ", ".join(format(score, form) for score in self.cv_scores)
             lines.append(
                 f"cross-validated {measure}: {self.cv_mean:{form}} ± {self.cv_spread:{form}} over "
                 f"{len(self.cv_scores)} folds by {self.cv_group or 'recording'} "
-                f"({', '.join(format(score, form) for score in self.cv_scores)})"
+                f"(the standard deviation of {scores})"
             )
         return "\n".join(lines)
