@@ -1,9 +1,9 @@
 """The defaults for recordings: accuracy and time on the sets in APRIL_BP_DATA's eeg/ folder.
 
-    python experiments/recordings.py [--seeds N] [--threads N] [--only NAME]
+    python -m experiments.recordings [--only NAME] [--seeds N] [--threads N]
 
-It prints the table of docs/recordings.md, and fails if a target is missed. A time is that of the
-whole command, from reading the compressed files to the report.
+It updates results/recordings.json, and fails if a target is missed. A time is that of the whole
+command, from reading the compressed files to the report.
 """
 
 import argparse
@@ -13,67 +13,107 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 import numpy as np
 
 import april_bp as ab
+from experiments.harness import results
 
-MOST_SECONDS = 60
+PATH = results.DEFAULT_FOLDER / "recordings.json"
+MOST_SECONDS, MOST_GROWTH = 60, 12
 TARGETS = {"SelfRegulationSCP1": 0.87, "JapaneseVowels": 0.97}
+ALCOHOLISM = {"Alcoholism, by subject": ("--group", "subject"), "Alcoholism, by trial": ()}
+STEPS = (1000, 10_000)
 
 
-def command(*arguments: object) -> tuple[dict[str, Any], float]:
-    started = time.perf_counter()
+def train(*arguments: object) -> dict[str, Any]:
     line = [sys.executable, "-m", "april_bp", "train", *map(str, arguments), "--json", "--quiet"]
-    printed = subprocess.run(line, capture_output=True, check=True).stdout
-    return json.loads(printed), time.perf_counter() - started
+    before = os.times()
+    facts = json.loads(subprocess.run(line, capture_output=True, check=True).stdout)
+    after = os.times()
+    return {
+        "accuracy": facts["test_report"]["accuracy"],
+        "cv_mean": facts["test_report"]["cv_mean"],
+        "topology": facts["settings"]["topology"],
+        "seconds": round(after.elapsed - before.elapsed, 2),
+        "cpu_seconds": round(sum(after[2:4]) - sum(before[2:4]), 2),  # of the children
+    }
 
 
-def measure(title: str, seeds: int, *arguments: object) -> tuple[float, float]:
-    """Print a row of the table, and return its mean accuracy and its longest time."""
-    runs = [command(*arguments, "--seed", seed) for seed in range(seeds)]
-    scores = [facts["test_report"]["accuracy"] for facts, _ in runs]
-    recurrent = sum("gru" in facts["settings"]["topology"] for facts, _ in runs)
-    spread = f" ({min(scores):.3f} to {max(scores):.3f})" * (seeds > 1)
-    seconds = max(seconds for _, seconds in runs)
-    print(
-        f"| {title} | {fmean(scores):.3f}{spread} | {recurrent} of {seeds} | {seconds:.1f} |",
-        flush=True,
-    )
-    return fmean(scores), seconds
-
-
-def time_longer_recordings(threads: int) -> None:
+def cpu_seconds_for(steps: int) -> float:
     """The trial is left out, since its recurrent net sees as many steps at any length."""
-    for steps in (100, 1000, 10_000):  # the first also pays for the imports
-        x, y = np.random.default_rng(0).normal(size=(200, steps, 6)), np.arange(200) % 2
-        started = time.process_time()
-        ab.train((x, y), task="sequence", hidden=64, threads=threads, quiet=True)
-        print(f"200 recordings of {steps:,} steps: {time.process_time() - started:.1f} s of CPU")
+    x, y = np.random.default_rng(0).normal(size=(200, steps, 6)), np.arange(200) % 2
+    started = time.process_time()
+    ab.train((x, y), task="sequence", hidden=64, threads=1, quiet=True)
+    return round(time.process_time() - started, 2)
+
+
+def report(stored: dict[str, Any]) -> str:
+    rows = [["Data", "Accuracy", "Lowest to highest", "Recurrent net chosen", "CPU seconds"]]
+    for name, runs in stored.get("sets", {}).items():
+        scores = [run["accuracy"] for run in runs]
+        rows.append(
+            [
+                name,
+                f"{fmean(scores):.3f}",
+                f"{min(scores):.3f} to {max(scores):.3f}",
+                f"{sum('gru' in run['topology'] for run in runs)} of {len(runs)} seeds",
+                f"{median(run['cpu_seconds'] for run in runs):.1f}",
+            ]
+        )
+    text = f"{results.markdown_table(rows)}\n\nMeasured on {stored['machine']['name']}."
+    if "length" in stored:
+        times = (
+            f"{took:.1f} s at {steps:,} steps"
+            for steps, took in zip(STEPS, stored["length"], strict=True)
+        )
+        text += f" 200 recordings of 6 channels take {' and '.join(times)}."
+    return text
+
+
+def misses(stored: dict[str, Any]) -> list[str]:
+    found = []
+    for name in TARGETS.keys() & stored["sets"].keys():
+        runs = stored["sets"][name]
+        if fmean(run["accuracy"] for run in runs) < TARGETS[name]:
+            found.append(f"{name} scores less than {TARGETS[name]}")
+        if max(run["seconds"] for run in runs) >= MOST_SECONDS:
+            found.append(f"{name} takes {MOST_SECONDS} s or more")
+    if "length" in stored and stored["length"][1] > MOST_GROWTH * stored["length"][0]:
+        found.append(f"ten times the length takes over {MOST_GROWTH} times as long")
+    return found
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--only", choices=[*TARGETS, "Alcoholism", "length"])
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--only", choices=[*TARGETS, "alcoholism", "length"])
     given, folder = parser.parse_args(), Path(os.environ["APRIL_BP_DATA"], "eeg")
-    threads, is_met = ("--threads", given.threads), True
-    print("| Data | Accuracy | Recurrent net chosen | Seconds, at most |\n|---|---|---|--:|")
-    for name, target in TARGETS.items():
-        if given.only in (None, name):
-            train, test = (folder / f"{name}_{part}.ts.xz" for part in ("TRAIN", "TEST"))
-            accuracy, seconds = measure(name, given.seeds, train, "--test", test, *threads)
-            is_met &= accuracy >= target and seconds < MOST_SECONDS
-    if given.only in (None, "alcoholism"):
-        alcoholism = (folder / "alcoholism.npz", "--task", "sequence", *threads)
-        measure("Alcoholism, folds by subject", 1, *alcoholism, "--group", "subject")
-        measure("Alcoholism, folds by trial", 1, *alcoholism)
+    sets: dict[str, tuple[object, ...]] = {
+        name: (folder / f"{name}_TRAIN.ts.xz", "--test", folder / f"{name}_TEST.ts.xz")
+        for name in TARGETS
+    }
+    for name, flags in ALCOHOLISM.items():
+        sets[name] = (folder / "alcoholism.npz", "--task", "sequence", *flags)
+    stored = results.read(PATH) | {"machine": results.describe_machine(on_gpu=False)}
+    stored.setdefault("sets", {})
+    for name, arguments in sets.items():
+        if name.startswith(given.only or ""):
+            stored["sets"][name] = [
+                {"seed": seed, "threads": given.threads}
+                | train(*arguments, "--seed", seed, "--threads", given.threads)
+                for seed in range(given.seeds)
+            ]
+            results.write(PATH, stored)
     if given.only in (None, "length"):
-        time_longer_recordings(given.threads)
-    sys.exit(not is_met)
+        cpu_seconds_for(10)  # pays for the imports
+        stored["length"] = [*map(cpu_seconds_for, STEPS)]
+        results.write(PATH, stored)
+    print(report(stored))
+    sys.exit("\n".join(misses(stored)) or None)
 
 
 if __name__ == "__main__":

@@ -161,6 +161,8 @@ def read_npz(file: DataFile) -> Table:
     inputs = inputs or next(iter(arrays))
     table = matrix_table(str(path), arrays[inputs], arrays[targets] if targets else None)
     if arrays[inputs].ndim == 3:
+        for name in arrays.keys() & file.expected:
+            raise DataError(f"{path}: {name!r} is no column; for recordings, pass --task sequence")
         table.note(f"flattened each row of {inputs!r}; for recordings, pass --task sequence")
     if unused := [key for key in arrays if key not in (inputs, targets)]:
         table.note(f"read {inputs!r}, and left out {listing(unused)} (see --sheet)")

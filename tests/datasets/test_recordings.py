@@ -91,6 +91,9 @@ def test_a_foreign_file_is_refused_and_an_edf_file_is_no_table(tmp_path):
     (tmp_path / "a.ts").write_text("const answer: number = 42;\n")
     with pytest.raises(FormatError, match="holds no recordings"):
         opened(tmp_path / "a.ts")
+    (tmp_path / "b.edf").write_text("version 1\noid 2\nsize 3\n")
+    with pytest.raises(FormatError, match="holds no recordings"):
+        prepare(tmp_path / "b.edf")
     with pytest.raises(FormatError, match="only --task sequence reads"):
         ab.train(write_edf(tmp_path / "a.edf", X, Y), task="classification")
 
@@ -139,10 +142,14 @@ def test_the_columns_of_frames_are_channels():
 
 
 def test_recordings_that_are_read_as_a_table_point_to_their_task(tmp_path):
-    np.savez(path := tmp_path / "a.npz", x=X, y=Y)
+    np.savez(path := tmp_path / "a.npz", x=X, y=Y, subject=Y)
     assert any("--task sequence" in note for note in prepare(path).notes)
     with pytest.raises(SettingError, match="--task sequence"):
         prepare(path, {"rate": 64})
+    with pytest.raises(SettingError, match="--task sequence"):
+        prepare(path, {}, {"topology": "2 inputs 4 gru 2 softmax"})
+    with pytest.raises(DataError, match="--task sequence"):
+        prepare(path, {"group": "subject"})
 
 
 def test_resampling_keeps_what_the_new_rate_can_hold_and_aliases_nothing():

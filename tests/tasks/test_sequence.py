@@ -73,6 +73,15 @@ def test_another_rate_and_order_of_channels_give_the_same_answers(model):
         assert (model.predict(data) == y).mean() < 0.75  # 12 Hz then passes for 4
 
 
+@pytest.mark.parametrize(
+    ("x", "rate", "cause"),
+    [(X * 1e-6, RATE, "1e-06 times the size.*unit"), (X[:, ::4], 16, "nothing above 8 Hz")],
+)
+def test_another_unit_and_a_much_lower_rate_are_warned_of(model, x, rate, cause):
+    with pytest.warns(ab.DataWarning, match=cause):
+        model.predict(x, rate=rate)
+
+
 def test_a_model_remembers_the_order_of_the_axes():
     model = train((X.T, Y), axes="channels,time,trials", folds=2)
     assert list(model.predict(NEW_X.T)) == list(model.predict(list(NEW_X))) == list(NEW_Y)
@@ -105,14 +114,21 @@ def test_a_glitch_and_a_flat_channel_do_no_harm():
     assert train((x, Y)).evaluate((NEW_X * [0, 1] + 0.1, NEW_Y)).accuracy == 1
 
 
+def test_where_the_signal_says_nothing_the_common_class_is_answered():
+    x = np.random.default_rng(0).normal(size=(100, 16, 8))
+    model = train((x[:50], np.arange(50) % 5 == 0), hidden=64, epochs=40, folds=2)
+    assert model.report.accuracy >= 0.7
+    assert model.predict(x[50:]).mean() < 0.1
+
+
 def test_a_split_by_trial_flatters_and_is_warned_of():
     """The label is a trait of the subject, of which the signal says nothing but who it is."""
     random, subject = np.random.default_rng(0), np.arange(64) // 4
     x = 3 * random.normal(size=(16, 1, 4))[subject] + random.normal(size=(64, 12, 4))
     data = {"x": x, "y": subject % 2, "subject": subject}
     with pytest.warns(ab.DataWarning, match="16 of the 16 values of 'subject'.*--group subject"):
-        by_trial = train(data, hidden=16).report
-    by_subject = train(data, hidden=16, group="subject").report
+        by_trial = train(data, hidden=16, epochs=30).report
+    by_subject = train(data, hidden=16, epochs=30, group="subject").report
     assert by_trial.cv_mean > 0.85 > 0.7 > by_subject.cv_mean
     assert by_subject.cv_spread == pytest.approx(np.std(by_subject.cv_scores, ddof=1))
 
@@ -177,6 +193,19 @@ def test_a_quantity_is_predicted_in_its_own_units(tmp_path):
     lower, upper = model.predict_interval(x, 0.8)
     assert ((lower < y) & (y < upper)).mean() >= 0.8
     assert "cross-validated RMSE" in str(model.report)
+
+
+def test_counts_and_quantiles_are_fitted_as_in_a_table():
+    counts = np.where(Y == "fast", 9, 1)
+    poisson = train((X, counts), loss="poisson", folds=2, epochs=None)
+    np.testing.assert_allclose(poisson.predict(NEW_X).ravel(), counts, atol=2)
+    assert prepared((X, counts), {"quantile": 0.9}).preprocessing.target.quantile == 0.9
+
+
+def test_a_class_of_one_subject_is_warned_of():
+    (warning,) = prepared((X, np.where(SUBJECTS, "well", "ill")), group=SUBJECTS).warnings
+    assert "one group is too few" in warning
+    assert "all there is of 'ill'" in warning
 
 
 def test_labels_keep_their_type_and_a_missing_one_is_skipped():

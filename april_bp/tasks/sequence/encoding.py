@@ -17,6 +17,7 @@ from april_bp.datasets.readers.table import counted
 from april_bp.tasks.sequence.features import Features
 
 MAX_SCALED = 1000  # a glitch beyond this counts as this
+OTHER_UNIT = 100  # so many times larger or smaller than in training
 TOO_SHORT, UNUSUAL = 10, 2  # so many times shorter than any of training's, or longer
 
 
@@ -34,6 +35,11 @@ class Scaling:
         is_moving = spreads > 1e-12 * np.abs(centers)
         moving = map(np.compress, is_moving.T, spreads.T)
         return cls(centers.tolist(), [float(np.median(e)) if len(e) else 1.0 for e in moving])
+
+    def size_of(self, series: Sequence[HostArray]) -> float:
+        """Return the usual root mean square of a channel, as a multiple of training's."""
+        squares = [np.square(each, dtype=np.float64).mean(axis=0) for each in series]
+        return float(np.median(np.sqrt(squares) / np.hypot(self.centers, self.scales)))
 
     def apply(self, series: Sequence[HostArray]) -> list[HostArray]:
         centers, scales = np.array(self.centers), np.array(self.scales)
@@ -93,6 +99,12 @@ class Encoder:
             found.note(
                 f"{counted(count, 'recording')} of unusual length, for which the answers may be "
                 f"poor: these have {span(lengths.min(), lengths.max())}, and {usual}",
+                is_surprise=True,
+            )
+        if (size := self.scaling.size_of(found.series)) and not 1 / OTHER_UNIT < size < OTHER_UNIT:
+            found.note(
+                f"its values are {size:.2g} times the size of training's, so the answers may be "
+                "poor; is the unit the same?",
                 is_surprise=True,
             )
         return self.front.dataset(self.scaling.apply(found.series), y)

@@ -35,6 +35,10 @@ FITTED_STEPS = 1 << 14  # from which the thresholds are taken
 BLOCK_STEPS = 1 << 14  # convolved at once
 MAX_DEVIATIONS, MAX_EMPHASIS = 5, 6
 MEANS_WEIGHT, POWERS_WEIGHT = 1.0, 0.5  # each kind together, beside all of the kernels' features
+# With more features than recordings, a net fits its labels long before a bias has moved. An offset
+# in every feature is an intercept that it learns at once, and with it how common each class is.
+OFFSET = 0.3
+GAIN = 0.1  # small inputs leave little of the random first weights in an answer
 _STREAM = 101  # apart from the streams of the weights and the split
 
 
@@ -79,6 +83,8 @@ class Features:
     banks: list[Bank]
     centers: list[float]
     scales: list[float]
+    offset: float = 0.0
+    gain: float = 1.0
 
     @property
     def width(self) -> int:
@@ -96,7 +102,7 @@ class Features:
         chosen = random.permutation(len(series))[: max(8, FITTED_STEPS // steps)]
         sample = _block([series[at][: 4 * steps] for at in chosen])
         banks = [_random_bank(random, steps, *sample) for _ in range(BANKS)]
-        features = cls(min(MAX_SEGMENTS, most, steps), edges, banks, [], [])
+        features = cls(min(MAX_SEGMENTS, most, steps), edges, banks, [], [], OFFSET, GAIN)
         raw = features._unscaled(series)
         centers = raw.mean(axis=0, dtype=np.float64).round(5)
         scales = np.maximum(raw.std(axis=0, dtype=np.float64).round(5), 0.01)
@@ -120,6 +126,8 @@ class Features:
         parts = np.split(raw[:, :-shares], [means], axis=1)
         for part, weight in zip(parts, (MEANS_WEIGHT, POWERS_WEIGHT), strict=True):
             part *= weight * min(MAX_EMPHASIS, math.sqrt(shares / part.shape[1]))
+        raw += self.offset
+        raw *= self.gain
         return raw
 
     @property

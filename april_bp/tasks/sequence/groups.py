@@ -34,8 +34,8 @@ def group_numbers(found: Recordings, name: str) -> HostArray:
     levels, numbers = np.unique(values, return_inverse=True)
     if len(levels) < 2:
         raise DataError(
-            f"{found.source}: every recording has the {name} {quoted(found.facts[name][0])}, so none can be "
-            "held out; leave out --group"
+            f"{found.source}: every recording has the {name} {quoted(found.facts[name][0])}, so "
+            "none can be held out; leave out --group"
         )
     return numbers
 
@@ -77,5 +77,6 @@ def _keys(found: Recordings, name: str) -> list[str]:
 def _subject_facts(found: Recordings, group: str | None) -> list[str]:
     """Where EDF files name no patient, a file is the best guess at one."""
     names = [name for name in found.facts if _SUBJECT.fullmatch(name_key(name))]
-    names = [name for name in names if found.facts[name] != found.labels]  # the task is to tell who
-    return names or ["file"] * ("onset" in found.facts and not group)
+    names = names or ["file"] * ("onset" in found.facts and not group)
+    # Where the task is to tell who it is, the subjects must be mixed.
+    return [name for name in names if found.facts[name] != [*map(str, found.labels or ())]]

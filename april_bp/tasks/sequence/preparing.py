@@ -13,7 +13,6 @@ from april_bp.datasets.readers.recordings import Recordings, channel_key
 from april_bp.datasets.readers.table import LISTED, counted, listing, quoted
 from april_bp.datasets.splitting import PARTS
 from april_bp.datasets.tables.preprocessing import Preprocessing
-from april_bp.datasets.tables.target_columns import fit_values
 from april_bp.datasets.tables.targets import Classes, Values
 from april_bp.models.held_out import HeldOut
 from april_bp.models.model import Model
@@ -27,6 +26,7 @@ from april_bp.tasks.sequence.reading import Layout, read
 from april_bp.tasks.sequence.recipe import recipe
 from april_bp.tasks.sequence.report import SequenceReport
 from april_bp.tasks.table.dealing import Deal
+from april_bp.tasks.table.losses import ValueLoss
 from april_bp.tasks.table.review import PreparedTable
 
 FOLDS = 5
@@ -60,12 +60,14 @@ def prepare(
     wanted = Layout(options.ignore, options.seconds, next(iter(options.target), None))
     found, layout = read(data, wanted, options)
     group = groups.name_groups(found, options.group)
+    if (loss := ValueLoss.of(settings)) != ValueLoss():
+        found.task = "regression"
     classes, y = labels.find_target(found)
     _check(found, options)
     units = groups.group_numbers(found, group) if group else None
     deal = _deal(y, units, options, settings)
     train = deal.training_rows
-    target: Classes | Values = classes or fit_values([labels.NAME], y[train])
+    target: Classes | Values = classes or loss.fit([labels.NAME], y, train)
     y = target.encode(y) if isinstance(target, Values) else y
 
     series = [found.series[at] for at in train]
@@ -82,7 +84,7 @@ def prepare(
 
     notes = [*found.notes, *_description(found, y, target), *deal.notes]
     warnings = groups.about_mixing(found, [*deal.sides()], group)
-    warnings += _about_rare_classes(found, y, target)
+    warnings += _about_rare_classes(found, y, units, target)
 
     def read_part(name: str) -> Dataset | None:
         if (given := getattr(options, name)) is None:
@@ -100,7 +102,7 @@ def prepare(
     notes.append(line + f"; split by {group}" * bool(group))
     return PreparedRecordings(
         splits,
-        recipe(whole, len(splits.train), target),
+        loss.suited(recipe(whole, len(splits.train), target)),
         notes=notes + choice,
         warnings=warnings,
         recipe_version=recipe_version,
@@ -156,12 +158,20 @@ def _description(found: Recordings, y: HostArray, target: Classes | Values) -> l
     return [*lines, f"  {len(target.labels)} classes: {shown}" + ", ..." * (int(y.max()) >= LISTED)]
 
 
-def _about_rare_classes(found: Recordings, y: HostArray, target: Classes | Values) -> list[str]:
-    if isinstance(target, Values) or not (lone := np.flatnonzero(np.bincount(y) == 1)).size:
+def _about_rare_classes(
+    found: Recordings, y: HostArray, units: HostArray | None, target: Classes | Values
+) -> list[str]:
+    if isinstance(target, Values):
         return []
-    remedy = "--ignore leaves an annotation out" if "onset" in found.facts else None
+    counts = np.bincount(y if units is None else np.unique([y, units], axis=1)[0])
+    if not (lone := [target.labels[at] for at in np.flatnonzero(counts == 1).tolist()]):
+        return []
+    unit, remedy = "recording", "if the labels are quantities, give them as floats"
+    if units is not None:
+        unit, remedy = "group", "bring more, or leave out --group"
+    elif "onset" in found.facts:
+        remedy = "--ignore leaves an annotation out"
     return [
-        f"{found.source}: one recording is too few to learn and measure a class, and that is all "
-        f"there is of {listing([target.labels[at] for at in lone.tolist()])}; "
-        + (remedy or "if the labels are quantities, give them as floats")
+        f"{found.source}: one {unit} is too few to learn and measure a class, and that is all "
+        f"there is of {listing(lone)}; {remedy}"
     ]

@@ -23,6 +23,7 @@ from april_bp.datasets.readers.table import LISTED, counted, listing
 from april_bp.datasets.readers.trials import read_trials
 
 ARRAYS = "the data"  # what messages call them
+COARSER = 0.75  # of training's rate; recorders filter out most of what lies beyond this share
 LARGEST_VALUE = np.float64(1e30)  # its square is still finite in float64, and itself in float32
 
 
@@ -40,10 +41,14 @@ class Layout:
 
 
 def holds_recordings(path: Path) -> bool:
-    """Whether it is a .ts file, an EDF file or a folder of EDF files. Arrays could be a table."""
+    """Whether it is a .ts or EDF file, or named like EDF, or a folder of EDF files.
+
+    Arrays could be a table.
+    """
     if path.is_dir():
         return bool(edf.files_in(path))
-    return path.is_file() and (edf.is_edf(file := DataFile(path)) or ts.is_ts(file))
+    file = DataFile(path)
+    return path.is_file() and bool(edf.NAME.search(path.name) or edf.is_edf(file) or ts.is_ts(file))
 
 
 def read(
@@ -122,7 +127,8 @@ def _open(
         if layout.target and usual_steps is None:
             raise DataError(f"{data} ends each line in its label; leave out --target")
         return ts.read_recordings(file)
-    raise FormatError(f"{data} holds no recordings: it is not a .ts, EDF, BDF, NPZ or NPY file")
+    cause = "not a .ts, EDF, BDF, NPZ or NPY file" if file.start else "empty"
+    raise FormatError(f"{data} holds no recordings: it is {cause}")
 
 
 def _leave_out(found: Recordings, ignore: Sequence[str]) -> None:
@@ -201,7 +207,12 @@ def _interpolated(values: HostArray) -> HostArray:
 def _match_rate(found: Recordings, rate: float | None) -> None:
     if found.rate and rate and found.rate != rate:
         found.series = [resampled(series, found.rate, rate) for series in found.series]
-        found.note(f"resampled from {found.rate:g} Hz to training's {rate:g} Hz")
+        is_coarser = found.rate < COARSER * rate
+        lost = f"; it holds nothing above {found.rate / 2:g} Hz, so the answers may be poor"
+        found.note(
+            f"resampled from {found.rate:g} Hz to training's {rate:g} Hz{lost * is_coarser}",
+            is_surprise=is_coarser,
+        )
         found.rate = rate
     elif rate and not found.rate:
         found.note(f"it gives no rate, so it is taken to have training's {rate:g} Hz (see --rate)")
