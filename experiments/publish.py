@@ -14,12 +14,12 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # so that it also runs without `-m`
 
-from experiments import intervals, study_parallelism, study_parameters, study_topologies
+from experiments import intervals, recordings, study_parallelism, study_parameters, study_topologies
 from experiments.harness import report, results, studies
 
 HERE = Path(__file__).parent
-MANUAL = HERE.parent / "docs"
-PAGES = (MANUAL / "performance.md", MANUAL / "trust.md", HERE / "README.md", HERE / "studies.md")
+MARKDOWN = sorted([*HERE.parent.glob("docs/*.md"), *HERE.glob("*.md")])
+PAGES = [path for path in MARKDOWN if b"<!-- end -->" in path.read_bytes()]
 
 
 def tables_and_plots() -> tuple[dict[str, str], dict[str, Any]]:
@@ -39,6 +39,7 @@ def tables_and_plots() -> tuple[dict[str, str], dict[str, Any]]:
         tables[study.STUDY] = re.sub(r"(?m)^#", "##", text.split("\n\n", 1)[1])
         plots |= {f"{study.STUDY}-{name}": figure for name, figure in figures.items()}
     tables["intervals"] = intervals.table(results.read(results.DEFAULT_FOLDER / intervals.FILE))
+    tables["recordings"] = recordings.report(results.read(recordings.PATH))
     return tables, plots
 
 

@@ -50,9 +50,13 @@ def cpu_seconds_for(steps: int) -> float:
     return round(time.process_time() - started, 2)
 
 
+def runs_of(stored: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
+    return {name: each["runs"] for name, each in stored["sets"].items()}
+
+
 def report(stored: dict[str, Any]) -> str:
     rows = [["Data", "Accuracy", "Lowest to highest", "Recurrent net chosen", "CPU seconds"]]
-    for name, runs in stored.get("sets", {}).items():
+    for name, runs in runs_of(stored).items():
         scores = [run["accuracy"] for run in runs]
         rows.append(
             [
@@ -76,7 +80,7 @@ def report(stored: dict[str, Any]) -> str:
 def misses(stored: dict[str, Any]) -> list[str]:
     found = []
     for name in TARGETS.keys() & stored["sets"].keys():
-        runs = stored["sets"][name]
+        runs = runs_of(stored)[name]
         if fmean(run["accuracy"] for run in runs) < TARGETS[name]:
             found.append(f"{name} scores less than {TARGETS[name]}")
         if max(run["seconds"] for run in runs) >= MOST_SECONDS:
@@ -102,11 +106,11 @@ def main() -> None:
     stored.setdefault("sets", {})
     for name, arguments in sets.items():
         if name.startswith(given.only or ""):
-            stored["sets"][name] = [
-                {"seed": seed, "threads": given.threads}
-                | train(*arguments, "--seed", seed, "--threads", given.threads)
+            runs = [
+                train(*arguments, "--seed", seed, "--threads", given.threads)
                 for seed in range(given.seeds)
             ]
+            stored["sets"][name] = {"threads": given.threads, "runs": runs}
             results.write(PATH, stored)
     if given.only in (None, "length"):
         cpu_seconds_for(10)  # pays for the imports

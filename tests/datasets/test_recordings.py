@@ -146,8 +146,6 @@ def test_recordings_that_are_read_as_a_table_point_to_their_task(tmp_path):
     assert any("--task sequence" in note for note in prepare(path).notes)
     with pytest.raises(SettingError, match="--task sequence"):
         prepare(path, {"rate": 64})
-    with pytest.raises(SettingError, match="--task sequence"):
-        prepare(path, {}, {"topology": "2 inputs 4 gru 2 softmax"})
     with pytest.raises(DataError, match="--task sequence"):
         prepare(path, {"group": "subject"})
 

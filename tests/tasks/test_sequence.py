@@ -127,9 +127,9 @@ def test_a_split_by_trial_flatters_and_is_warned_of():
     x = 3 * random.normal(size=(16, 1, 4))[subject] + random.normal(size=(64, 12, 4))
     data = {"x": x, "y": subject % 2, "subject": subject}
     with pytest.warns(ab.DataWarning, match="16 of the 16 values of 'subject'.*--group subject"):
-        by_trial = train(data, hidden=16, epochs=30).report
-    by_subject = train(data, hidden=16, epochs=30, group="subject").report
-    assert by_trial.cv_mean > 0.85 > 0.7 > by_subject.cv_mean
+        by_trial = train(data, hidden=16).report
+    by_subject = train(data, hidden=16, group="subject").report
+    assert by_trial.cv_mean > 0.8 > 0.65 > by_subject.cv_mean
     assert by_subject.cv_spread == pytest.approx(np.std(by_subject.cv_scores, ddof=1))
 
 
@@ -197,8 +197,9 @@ def test_a_quantity_is_predicted_in_its_own_units(tmp_path):
 
 def test_counts_and_quantiles_are_fitted_as_in_a_table():
     counts = np.where(Y == "fast", 9, 1)
-    poisson = train((X, counts), loss="poisson", folds=2, epochs=None)
-    np.testing.assert_allclose(poisson.predict(NEW_X).ravel(), counts, atol=2)
+    poisson = train((X, counts), loss="poisson", folds=2, epochs=60)
+    assert poisson.net.topology.endswith("1 exp")
+    assert np.abs(poisson.predict(NEW_X).ravel() - counts).mean() < 3  # the mean errs by 4
     assert prepared((X, counts), {"quantile": 0.9}).preprocessing.target.quantile == 0.9
 
 

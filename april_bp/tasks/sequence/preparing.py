@@ -83,7 +83,7 @@ def prepare(
     encoder = Encoder(scaling, front, [lengths[0], lengths[len(lengths) // 2], lengths[-1]])
 
     notes = [*found.notes, *_description(found, y, target), *deal.notes]
-    warnings = groups.about_mixing(found, [*deal.sides()], group)
+    warnings = found.surprises + groups.about_mixing(found, [*deal.sides()], group)
     warnings += _about_rare_classes(found, y, units, target)
 
     def read_part(name: str) -> Dataset | None:
@@ -92,7 +92,7 @@ def prepare(
         other, _ = read(given, layout, replace(options, labels=None), encoder.steps[1], name)
         part = encoder.dataset(other, labels.read_answers(other, target))
         notes.extend(other.notes)
-        warnings.extend(groups.about_overlap(found, other, group))
+        warnings.extend(other.surprises + groups.about_overlap(found, other, group))
         return part
 
     def held_out(rows: HostArray) -> Dataset:
@@ -103,7 +103,7 @@ def prepare(
     return PreparedRecordings(
         splits,
         loss.suited(recipe(whole, len(splits.train), target)),
-        notes=notes + choice,
+        notes=[note for note in notes + choice if note not in warnings],
         warnings=warnings,
         recipe_version=recipe_version,
         members=members,

@@ -58,8 +58,6 @@ def from_table(
     """
     options = (loss := ValueLoss.of(settings)).with_task(options)
     topology = parse_topology(settings["topology"]) if "topology" in settings else None
-    if topology and topology.is_recurrent:
-        raise SettingError("a gru or lstm reads no table; for recordings, pass --task sequence")
     named = [*options.target, *options.numeric, *options.categorical, *options.ignore]
     table = open_table(data, options, [*named, *filter(None, (options.group, options.weight))])
     roles = _roles(table, options)
