@@ -3,7 +3,7 @@
     python -m experiments.pages [office] [print] [handwriting] [a4] [--backend NAME]
 
 `office` needs NoisyOffice as pages/{train,test}/{noisy,clean} in APRIL_BP_DATA. The other pages are
-drawn. `print` also draws the manual's picture anew. experiments.publish puts the results there.
+drawn. `print` also draws the README's picture anew.
 """
 
 import argparse

@@ -14,7 +14,14 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # so that it also runs without `-m`
 
-from experiments import intervals, recordings, study_parallelism, study_parameters, study_topologies
+from experiments import (
+    intervals,
+    pages,
+    recordings,
+    study_parallelism,
+    study_parameters,
+    study_topologies,
+)
 from experiments.harness import report, results, studies
 
 HERE = Path(__file__).parent
@@ -39,6 +46,8 @@ def tables_and_plots() -> tuple[dict[str, str], dict[str, Any]]:
         tables[study.STUDY] = re.sub(r"(?m)^#", "##", text.split("\n\n", 1)[1])
         plots |= {f"{study.STUDY}-{name}": figure for name, figure in figures.items()}
     tables["intervals"] = intervals.table(results.read(results.DEFAULT_FOLDER / intervals.FILE))
+    for path in results.DEFAULT_FOLDER.glob("pages-*.json"):
+        tables[path.stem] = pages.tables(results.read(path))
     tables["recordings"] = recordings.report(results.read(recordings.PATH))
     return tables, plots
 
