@@ -267,8 +267,11 @@ def test_what_cannot_train_names_the_cause(data, options, cause):
         train(data, **options)
 
 
-def test_a_stored_model_keeps_its_answers():
-    model = ab.load(DATA / "sequence-model-v2.safetensors")
+@pytest.mark.parametrize(
+    ("name", "shares"), [("sequence", [0.60741, 0.48556]), ("sequence-offset", [0.50004, 0.48769])]
+)
+def test_a_stored_model_keeps_its_answers(name, shares):
+    model = ab.load(DATA / f"{name}-model-v2.safetensors")
     assert model.columns == CHANNELS
     waves = np.sin(np.arange(32)[:, None] * [[[0.3, 0.4]], [[0.3, 1.2]]]) * [0.2, 20] + [0, 100]
-    np.testing.assert_allclose(model.predict_proba(waves)[:, 0], [0.60741, 0.48556], atol=1e-4)
+    np.testing.assert_allclose(model.predict_proba(waves)[:, 0], shares, atol=1e-4)
