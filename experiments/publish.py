@@ -15,6 +15,7 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).parents[1]))  # so that it also runs without `-m`
 
 from experiments import (
+    forecasts,
     intervals,
     pages,
     recordings,
@@ -45,6 +46,7 @@ def tables_and_plots() -> tuple[dict[str, str], dict[str, Any]]:
         # The page has the study's title, and its sections go one level down.
         tables[study.STUDY] = re.sub(r"(?m)^#", "##", text.split("\n\n", 1)[1])
         plots |= {f"{study.STUDY}-{name}": figure for name, figure in figures.items()}
+    tables["forecasts"] = forecasts.report(results.read(forecasts.PATH))
     tables["intervals"] = intervals.table(results.read(results.DEFAULT_FOLDER / intervals.FILE))
     for path in results.DEFAULT_FOLDER.glob("pages-*.json"):
         tables[path.stem] = pages.tables(results.read(path))

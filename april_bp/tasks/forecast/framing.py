@@ -137,14 +137,10 @@ class Framing:
 
 def _usual_window(seasons: Sequence[int], horizon: int, steps: int, series: int) -> int:
     """Whole seasons that cover some horizons, as far as series of so many steps can spare them."""
-    season = max((each for each in seasons if each <= LONGEST_SEASON), default=1)
     wanted = min(max(HORIZONS_A_WINDOW * horizon, MIN_WINDOW), MAX_WINDOW)
-    window = int(-(-wanted // season) * season)
     most = max(2, int((steps - horizon) * min(series / (series + 1), MAX_WINDOW_SHARE)))
-    if window <= most:
-        return window
-    season = max((each for each in seasons if each <= most), default=1)
-    return most // season * season
+    season = max((each for each in seasons if each <= min(most, LONGEST_SEASON)), default=1)
+    return int(min(-(-wanted // season), most // season) * season)
 
 
 def _found_seasons(records: Records) -> list[int]:

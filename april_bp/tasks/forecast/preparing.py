@@ -1,7 +1,7 @@
 """From a table to what the nets train on, with the recipe that suits it; and back to a model."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,7 @@ class PreparedForecast(Prepared):
         assert isinstance(model, ForecastModel)
         train, validation = self.stages["train"], self.stages.get("validation")
         model._forecaster.calibrate(_judged(train), validation and _judged(validation))
-        return score(model._forecaster, *self.stages[self._last], "auto")
+        return replace(score(model._forecaster, *self.stages[self._last], "auto"), part=self._last)
 
     def pictures(self, model: Model) -> dict[str, bytes]:
         assert isinstance(model, ForecastModel)

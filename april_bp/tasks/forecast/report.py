@@ -39,6 +39,7 @@ class ForecastReport(Measures):
     best: str  # of METHODS, by its mae
     mae_by_step: dict[str, list[float | None]]  # for each of METHODS
     mae_by_target: dict[str, dict[str, float]]  # the same
+    part: str | None = None  # that a run's report is on: test, else validation, else train
     notes: Sequence[str] = field(default=(), compare=False)
 
     def __str__(self) -> str:

@@ -21,7 +21,10 @@ PENALTIES = tuple(10.0 ** np.arange(2, -6, -1))  # for each row; the first all b
 USUAL_PENALTY = 0.01
 # The prior weighs as much as so many rows: as a rule, and at most, so that a long series decides.
 PRIOR_ROWS, MOST_PRIOR_ROWS = 100, 10_000
-PRIORS = 5  # so many of the best classical forecasts are averaged
+PRIORS, PRIOR_STEPS = (
+    5,
+    100,
+)  # the best classical forecasts are averaged, as judged at so many steps
 SEARCH_ORDER = ("window", "level", "clock", "known", "past", "window")
 # Smaller shares of the validation error are luck: for a penalty, and for a target's own weights.
 LEAST_GAIN, LEAST_OWN_GAIN = 0.005, 0.1
@@ -114,12 +117,15 @@ def _gains(judge: Sums, new: HostArray, old: HostArray, share: float) -> bool:
 
 
 def _prior(framing: Framing, parts: Sequence[Sums]) -> HostArray:
-    window = framing.window
-    parts = [each._replace(xx=each.xx[:window, :window], xy=each.xy[:window]) for each in parts]
-    tried = smoothers(window, framing.season, framing.horizon)
-    best = heapq.nsmallest(
-        PRIORS, tried, lambda weights: sum(each.error(weights) for each in parts)
-    )
+    window, steps = framing.window, slice(None, None, framing.horizon // PRIOR_STEPS + 1)
+    parts = [
+        each._replace(xx=each.xx[:window, :window], xy=each.xy[:window, steps]) for each in parts
+    ]
+
+    def error(weights: HostArray) -> float:
+        return sum(each.error(weights[:, steps]) for each in parts)
+
+    best = heapq.nsmallest(PRIORS, smoothers(window, framing.season, framing.horizon), error)
     return np.pad(sum(best) / len(best), ((0, framing.width + 1 - window), (0, 0)))
 
 

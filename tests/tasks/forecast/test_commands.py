@@ -32,7 +32,7 @@ def run(table):
 
 def test_a_run_reports_its_baselines_and_draws_them(run):
     model, facts = run
-    assert facts["settings"]["folds"] == 3
+    assert (facts["settings"]["folds"], facts["test_report"]["part"]) == (3, "test")
     assert list(facts["test_report"]["baselines"]) == ["last_value", "seasonal", "ridge"]
     assert (model.parent / "forecast.png").read_bytes().startswith(b"\x89PNG")
     assert "<td>the last value</td>" in (model.parent / "report.html").read_text()

@@ -124,8 +124,9 @@ def test_a_short_series_keeps_its_trend_and_season():
     steps = np.arange(72)
     values = 100 + 2 * steps + 20 * (steps % 12 == 11) + np.random.default_rng(0).normal(size=72)
     frame = pd.DataFrame({"date": pd.date_range("2020", periods=72, freq="MS"), "sales": values})
-    forecast = train(frame[:60], horizon=12, validation_share=0, test_share=0).predict(frame[:60])
-    assert np.abs(forecast[:, 0] - values[60:]).mean() < 3
+    model = train(frame[:60], horizon=12, validation_share=0, test_share=0)
+    assert np.abs(model.predict(frame[:60])[:, 0] - values[60:]).mean() < 3
+    assert model.report.part == "train"
 
 
 def test_the_classical_forecasts_include_the_plain_ones_and_an_exact_one():
