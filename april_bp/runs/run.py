@@ -9,7 +9,7 @@ from typing import Any
 
 from april_bp.backends.sharing import MOST_THREADS, NETS_ON_A_GPU, sharing
 from april_bp.core import checks
-from april_bp.core.errors import SettingError
+from april_bp.core.errors import DataError, SettingError
 from april_bp.core.files import PathLike, as_path
 from april_bp.core.machine import usable_cores
 from april_bp.core.randomness import member_seed
@@ -197,7 +197,13 @@ def train_run(
         run = Run(prepared, values, listeners)
         run.train()
         return run
-    run = Run(prepared, values, [*listeners, journal := Journal(folder)])
+    try:
+        run = Run(prepared, values, [*listeners, journal := Journal(folder)])
+    except DataError as error:
+        if not earlier:
+            raise
+        cause = f"the data, or what is asked of it, differs from the run's: {error}"
+        raise DataError(f"cannot resume from {saving.path}: {cause}") from None
     others = {"checkpoint_interval": checkpoint_interval, "data_dir": data_dir}
     status = _status(run, data, spelled_arguments(given, data=data, **about_data, **others))
     prepared.check_out(folder)

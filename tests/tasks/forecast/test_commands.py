@@ -66,6 +66,8 @@ def test_a_resumed_run_ends_as_a_whole_one_and_refuses_other_rows(table, tmp_pat
     other = pd.read_csv(table).assign(temp=lambda frame: frame.temp[::-1].to_numpy())
     with pytest.raises(ab.AprilError, match="data"):
         ab.train(other, epochs=5, out=tmp_path, resume=True, **options)
+    with pytest.raises(ab.AprilError, match=r"cannot resume .* differs from the run's"):
+        ab.train(table, epochs=5, out=tmp_path, resume=True, **options | {"horizon": 2})
 
 
 def test_a_sweep_keeps_a_model_that_forecasts(table, tmp_path):
