@@ -67,9 +67,9 @@ def _facts(run: Run, out: Path | None) -> dict[str, object]:
         epochs.append(f"kept epoch {run.history.best_epoch}")
     if run.history.stop_reason in STOP_REASONS:
         epochs.append(STOP_REASONS[run.history.stop_reason])
-    area, nets = measures["validation_roc_auc"], len(run.trainers)
+    area = measures["validation_roc_auc"]
     return {
-        "net": run.trainer.net.topology + f", the mean of {nets}" * (nets > 1),
+        "net": run.net_description,
         "backend": run.trainer.execution,
         "epochs": "; ".join(epochs),
         "training": _score(measures["train_loss"], None),

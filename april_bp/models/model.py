@@ -163,7 +163,7 @@ class Model:
         `data` is as for `evaluate`. Rows that training did not see tell it best.
         """
         if self._task != Model._task:
-            raise SettingError(f"importance is for models of tables; this is a {self._task} model")
+            raise SettingError(f"importance is for models of tables, not of the task {self._task}")
         if self.net._topology.is_recurrent:
             raise SettingError("importance is for models of tables; this net reads sequences")
         rows, _ = self._labelled(data, data_dir, backend, reading)

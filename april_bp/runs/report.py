@@ -19,8 +19,7 @@ def report_page(title: str, run: Run, curves: bytes, pictures: Mapping[str, byte
 
 def _sections(run: Run, curves: bytes, pictures: Mapping[str, bytes]) -> Iterator[str]:
     prepared, history, nets = run.prepared, run.history, len(run.trainers)
-    summary = run.trainer.net.topology + f", the mean of {nets}" * (nets > 1)
-    summary += f"; {len(history):,} epochs"
+    summary = f"{run.net_description}; {len(history):,} epochs"
     yield page.aside(summary + f"; kept epoch {history.best_epoch}" * bool(history.best_epoch))
     if notices := [*prepared.warnings, *run.warnings]:
         yield page.section("Notices", page.warnings(notices))

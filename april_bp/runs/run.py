@@ -20,7 +20,7 @@ from april_bp.models.held_out import HeldOut
 from april_bp.models.measures import Measures
 from april_bp.models.model import Model
 from april_bp.models.report import Report
-from april_bp.nn.bagging import bag_topology, merge
+from april_bp.nn.bagging import bag_topology
 from april_bp.nn.network import MLP
 from april_bp.nn.topology import parse_topology
 from april_bp.runs import settings
@@ -59,7 +59,6 @@ class Run:
 
     history: History
     held_out: HeldOut | None
-    report: Measures | None = None  # the task's own, of the best epochs' weights
 
     def __init__(
         self, prepared: Prepared, values: settings.Values, listeners: Sequence[Listener] = ()
@@ -92,6 +91,15 @@ class Run:
         return self.trainers[0]
 
     @property
+    def report(self) -> Measures | None:
+        return self.model.report
+
+    @property
+    def net_description(self) -> str:
+        nets = len(self.trainers)
+        return self.trainer.net.topology + f", the mean of {nets}" * (nets > 1)
+
+    @property
     def cores(self) -> int:
         """How many it keeps busy."""
         threads = len(self.trainers) * self.trainer.execution.threads
@@ -106,11 +114,8 @@ class Run:
         """The `model` file is written before the last checkpoint, which is larger."""
 
         def keep(history: History) -> None:
-            if len(nets := [trainer.net for trainer in self.trainers]) > 1:
-                merge(nets, self.model.net)
-            self.held_out = self.prepared.held_out(self.model.net, nets)
-            self.report = self.prepared.review(self.model, self.held_out)
-            self.model._remember(self.report, history, nets)
+            nets = [trainer.net for trainer in self.trainers]
+            self.held_out = self.prepared.finish(self.model, nets, history)
             if model:
                 self.model.save(model)
 

@@ -10,7 +10,7 @@ from april_bp.core.interrupts import HeldSignals
 from april_bp.core.terminal import tell
 from april_bp.datasets.recipes import NEWEST_RECIPE
 from april_bp.models.model import Model
-from april_bp.nn.bagging import bag_topology, merge
+from april_bp.nn.bagging import bag_topology
 from april_bp.nn.network import MLP
 from april_bp.runs.folder import MODEL
 from april_bp.runs.journal import Journal, data_name, spelled_arguments, spelled_settings
@@ -139,13 +139,9 @@ def shared_settings(points: Sequence[Values], fixed: Values) -> Values:
 
 
 def _finished_model(prepared: Prepared, outcome: Outcome) -> Model:
-    members = outcome.nets()
-    net = members[0]
-    if len(members) > 1:
-        merge(members, net := MLP(str(bag_topology(net._topology, len(members)))))
-    model = prepared.model(net)
-    report = prepared.review(model, prepared.held_out(net, members))
-    model._remember(report, outcome.history, members)
+    net, *others = nets = outcome.nets()
+    model = prepared.model(MLP(str(bag_topology(net._topology, len(nets)))) if others else net)
+    prepared.finish(model, nets, outcome.history)
     return model
 
 

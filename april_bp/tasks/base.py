@@ -16,7 +16,9 @@ from april_bp.models.held_out import HeldOut
 from april_bp.models.measures import Measures
 from april_bp.models.model import Model, model_with
 from april_bp.models.report import make_report
+from april_bp.nn.bagging import merge
 from april_bp.nn.network import MLP
+from april_bp.training.history import History
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,14 @@ class Prepared:
         """Wrap a net for this data. A task with answers and a report of its own overrides this."""
         return model_with(net, self.preprocessing)
 
+    def finish(self, model: Model, nets: Sequence[MLP], history: History) -> HeldOut | None:
+        """Give the model a bag's weights, its report and its history. Return the held-out rows."""
+        if len(nets) > 1:
+            merge(nets, model.net)
+        held_out = self.held_out(model.net, nets)
+        model._remember(self.review(model, held_out), history, nets)
+        return held_out
+
     def held_out(self, net: MLP, members: Sequence[MLP]) -> HeldOut | None:
         """Return the rows on which to fit intervals and thresholds.
 
@@ -57,7 +67,7 @@ class Prepared:
         return HeldOut([(net, self.splits.validation)]) if self.splits.validation else None
 
     def review(self, model: Model, held_out: HeldOut | None) -> Measures | None:
-        """Finish the trained model before it is saved, and return the run's report."""
+        """Fit what rests on the trained net, such as intervals, and return the run's report."""
         if self.splits.test:
             return model.evaluate(self.splits.test)
         if held_out and self.is_cross_validated:

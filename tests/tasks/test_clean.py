@@ -306,7 +306,7 @@ def test_what_does_not_apply_is_refused(folder, model):
         (april_bp("predict", STORED, "scans"), "--output"),
         (april_bp("predict", STORED, "scans", "--output", "o", "--keep", "id"), "keep"),
         (april_bp("predict", table_model, "a.csv", "--black-and-white"), "cleans pages"),
-        (april_bp("export", STORED, "a.onnx"), "no ONNX form"),
+        (april_bp("export", STORED, "a.onnx"), "cannot be written as ONNX"),
     ]:
         assert cause in outcome.error()
     with pytest.raises(SettingError, match="call predict"):

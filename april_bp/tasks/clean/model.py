@@ -70,7 +70,9 @@ class PageModel(Model):
         return measure(pairs_of(data, target), partial(self._cleaned, backend=backend), self._view)
 
     def export(self, path: PathLike) -> NoReturn:
-        raise SettingError("a model that cleans pages has no ONNX form; `predict` runs it")
+        raise SettingError(
+            "a model of pages cannot be written as ONNX; clean them with april-bp predict"
+        )
 
     def _inputs(self, data: Any, reading: Mapping[str, Any]) -> NoReturn:
         raise SettingError("this model answers pages with pages, and has no rows; call predict")

@@ -48,7 +48,7 @@ class SequenceModel(Model):
     def evaluate(
         self, data: Any, *, data_dir: PathLike | None = None, backend: str = "auto", **reading: Any
     ) -> SequenceReport:
-        return SequenceReport.of(super().evaluate(data, backend=backend, **reading))
+        return SequenceReport._of(super().evaluate(data, backend=backend, **reading))
 
     def export(self, path: PathLike) -> None:
         """Write a recurrent net that takes recordings in their own units."""

@@ -47,9 +47,9 @@ class PreparedRecordings(PreparedTable):
     def review(self, model: Model, held_out: HeldOut | None) -> SequenceReport | None:
         if (measures := super().review(model, held_out)) is None:
             return None
-        report = SequenceReport.of(measures)
+        report = SequenceReport._of(measures)
         if held_out and self.is_cross_validated:
-            return report.with_folds(held_out, model._preprocessing.target, self.group)
+            return report._with_folds(held_out, model._preprocessing.target, self.group)
         return report
 
 

@@ -23,13 +23,13 @@ class SequenceReport(Report):
     cv_group: str | None = None  # the fact that the folds respect
 
     @classmethod
-    def of(cls, report: Measures) -> SequenceReport:
+    def _of(cls, report: Measures) -> SequenceReport:
         assert isinstance(report, Report)
         accuracy = None if report.error is None else 1 - report.error
         return replace(cls(**vars(report)), accuracy=accuracy)
 
-    def with_folds(self, folds: HeldOut, target: Target, group: str | None) -> SequenceReport:
-        reports = [self.of(make_report(HeldOut([part]), target, [])) for part in folds.parts]
+    def _with_folds(self, folds: HeldOut, target: Target, group: str | None) -> SequenceReport:
+        reports = [self._of(make_report(HeldOut([part]), target, [])) for part in folds.parts]
         scores = [each.rmse[0] if each.rmse else each.accuracy or 0.0 for each in reports]
         return replace(
             self, cv_scores=scores, cv_mean=fmean(scores), cv_spread=stdev(scores), cv_group=group

@@ -26,7 +26,7 @@ def continued(
     model = options.start_from
     model = model if isinstance(model, Model) else load(model)
     if model._task != Model._task:
-        raise SettingError(f"start_from takes a table's model, and this is a {model._task} model")
+        raise SettingError(f"start_from takes a table's model, not one of the task {model._task}")
     member, count = model._bag or (model.net.topology, 1)
     kept = [name for name in ("numeric", "categorical", "missing") if getattr(options, name)]
     kept += [name for name in ("hidden", "activation") if name in settings]
