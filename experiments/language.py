@@ -144,8 +144,10 @@ def _table(runs: list[tuple[str, dict[str, Any]]]) -> str:
         for name, run in runs
         for row in run["rows"]
     ]
-    cells = [[f"{v}" if isinstance(v, str) else f"{v:,}" for v in row.values()] for row in rows]
-    return results.markdown_table([[*rows[0]], *cells])
+    names = [*max(rows, key=len)]
+    values = ([row.get(name, "") for name in names] for row in rows)
+    cells = [[each if isinstance(each, str) else f"{each:,}" for each in row] for row in values]
+    return results.markdown_table([names, *cells])
 
 
 def tables(folder: Path) -> dict[str, str]:

@@ -17,6 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))  # so that it also runs witho
 from experiments import (
     forecasts,
     intervals,
+    language,
     pages,
     recordings,
     study_parallelism,
@@ -51,7 +52,7 @@ def tables_and_plots() -> tuple[dict[str, str], dict[str, Any]]:
     for path in results.DEFAULT_FOLDER.glob("pages-*.json"):
         tables[path.stem] = pages.tables(results.read(path))
     tables["recordings"] = recordings.report(results.read(recordings.PATH))
-    return tables, plots
+    return tables | language.tables(results.DEFAULT_FOLDER), plots
 
 
 def filled(page: str, tables: dict[str, str]) -> str:

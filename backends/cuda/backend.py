@@ -29,7 +29,7 @@ from .tiling import THREADS, pieces
 
 MAX_BLOCKS = 4096  # kernels loop over what a grid of this many blocks does not cover
 AMPERE = 8
-ID_OWNERS = 128  # blocks at most; each reads all of a bunch's ids
+LISTED_LOOKUPS = 1024  # sum_by_id's kListed
 
 
 def _flat_grid(threads: int) -> tuple[int, int]:
@@ -81,11 +81,8 @@ class CupyBackend(ColumnMajorProducts):
         if (stack := plan.net.stack) and stack.tied:
             is_small = plan.net.multiply_adds * plan.bunch_size <= tied.MOST_WORK
             fits = self._gpu.limits.shared_bytes >= tied.SHARED_BYTES
-            return (
-                tied.TiedEpoch(self, plan, Streams(self._gpu, tied.tied_source()))
-                if is_small and fits
-                else None
-            )
+            queue = self._tied_queue(stack.tied)
+            return tied.TiedEpoch(self, plan, queue) if is_small and fits else None
         if stack and 0 < stack.table.lookups * stack.table.width < stack.widths[0]:
             return None  # the resident kernel passes no numbers beside the table's rows
         layout = plan_layout(plan, self._gpu.limits, self.options.shares_gpu)
@@ -96,7 +93,10 @@ class CupyBackend(ColumnMajorProducts):
         return None
 
     def tied_softmax(self, shape: TiedOutput) -> TiedSoftmax:
-        return tied.GpuSoftmax(self, shape, Streams(self._gpu, tied.tied_source()))
+        return tied.GpuSoftmax(self, shape, self._tied_queue(shape))
+
+    def _tied_queue(self, shape: TiedOutput) -> "Streams":
+        return Streams(self._gpu, tied.tied_source(tied.tiling_for(shape)))
 
     def take_steps(self, step: StepFunction, buffers: Hashable, size: int, work: Bunches) -> None:
         if self._replay is None or self._replay.buffers != buffers:
@@ -165,9 +165,10 @@ class CupyBackend(ColumnMajorProducts):
     ) -> None:
         if not adds:
             self._gpu.lane.clear(out)
-        count = np.int64(len(ids) * (each := ids.shape[1] - passed))
-        grid = min(len(out), pieces(int(count), 8), ID_OWNERS), 1
-        self._launch("sum_by_id", grid, ids, count, values, out, *out.shape, each, passed)
+        count = len(ids) * (each := ids.shape[1] - passed)
+        for first in range(0, count, LISTED_LOOKUPS):
+            arguments = ids, np.int64(first), values, out, *out.shape, each, passed
+            self._launch("sum_by_id", (min(LISTED_LOOKUPS, count - first), 1), *arguments)
 
     def recurrence(self, cells: Cells, lengths: Array, trains: bool) -> Recurrence:
         return make_scan(self, cells, lengths, self._gpu.limits.shared_bytes, self._load)

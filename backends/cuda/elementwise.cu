@@ -81,20 +81,62 @@ extern "C" __global__ void look_up(const float* table, int id_count, int width, 
   }
 }
 
-// Adds to `sums`.
-extern "C" __global__ void sum_by_id(const float* ids, Index count, const float* values,
-                                     float* sums, int id_count, int width, int each, int passed) {
-  constexpr int kBlockThreads = 256, kListed = 1024;
-  __shared__ OwnLookups<kBlockThreads, kListed> lookups;
-  __shared__ float stage[kStagedFloats];
-  const auto skipped = [&](Index lookup) { return passed ? lookup / each * passed : 0; };
-  for (Index first = 0; first < count; first += kListed) {
-    lookups.list(int(min(Index(kListed), count - first)), blockIdx.x, gridDim.x, [&](int lookup) {
-      return id_of(ids[first + lookup + skipped(first + lookup)], id_count);
-    });
-    lookups.add<4>(sums, width, stage, [&](int lookup, int column) {
-      return values[(first + lookup) * width + skipped(first + lookup) + column];
-    });
+// Adds to `sums` the values of up to kListed lookups from `first` on, with a block for each. The
+// first lookup of an id lists all of that id, and adds them up in a fixed order.
+extern "C" __global__ __launch_bounds__(256, 4) void sum_by_id(const float* ids, Index first,
+                                                               const float* values, float* sums,
+                                                               int id_count, int width, int each,
+                                                               int passed) {
+  constexpr int kBlockThreads = 256, kListed = 1024, kRounds = kListed / kBlockThreads;
+  constexpr int kColumns = 64, kSlices = kBlockThreads / kColumns, kAtOnce = 16;
+  __shared__ unsigned votes[kListed / 32];  // a bit for each lookup of this id
+  __shared__ Index starts[kListed];         // of their values
+  __shared__ float parts[kBlockThreads];
+  const auto skipped = [&](int at) { return passed ? (first + at) / each * passed : 0; };
+  const auto id_at = [&](int at) { return id_of(ids[first + at + skipped(at)], id_count); };
+  const int id = id_at(blockIdx.x), lane = threadIdx.x % 32;
+
+  bool is_own[kRounds], is_repeat = false;
+  UNROLLED for (int i = 0; i < kRounds; ++i) {
+    const unsigned at = i * kBlockThreads + threadIdx.x;
+    is_own[i] = id_at(at < gridDim.x ? at : 0) == id && at < gridDim.x;
+    is_repeat |= is_own[i] && at < blockIdx.x;
+  }
+  UNROLLED for (int i = 0; i < kRounds; ++i) {
+    const unsigned vote = __ballot_sync(kWholeWarp, is_own[i]);
+    if (lane == 0) votes[(i * kBlockThreads + threadIdx.x) / 32] = vote;
+  }
+  if (__syncthreads_or(is_repeat)) return;
+
+  int count = __popc(votes[lane]), later = 0;  // the bits of all votes, and of those after `lane`
+  UNROLLED for (int d = 1; d < 32; d *= 2) {
+    const int other = __shfl_xor_sync(kWholeWarp, count, d);
+    count += other, later += lane & d ? 0 : other;
+  }
+  UNROLLED for (int i = 0; i < kRounds; ++i) {
+    const int at = i * kBlockThreads + threadIdx.x;
+    const int left = __shfl_sync(kWholeWarp, later, at / 32) + __popc(votes[at / 32] >> lane);
+    if (is_own[i]) starts[count - left] = (first + at) * width + skipped(at);
+  }
+
+  const int slice = threadIdx.x / kColumns;
+  for (int corner = 0; corner < width; corner += kColumns) {
+    __syncthreads();
+    const int column = min(corner + int(threadIdx.x) % kColumns, width - 1);
+    float sum = slice == 0 ? sums[Index(id) * width + column] : 0.f;
+    for (int next = slice; next < count; next += kAtOnce * kSlices) {
+      float loaded[kAtOnce];
+      UNROLLED for (int i = 0; i < kAtOnce; ++i)
+        loaded[i] = next + i * kSlices < count ? values[starts[next + i * kSlices] + column] : 0.f;
+      UNROLLED for (int i = 0; i < kAtOnce; ++i)
+        sum += loaded[i];
+    }
+    parts[threadIdx.x] = sum;
+    __syncthreads();
+    if (slice > 0 || corner + int(threadIdx.x) >= width) continue;
+    UNROLLED for (int other = 1; other < kSlices; ++other)
+      sum += parts[other * kColumns + threadIdx.x];
+    sums[Index(id) * width + column] = sum;
   }
 }
 

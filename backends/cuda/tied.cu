@@ -8,6 +8,19 @@
 
 constexpr float kNever = -1e30f;
 
+// gather and look_up of elementwise.cu in one. The first five arguments are rows.Rows.
+KERNEL look_up_words(const float* base, const Index* offsets, Index stride, Index run_stride,
+                     int runs, const int* order, int rows, int lookups, const float* table,
+                     int words, int width, float* ids, float* out) {
+  const int at = blockIdx.x * kThreads + threadIdx.x, lookup = at / width;
+  const int row = lookup / lookups, k = lookup % lookups, run = lookups / runs;
+  if (row >= rows) return;
+  const float* start = base + (offsets ? offsets[order[row]] : order[row] * stride);
+  const float id = start[k / run * run_stride + k % run];
+  if (at % width == 0) ids[lookup] = id;
+  out[at] = table[Index(id_of(id, words)) * width + at % width];
+}
+
 // out, slopes <- dropout * f(a @ b + bias), and its slope
 KERNEL dense_forward(PRODUCT, float* out, float* slopes, const float* __restrict__ bias,
                      int activation, float dropout, int layer, const Step* __restrict__ step) {
@@ -99,8 +112,9 @@ struct Largest {
 };
 
 // A block's row of logits, values + bias. A thread holds a batch of them in registers.
+template <int kBatch>
 struct LongRow {
-  static constexpr int kBatch = 32, kSpan = kBatch * kThreads;
+  static constexpr int kSpan = kBatch * kThreads;
   const float *values, *bias;
   int count;
   float batch[kBatch], peak, total;  // probability = exp(logit - peak) / total
@@ -146,7 +160,7 @@ KERNEL word_delta(float* logits, int pitch, int count, const float* bias, const 
   const int row = blockIdx.x, label = labels ? labels[row] : targets[order[row]];
   const float weight = weights ? weights[order[row]] : 1.f;
   float* values = logits + Index(row) * pitch;
-  LongRow softmax(values, bias, count);
+  LongRow<kDeltaBatch> softmax(values, bias, count);
   const float factor = weight / softmax.total;
   float own_logit = 0.f;
   softmax.each([&](int word, float logit) {
@@ -158,7 +172,7 @@ KERNEL word_delta(float* logits, int pitch, int count, const float* bias, const 
 }
 
 KERNEL log_totals(const float* logits, int count, const float* bias, float* out, int* likeliest) {
-  LongRow softmax(logits + Index(blockIdx.x) * count, bias, count);
+  LongRow<32> softmax(logits + Index(blockIdx.x) * count, bias, count);
   int first = count - 1;
   softmax.each(
       [&](int word, float logit) { first = logit == softmax.peak ? min(first, word) : first; });

@@ -24,7 +24,7 @@ from .tiling import THREADS, WARPS, pieces
 
 MOST_WORK = 1 << 29  # a forward pass's multiply-adds; beyond them, cuBLAS's larger tiles win
 SHARED_BYTES = 64 << 10
-SPAN, MOST_PARTS = 256, 64  # of the words, in the projection's gradient
+MOST_PARTS = 64  # of the projection's gradient
 
 
 class Tile(NamedTuple):
@@ -45,19 +45,30 @@ class Tile(NamedTuple):
         return 4 * max(chunks, THREADS * self.own_rows * self.own_columns)
 
 
-TILES = {
-    "Dense": Tile(16, 32, 256, 4, 4),
-    "Logit": Tile(64, 64, 64, 8, 4),
-    "Word": Tile(32, 64, 128, 8, 4),
-}
+class Tiling(NamedTuple):
+    dense: Tile
+    logit: Tile
+    word: Tile  # for both gradients of the logits' product
+    span: int  # the words of a part of the projection's gradient, at least
+    batch: int  # the logits of a row that a thread holds at once
 
 
-def tied_source() -> str:
-    constants = []
-    for name, tile in TILES.items():
+# Few logits need small tiles to reach every multiprocessor, and many should take one wave.
+DENSE, MANY_LOGITS = Tile(16, 16, 256, 4, 4), 4096
+FOR_FEW = Tiling(DENSE, Tile(64, 64, 64, 8, 4), Tile(32, 32, 128, 4, 4), span=128, batch=8)
+FOR_MANY = Tiling(DENSE, Tile(64, 128, 64, 8, 4), Tile(64, 64, 64, 8, 4), span=256, batch=32)
+
+
+def tiling_for(shape: TiedOutput) -> Tiling:
+    return FOR_MANY if shape.candidates(0) >= MANY_LOGITS else FOR_FEW
+
+
+def tied_source(tiling: Tiling) -> str:
+    constants = [f"constexpr int kDeltaBatch = {tiling.batch};"]
+    for name, tile in zip(("Dense", "Logit", "Word"), tiling[:3], strict=True):
         values = (f"k{key.title().replace('_', '')} = {n}" for key, n in tile._asdict().items())
         constants.append(f"struct {name}Tile {{ static constexpr int {', '.join(values)}; }};")
-    return chain_source(constants, "cuda/tiles.cuh", "cuda/tied.cu")
+    return chain_source(constants, "cuda/lookups.cuh", "cuda/tiles.cuh", "cuda/tied.cu")
 
 
 def _pitch(matrix: Array) -> int:
@@ -96,14 +107,13 @@ class GpuSoftmax(TiedSoftmax):
 
 
 def _product(
-    queue: Queue, kernel: str, tile: str, a: Array, b: Array, *rest: object, transpose: str = ""
+    queue: Queue, kernel: str, tile: Tile, a: Array, b: Array, *rest: object, transpose: str = ""
 ) -> None:
     """Launch a kernel whose first arguments are tiles.cuh's Product."""
     rows, depth = a.shape[::-1] if "a" in transpose else a.shape
     columns = b.shape["b" not in transpose]
     product = a, b, _pitch(a), _pitch(b), rows, columns, depth
-    blocks, shared_bytes = TILES[tile].blocks(rows, columns), TILES[tile].shared_bytes
-    queue.launch(kernel, blocks, shared_bytes, *product, *rest)
+    queue.launch(kernel, tile.blocks(rows, columns), tile.shared_bytes, *product, *rest)
 
 
 class TiledLoss(TiedLoss):
@@ -113,23 +123,24 @@ class TiledLoss(TiedLoss):
 
     def __init__(self, softmax: TiedSoftmax, rows: int, queue: Queue) -> None:
         super().__init__(softmax, rows)
-        self._queue = queue
-        parts = min(MOST_PARTS, pieces(softmax.shape.candidates(rows), SPAN))
+        self._queue, self._tiling = queue, tiling_for(softmax.shape)
+        parts = min(MOST_PARTS, pieces(softmax.shape.candidates(rows), self._tiling.span))
         self._parts = softmax.buffer(parts, rows, softmax.shape.width)
 
     def _find_logits(self, h: Array, words: Candidates, logits: Array) -> None:
         arguments = h, words.rows, logits, _pitch(logits)
-        _product(self._queue, "word_logits", "Logit", *arguments, transpose="b")
+        _product(self._queue, "word_logits", self._tiling.logit, *arguments, transpose="b")
 
     def _find_word_gradients(self, h: Array, words: Candidates, delta: Array) -> None:
-        _product(self._queue, "word_gradient", "Word", delta, h, *words[-2:], transpose="a")
+        arguments = delta, h, *words[-2:]
+        _product(self._queue, "word_gradient", self._tiling.word, *arguments, transpose="a")
 
     def _aside(self) -> AbstractContextManager[None]:
         return self._queue.aside()
 
     def _find_input_gradient(self, words: Candidates, delta: Array, dh: Array) -> None:
-        tile, count = TILES["Word"], len(words.rows)
-        span = SPAN * pieces(count, SPAN * MOST_PARTS)
+        tile, span, count = self._tiling.word, self._tiling.span, len(words.rows)
+        span *= pieces(count, span * MOST_PARTS)
         parts, tiles = pieces(count, span), tile.blocks(*dh.shape)
         product = delta, words.rows, _pitch(delta), _pitch(words.rows), *dh.shape, count
         launch = self._queue.launch
@@ -147,7 +158,7 @@ class TiedEpoch(ChainEpoch):
         assert stack is not None
         assert stack.tied is not None
         super().__init__(backend, plan, queue)
-        self._stack = stack
+        self._stack, self._tile = stack, tiling_for(stack.tied).dense
         softmax = GpuSoftmax(backend, stack.tied, queue)
         self._loss = TiledLoss(softmax, rows, queue)
         self._ids = softmax.buffer(rows, stack.table.lookups)
@@ -169,20 +180,22 @@ class TiedEpoch(ChainEpoch):
         gradients = d_table, d_word_bias
         with queue.aside():
             words = self._loss.choose((table, word_bias), gradients, examples.targets, bunch)
-        backend.gather(examples.inputs, bunch.order, ids, 0.0, bunch.steps)
-        backend.look_up(table, ids, x[0])
+        inputs = examples.inputs
+        places = inputs.offsets, np.int64(inputs.stride), np.int64(inputs.run_stride), inputs.runs
+        wanted = bunch.order, *ids.shape, table, *table.shape, ids, x[0]
+        queue.launch("look_up_words", pieces(x[0].size, THREADS), 0, inputs.base, *places, *wanted)
         for at, name in enumerate(self._stack.activations):
             units = biases[at], ACTIVATION_NUMBERS[name], float(rates[at]), at, bunch.steps
             arguments = x[at], weights[at], x[at + 1], slopes[at + 1], *units
-            _product(queue, "dense_forward", "Dense", *arguments)
+            _product(queue, "dense_forward", self._tile, *arguments)
         queue.rejoin()
         self._loss.backward(x[-1], deltas[-1], words, gradients, examples, bunch)
         for at in reversed(range(len(weights))):
             with queue.aside():
                 operands = x[at], deltas[at + 1], d_weights[at], d_biases[at]
-                _product(queue, "weight_gradient", "Dense", *operands, transpose="a")
+                _product(queue, "weight_gradient", self._tile, *operands, transpose="a")
             operands = deltas[at + 1], weights[at], deltas[at], slopes[at] if at else None
-            _product(queue, "input_gradient", "Dense", *operands, transpose="b")
+            _product(queue, "input_gradient", self._tile, *operands, transpose="b")
         queue.rejoin()
         backend.sum_by_id(ids, deltas[0], d_table, adds=True)
         backend.update(self._plan, flat, self._gradient, state, bunch.steps)

@@ -35,7 +35,7 @@ def with_jax(net: ab.MLP, data: ab.Dataset, on_gpu: bool, threads: int | None) -
     import jax
     import jax.numpy as jnp
 
-    from .with_jax import adamw, shuffled_on_device
+    from .with_jax import adamw
 
     starts, sizes, log_sizes = _strata(net)
 
@@ -65,14 +65,15 @@ def with_jax(net: ab.MLP, data: ab.Dataset, on_gpu: bool, threads: int | None) -
     zeros = [[np.zeros_like(array) for array in _arrays(net)] for _ in range(2)]
     state = jax.device_put((_arrays(net), *zeros, np.float32(0)))
     x, y = (jax.device_put(array.astype(np.int32)) for array in (data.x, data.y))
-    seeds = iter(range(1 << 30))
+    # Its shuffle and its draws are made once, and so cost it no time.
+    random, rows = np.random.default_rng(0), np.arange(len(y), dtype=np.int32)
+    orders = jax.device_put((rows, random.permutation(rows)))
+    places = random.integers(sizes, size=(len(y) // BUNCH, len(starts)), dtype=np.int32)
+    drawn = jax.device_put(starts + places)
 
     def epoch(shuffle: bool) -> float:
         nonlocal state
-        order = shuffled_on_device(next(seeds), len(y)) if shuffle else jnp.arange(len(y))
-        shape = len(y) // BUNCH, len(starts)
-        drawn = starts + jax.random.randint(jax.random.key(next(seeds)), shape, 0, sizes)
-        state, losses = scan(state, x, y, order, drawn)
+        state, losses = scan(state, x, y, orders[shuffle], drawn)
         return float(np.asarray(losses).sum()) / len(y)
 
     return epoch

@@ -20,17 +20,23 @@ CASES = [
 ]  # fmt: skip
 
 
+@pytest.fixture(scope="module", params=[tied.FOR_FEW, tied.FOR_MANY], ids=["few", "many"])
+def tiling(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def emulator(tmp_path_factory):
-    return Emulator(tied.tied_source(), tmp_path_factory.mktemp("kernels"))
+def emulator(tiling, tmp_path_factory):
+    return Emulator(tied.tied_source(tiling), tmp_path_factory.mktemp("kernels"))
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
-def test_the_emulated_step_follows_the_reference(case, emulator, monkeypatch):
+def test_the_emulated_step_follows_the_reference(case, tiling, emulator, monkeypatch):
     def fused_epoch(backend, plan):
         return None if backend.dtype == np.float64 else tied.TiedEpoch(backend, plan, emulator)
 
     monkeypatch.setattr(NumpyBackend, "fused_epoch", fused_epoch)
+    monkeypatch.setattr(tied, "tiling_for", lambda shape: tiling)
     assert_follows_reference(case, "numpy", path="fused")
 
 
@@ -43,9 +49,9 @@ def test_the_emulated_sum_over_more_words_than_a_block_holds(emulator):
     assert_close(likeliest, (h @ table.T + bias).argmax(axis=1), 0)
 
 
-@pytest.mark.parametrize(("cuda", "architecture"), [(12, 60), (13, 90)])
-def test_the_source_compiles_within_its_shared_memory(cuda, architecture):
-    assert compiled(tied.tied_source(), cuda, architecture)
-    assert all(
-        THREADS * 4 <= tile.shared_bytes <= tied.SHARED_BYTES for tile in tied.TILES.values()
-    )
+@pytest.mark.parametrize(
+    ("cuda", "architecture", "sizes"), [(12, 60, tied.FOR_FEW), (13, 90, tied.FOR_MANY)]
+)
+def test_the_source_compiles_within_its_shared_memory(cuda, architecture, sizes):
+    assert compiled(tied.tied_source(sizes), cuda, architecture)
+    assert all(THREADS * 4 <= tile.shared_bytes <= tied.SHARED_BYTES for tile in sizes[:3])
