@@ -161,6 +161,8 @@ TARGETS = {
                 (b"date,y\n", b"2024-03-31T%d:00+01:00,%d\n"),
                 (b"year,month,day,y\n", b"2024,May,%d,%d\n"),
                 (b"date,hour,y\n", b"20240229,%d,%d\n"),
+                (b"timestamp,y\n", b"2024022918%d,%d\n"),
+                (b"date,time,y\n", b"45292,%d.00.00,%d\n"),
                 (b"t,sky,y\n", b"%d,sun,%d\n"),
             )
         ],

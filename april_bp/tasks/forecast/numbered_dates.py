@@ -26,9 +26,19 @@ def date_parts(values: HostArray, may_count_days: bool) -> dict[str, HostArray] 
     for ticks in (1, 1e3, 1e6, 1e9):  # in a second
         if UNIX_TIMES[0] <= low / ticks and high / ticks < UNIX_TIMES[1]:
             return {"second": values / ticks}
-    if may_count_days and SERIAL_DAYS[0] <= low and high < SERIAL_DAYS[1]:
+    if (
+        SERIAL_DAYS[0] <= low
+        and high < SERIAL_DAYS[1]
+        and (may_count_days or _has_minutes(present))
+    ):
         return {"second": ((values - SERIAL_EPOCH) * DAY).round()}
     return None
+
+
+def _has_minutes(days: HostArray) -> bool:
+    """Whether the fractions are whole minutes of a day, and no round decimals."""
+    minutes, thousandths = (np.abs(n * days - (n * days).round()).max() for n in (1440, 1000))
+    return bool(minutes < 0.01 < thousandths)
 
 
 def _digits(values: HostArray, pairs: int) -> dict[str, HostArray] | None:

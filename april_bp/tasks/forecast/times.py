@@ -28,6 +28,7 @@ PARTS = PAIRS | {
     "day": (1, 366),
     "hhmm": (0, 2400),
 }
+MAX_COUNT = 1e100
 SECONDS = {"hour": 3600, "minute": 60, "second": 1}
 _SPELLINGS = {name: name for name in PARTS} | {"yr": "year", "qtr": "quarter", "hr": "hour"}
 _SPELLINGS |= {"mo": "month", "mnth": "month", "wk": "week", "dy": "day"}
@@ -89,7 +90,10 @@ class Timing:
         """`names` are the sheet's own spellings of the columns. Its dates may be spelled anyhow."""
         by_role, no_zone = dict(zip(self.roles, names, strict=True)), np.full(len(sheet), np.nan)
         if not self.is_calendar:
-            return Stamps(sheet.numbers(names[0]) if names else 1.0 + ranks_within(series), no_zone)
+            counts = sheet.numbers(names[0]) if names else 1.0 + ranks_within(series)
+            for row in np.flatnonzero(np.abs(counts) > MAX_COUNT)[:1]:
+                raise sheet.columns.error(row, f"{counts[row]:g} is too large for a time")
+            return Stamps(counts, no_zone)
         parts = {role: _part(sheet, name, role) for role, name in by_role.items() if role in PARTS}
         instants, offsets = _composed(sheet, parts), no_zone
         if name := by_role.get("clock"):
@@ -145,7 +149,7 @@ def _word(name: str) -> str:
 
 
 def _counts_days(name: str) -> bool:
-    """Only its name tells a spreadsheet's day numbers from any other count."""
+    """Only its name tells a spreadsheet's whole days from any other count."""
     return bool(_DAY_WORDS.intersection(kinds.name_words(name)))
 
 

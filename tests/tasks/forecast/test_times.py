@@ -15,7 +15,7 @@ SPELLINGS = {
     "date and time": {"day": DATE.strftime("%d/%m/%Y"), "clock": DATE.strftime("%I:%M %p")},
     "date and hour": {"date": DATE.strftime("%d.%m.%Y"), "hr": DATE.hour},
     "parts": {"Year": DATE.year, "Month": DATE.month_name(), "Day": DATE.day, "Hour": DATE.hour},
-    "serial": {"date": 45_292 + np.arange(400) / 24},
+    "serial": {"time": 45_292 + np.arange(400) / 24},
     "unix": {"timestamp": DATE.as_unit("s").astype("int64")},
     "unix ns": {"timestamp": DATE.as_unit("ns").astype("int64")},
     "serial and time": {"date": 45_292 + np.arange(400) // 24, "time": DATE.strftime("%H.%M.%S")},
@@ -98,6 +98,7 @@ def test_counts_periods_and_plain_rows_go_on():
     values = FRAME.temp[:100].to_numpy()
     assert next_times({"year": np.arange(1900, 2000), "y": values}) == ["2000", "2001"]
     assert next_times({"t": np.arange(100) / 10, "y": values}) == ["10", "10.1"]
+    assert next_times({"t": 45_000 + np.arange(100) / 4, "y": values}) == ["45025", "45025.25"]
     assert next_times(values) == ["101", "102"]
     months = pd.Series(values, pd.period_range("2000-01", periods=100, freq="M"))
     assert next_times(months.rename(str)) == ["2008-05-01", "2008-06-01"]
@@ -158,6 +159,7 @@ def test_a_season_is_found_without_dates():
         ),
         (FRAME[:8], "too short"),
         (FRAME[["temp"]].assign(t=[*range(399), 1e30]), "1e.30 is too large"),
+        (FRAME[["temp"]].assign(t=[1e308, *range(399)]), "row 1: 1e.308 is too large"),
         (FRAME[["date"]], "no column of numbers"),
         (FRAME[["temp"]].assign(year=2023, month=2, day=np.arange(400) % 30 + 1), "has no day 29"),
     ],
