@@ -1,4 +1,4 @@
-# `make demo` and `make test` do all their own set-up, in a virtual environment under $(VENV).
+# `make demo`, `make ui` and `make test` do all their own set-up, in a virtual environment under $(VENV).
 # They need Python 3.11 or newer and a C++17 compiler.
 
 PYTHON ?= python3
@@ -12,10 +12,14 @@ BUILD_INPUTS := setup.cfg setup.py pyproject.toml \
 	$(wildcard backends/*.h backends/*/*.h backends/*/*.cpp)
 CXX_SOURCES := $(wildcard $(foreach kind,h cpp cu cuh,backends/*.$(kind) backends/*/*.$(kind) tests/*/*.$(kind)))
 
-.PHONY: demo test sanitize fuzz wheel lint format clean
+.PHONY: demo ui test sanitize fuzz wheel lint format clean
 
 demo: $(VENV)/.installed
 	$(BIN)/april-bp train digits --out runs/demo --overwrite
+
+# For another folder or port: make ui UI_FLAGS="~/data --port 9000"
+ui: $(VENV)/.installed-ui
+	$(BIN)/april-bp ui $(UI_FLAGS)
 
 test: lint
 	$(if $(ALSO),$(BIN)/python -m pip install --quiet $(ALSO))
@@ -58,6 +62,10 @@ $(VENV)/.installed: $(BUILD_INPUTS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
+$(VENV)/.installed-ui: $(BUILD_INPUTS) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[ui]"
+	touch $@ $(VENV)/.installed
+
 $(VENV)/.installed-dev: $(BUILD_INPUTS) | $(BIN)/python
 	APRIL_BP_WERROR=1 $(BIN)/python -m pip install --quiet --editable ".[dev,mkl]"
-	touch $@ $(VENV)/.installed
+	touch $@ $(VENV)/.installed $(VENV)/.installed-ui

@@ -16,10 +16,11 @@ from april_bp.cli.predict import predict
 from april_bp.cli.simulate import simulate
 from april_bp.cli.sweep import sweep
 from april_bp.cli.train import train
+from april_bp.cli.ui import ui
 from april_bp.core.terminal import tell
 
 # Every start imports all of these, so each imports what is heavy inside its function.
-COMMANDS = (train, sweep, predict, evaluate, export, simulate, doctor)
+COMMANDS = (train, sweep, predict, evaluate, export, simulate, ui, doctor)
 
 
 def _show_version(wanted: bool) -> None:

@@ -74,7 +74,7 @@ def read_array_file(file: DataFile) -> Table:
     """Read an IDX or NPY file, with its labels from the given file or the one beside it."""
     path, options = file.path, file.options
     x, is_from_idx = read_array(path)
-    labels = _labels_beside(path) if options.labels is None else as_path(options.labels)
+    labels = labels_beside(path) if options.labels is None else as_path(options.labels)
     y = None if labels is None else read_array(labels)[0]
     is_images = is_from_idx and x.dtype == np.uint8 and x.ndim > 2
     table = matrix_table(str(path), pixel_fractions(x) if is_images else x, y)
@@ -197,7 +197,7 @@ def read_array(path: Path) -> tuple[HostArray, bool]:
         raise FormatError(f"{path} is not an NPY file that can be read: {error}") from error
 
 
-def _labels_beside(path: Path) -> Path | None:
+def labels_beside(path: Path) -> Path | None:
     if "images" not in path.name:
         return None
     name = path.stem if path.suffix in SUFFIXES else path.name

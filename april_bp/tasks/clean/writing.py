@@ -36,7 +36,7 @@ def write_pages(
     if ".." in output.parts:  # it may lead through a folder that is not made yet
         output = Path(os.path.realpath(output))
     pages = image_files(scans)
-    places = _places(pages, scans, output)
+    places = places_for(pages, scans, output)
     _refuse_to_replace(places, pages)
     bar = Bar(len(pages), unit="page") if is_terminal() and len(pages) > 1 else None
     try:
@@ -50,7 +50,7 @@ def write_pages(
     print(f"wrote {places[0]}" if len(places) == 1 else f"wrote {len(places):,} pages to {output}")
 
 
-def _places(pages: Sequence[ImageFile], scans: Path, output: Path) -> list[Path]:
+def places_for(pages: Sequence[ImageFile], scans: Path, output: Path) -> list[Path]:
     suffix = "" if os.path.isdir(output) else output.suffix.lower()
     if suffix == ".png" and len(pages) == 1:
         return [output]
