@@ -39,7 +39,7 @@ class Journal:
     def __init__(self, folder: Path) -> None:
         self._folder, self._unwritten = folder, list[EpochRecord]()
         self._start: tuple[float, float] | None = None  # when, and how much was done by then
-        self._due = 0.0
+        self._advanced = self._due = 0.0
 
     @contextmanager
     def kept(self, status: Status, interrupt: Callable[[], object]) -> Iterator[None]:
@@ -72,9 +72,9 @@ class Journal:
         match event:
             case Advanced():
                 status.done = event.epochs_done
-                if (now := time.monotonic()) < self._due or not self._start:
+                self._advanced = time.monotonic()
+                if self._advanced < self._due:
                     return
-                status.rate = (status.done - self._start[1]) / max(now - self._start[0], 1e-9)
                 with suppress(OSError):
                     (self._folder / STOP).unlink()  # which fails unless a watcher left it
                     self._interrupt()
@@ -101,6 +101,8 @@ class Journal:
         if not self._start:
             return
         records, self._unwritten = self._unwritten, []
+        if (seconds := self._advanced - self._start[0]) > 0:
+            self.status.rate = (self.status.done - self._start[1]) / seconds
         with suppress(OSError):
             if records:
                 self.status.measures = dict(vars(records[-1]))

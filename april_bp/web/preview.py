@@ -1,7 +1,7 @@
 """Does all that a command does before it trains, and tells what it found. It runs in a helper."""
 
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -73,28 +73,33 @@ def preview(workspace: Workspace, command: str, arguments: Arguments) -> dict[st
 
 
 def _training(order: Order, found: Preview) -> None:
-    names = _first_rows(order, found)
-    flags, given = order.flags(), settings.Values()
+    """The data is shown even where a setting or the grid is wrong."""
+    names, flags = _first_rows(order, found), order.flags()
+    given, points, problems = settings.Values(), [settings.Values()], list[FieldError]()
     for name in (name for name in settings.SETTINGS if flags[name] is not None):
-        with blaming(name):
+        with _collected(name, problems):
             given[name] = settings.from_text(name, str(flags[name]))
-    points, problem = [settings.Values()], None
     if is_sweep := order.command == "sweep":
-        try:
-            with blaming("configurations" if flags["configurations"] else "grid"):
-                grid = read_trials(flags["grid"], flags["configurations"])
-                points = grids.points(grid, flags["draws"], given.get("seed", 0))
-        except FieldError as error:
-            problem = error  # the data is shown first, since a grid is filled in last
+        with _collected("configurations" if flags["configurations"] else "grid", problems):
+            grid = read_trials(flags["grid"], flags["configurations"])
+            points = grids.points(grid, flags["draws"], given.get("seed", 0))
     for_data = shared_settings(points, given) if is_sweep else given
     prepared = prepare(flags["data"], shared.task_options(flags), for_data, flags["data_dir"])
     _describe(prepared, names, found)
-    if problem:
-        raise problem
+    if problems:
+        raise problems[0]
     if is_sweep:
         _plan_sweep(prepared, given, points, flags, found)
     else:
         _plan_run(prepared, given, found)
+
+
+@contextmanager
+def _collected(field: str, problems: list[FieldError]) -> Iterator[None]:
+    try:
+        yield
+    except AprilError as error:
+        problems.append(FieldError(str(error), field))
 
 
 def _describe(prepared: Prepared, names: list[str], found: Preview) -> None:

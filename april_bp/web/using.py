@@ -89,7 +89,8 @@ def answer_record(workspace: Workspace, run: str, record: Arguments | str) -> di
             model, data, keep=None, backend=_cpu(), coverage=coverage
         )
     answers = [[name, _plain(column[0])] for name, column in columns.items()]
-    return {"answers": answers, "coverage": coverage, "warnings": [*notes, *said["warnings"]]}
+    notes = [note.removeprefix("the data: ") for note in (*notes, *said["warnings"])]
+    return {"answers": answers, "coverage": coverage, "notes": notes}
 
 
 def _numbers(text: str) -> Any:

@@ -62,7 +62,7 @@ export class Columns {
   #build(count, more) {
     const verdict = ({ verdict = "" }) => {
       const style = verdict.startsWith("target") ? ".is-target" : "";
-      return el(`span${verdict.startsWith("left out") ? ".aside" : style}`, verdict);
+      return el(`span${verdict.startsWith("left out") ? ".aside" : style}`, this.#form.linked(verdict));
     };
     const layout = [
       { label: "Column", cell: ({ name }) => el("b", { title: name }, name), isFixed: true },
@@ -71,7 +71,7 @@ export class Columns {
       { label: "First rows", cell: ({ cells }) => cells.map((cell) => cell || "–").join(" · "), style: ".cells" },
     ];
     this.#menus.clear();
-    this.#table = new Table(layout, { key: ({ name }) => name, style: ".bounded" });
+    this.#table = new Table(layout, { key: ({ name }) => name, style: ".bounded.columns" });
     const rest = more > 0 && el("p.aside", `The last ${counted(more, "column")} can be named in the settings.`);
     fill(this.element, el("h2", counted(count, "column")), this.#table.element, rest);
   }

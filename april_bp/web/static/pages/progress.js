@@ -29,8 +29,7 @@ export function progressFigures(run) {
     const name = names.find((each) => each in measures);
     return name && [prefix ? prefix + title(name).replace("V", "v") : title(name), measure(name, measures[name])];
   };
-  const speed = 1 / measures.seconds_per_epoch || rate;
-  const pace = speed >= 1 ? `${short(speed)} ${unit}s/s` : `${duration(1 / speed)}/${unit}`;
+  const pace = rate >= 1 ? `${short(rate)} ${unit}s/s` : `${duration(1 / rate)}/${unit}`;
   const [, backend, how] = run.execution.match(/([^(]*)\(?([^)]*)/);
   const rows = [
     [`${title(unit)}s`, `${whole(done)} of ${whole(run.total)}`, ending],
@@ -39,7 +38,7 @@ export function progressFigures(run) {
     first(["neurons"]),
     first(["spikes"]),
     isRunning ? ["Time left", timeLeft(run)] : ["Took", duration(run.updated - run.began)],
-    speed > 0 && ["Speed", pace, run.rows && `${short(speed * run.rows)} rows/s`],
+    rate > 0 && ["Speed", pace, run.rows && `${short(rate * run.rows)} rows/s`],
     ["Backend", backend.trim(), how],
   ];
   const bar = el("progress", { value: run.done, max: run.total, "aria-label": "Progress" });

@@ -47,7 +47,10 @@ export async function runPage(page, parameters, signal) {
     refill(pill, run.state, () => statePill(run.state));
     about.textContent = [kindOf(run), run.data, moment(run.began)].filter(Boolean).join(" · ");
     refill(actions, run.state, () => actionsFor(run, trouble));
-    refill(remarks, [run.state, run.cause, run.warnings], () => remarksOn(run));
+    refill(remarks, [run.state, run.cause, run.warnings], () => [
+      remarksOn(run),
+      tab === Object.keys(tabs)[0] && notices({ warnings: run.warnings }),
+    ]);
     numbers.hidden = !run.total || ["queued", "starting"].includes(run.state);
     fill(numbers, progressFigures(run));
     await showInTab(run);
@@ -92,7 +95,6 @@ function remarksOn(run) {
     run.state === "starting" && waiting("Reading the data…"),
     run.state === "failed" && failure({ message: run.cause }),
     isHalted && !run.command_line && el("p.notice", "To go on, resume it where it was started."),
-    notices({ warnings: run.warnings }),
   ];
 }
 

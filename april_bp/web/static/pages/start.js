@@ -90,7 +90,7 @@ export async function startPage(command, page, parameters, signal) {
       columns.show(result);
       form.showDefaults({ ...result.settings, out: result.out });
       showProblem(result.problem);
-      fill(found, notices(result), plan(result));
+      fill(found, notices(result, form.linked), plan(result));
       refill(line, result.command_line, () => commandLine(result.command_line));
     } catch (error) {
       showProblem(error);

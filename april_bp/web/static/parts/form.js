@@ -35,9 +35,16 @@ export class Form {
     control.setAttribute("aria-describedby", `${problem.id} ${help.id}`);
     this.#fields.set(field.name, { control, problem });
     const element = el(".field", label, control, problem, help);
-    if (field.kind === "file") this.#addFileButtons(field, element, control);
+    if (field.kind === "file" && !["out", "data_dir"].includes(field.name)) this.#addFileButtons(field, element, control);
     return element;
   }
+
+  /** Return a message in which each flag of the command line leads to its field. */
+  linked = (text) =>
+    text.split(/(--[a-z][a-z0-9-]*)/).map((part, at) => {
+      const { control } = (at % 2 && this.#fields.get(part.slice(2).replaceAll("-", "_"))) || {};
+      return control?.isConnected ? button(".link", part, () => reveal(control).focus()) : part;
+    });
 
   /** Show what an empty field stands for. */
   showDefaults(defaults) {
@@ -54,12 +61,11 @@ export class Form {
     let blamed;
     for (const [name, { control, problem }] of this.#fields) {
       const text = found?.field === name && control.isConnected ? found.message : "";
-      if (problem.textContent !== text) problem.textContent = text;
+      if (problem.textContent !== text) fill(problem, this.linked(text));
       control.ariaInvalid = text ? "true" : null;
       if (text) blamed = control;
     }
-    blamed?.closest("details")?.setAttribute("open", "");
-    return blamed;
+    return blamed && reveal(blamed);
   }
 
   #control({ name, kind, choices = [], is_list: isList }) {
@@ -119,13 +125,19 @@ export class Form {
   }
 }
 
-/** Lay fields out under their groups' titles. */
+function reveal(control) {
+  control.closest("details")?.setAttribute("open", "");
+  return control;
+}
+
+/** Lay fields out under their groups' titles: the settings first, and in a group the files last. */
 export function grouped(form, fields) {
-  const groups = Map.groupBy(fields, (field) => field.group || "General");
-  const titles = [...groups.keys()].sort((a, b) => (a === "General") - (b === "General"));
+  const place = (field) => (field.is_setting ? 0 : field.group ? 1 : 3) + (field.kind === "file");
+  const sorted = fields.toSorted((a, b) => place(a) - place(b));
+  const groups = Map.groupBy(sorted, (field) => field.group || "General");
   const element = (field) =>
     form.field(field.is_list ? { ...field, help: `${field.help} One to a line.` } : field);
-  return titles.map((group) =>
-    el("fieldset", el("legend", group), el(".fields", groups.get(group).map(element))),
+  return [...groups].map(([group, members]) =>
+    el("fieldset", el("legend", group), el(".fields", members.map(element))),
   );
 }

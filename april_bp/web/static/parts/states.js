@@ -15,9 +15,10 @@ export const statePill = (state) => el("span", { class: `state ${state}` }, titl
 export const empty = (headline, text, ...actions) =>
   el(".card.empty", el("h2", headline), el("p", text), el(".row", actions));
 
-export const notices = ({ warnings = [], notes = [] }) => [
-  warnings.map((text) => el("p.notice.warning", text)),
-  notes.length > 0 && el("ul.notes", notes.map((text) => el("li", text))),
+/** `shown` turns a text into what stands for it. */
+export const notices = ({ warnings = [], notes = [] }, shown = String) => [
+  warnings.map((text) => text && el("p.notice.warning", shown(text))),
+  notes.length > 0 && el("ul.notes", notes.map((text) => el("li", shown(text)))),
 ];
 
 /** Each row is [label, value, a smaller remark]. One without a value is left out. */
@@ -48,7 +49,8 @@ export function commandLine(text) {
     copy.textContent = "Copied";
   });
   const label = el("span.aside", "The same in a terminal");
-  return el(".command", el(".heading", label, copy), el("pre", el("code", text)));
+  const parts = text.split(/ (?=--)/).map((part, at) => [at && " ", el("span", part)]);
+  return el(".command", el(".heading", label, copy), el("pre", el("code", parts)));
 }
 
 /** A button that ignores presses while its job runs, and shows a failure in `trouble`. */

@@ -19,7 +19,7 @@ export function recordCard(run, model) {
     try {
       const found = await post("record", { run: run.name, ...record });
       form.showProblem(null);
-      fill(result, el("h2", "Answer"), verdict(found, model), notices(found));
+      fill(result, el("h2", "Answer"), verdict(found, model), notices({ warnings: [found.notes.join("\n")] }));
     } catch (error) {
       const named = model.columns?.find(({ name }) => error.message.includes(`'${name}'`));
       const control = form.showProblem({ message: error.message, field: named?.name ?? "inputs" });
