@@ -197,7 +197,7 @@ def train_run(
     earlier, recipe_version = _earlier_run(folder / CHECKPOINT if folder and resume else None)
     prepared = prepare(data, about_data, earlier | given, data_dir, recipe_version)
     prepared.announce(lambda notes: [listener(Note(notes)) for listener in listeners])
-    values = _completed(given, prepared, earlier)
+    values = completed(given, prepared, earlier)
     if not (folder and saving):
         run = Run(prepared, values, listeners)
         run.train()
@@ -240,7 +240,7 @@ def _status(run: Run, data: Any, arguments: dict[str, Any]) -> Status:
     )
 
 
-def _completed(
+def completed(
     given: settings.Values, prepared: Prepared, earlier: settings.Values
 ) -> settings.Values:
     given, defaults = with_recipe(given, prepared.defaults)

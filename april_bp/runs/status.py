@@ -108,6 +108,9 @@ def _checked(contents: Mapping[str, Any]) -> Status:
         if not isinstance(value, int | float if wanted is float else wanted):
             raise TypeError(each.name)
         setattr(status, each.name, value)
+    plain = [*status.settings.values(), *status.measures.values(), *status.notes, *status.warnings]
+    if not all(isinstance(value, str | int | float) for value in plain):
+        raise TypeError("a value is neither a text nor a number")
     if contents["kind"] != KIND or status.state not in STATES:
         raise ValueError(status.state)
     json.dumps(vars(status), allow_nan=False)  # 1e999 reads as infinity

@@ -96,7 +96,8 @@ def filled(arguments: object) -> Arguments:
     for name, value in arguments.items():
         if not all(isinstance(text, str) and "\0" not in text for text in as_list(value)):
             raise SettingError(f"{name} must be a text or a list of texts")
-    return {name: value for name, value in arguments.items() if any(as_list(value))}
+    texts = {name: list(filter(None, as_list(value))) for name, value in arguments.items()}
+    return {name: each if each[1:] else each[0] for name, each in texts.items() if each}
 
 
 def as_list(value: Any) -> list[Any]:
@@ -108,7 +109,7 @@ def words(command: str, arguments: Arguments) -> list[str]:
     alone, flagged, out = list[str](), list[str](), list[str]()
     for flag in parser(command).params:
         name = flag.opts[0]
-        for text in filter(None, as_list(arguments.get(flag.name, []))):
+        for text in as_list(arguments.get(flag.name, [])):
             if not name.startswith("--"):
                 alone.append(f"./{text}" if text.startswith("-") else text)
             elif flag.is_flag:

@@ -81,7 +81,7 @@ def arguments_of(workspace: Workspace, name: str, status: Status) -> Arguments:
     for key in (key for key in arguments if key in form and form[key].kind == "file"):
         paths = list(map(moved, forms.as_list(arguments[key])))
         arguments[key] = paths[0] if len(paths) == 1 else paths
-    return arguments | {"out": f"./{name}" if name.startswith("~") else name}
+    return arguments | {"out": name}
 
 
 def checked_words(workspace: Workspace, command: str, arguments: Arguments) -> list[str]:

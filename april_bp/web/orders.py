@@ -1,5 +1,6 @@
 """Order: a filled form that stays inside the workspace. FieldError: what is wrong with one."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import Any
 import typer
 
 from april_bp.core.errors import AprilError
+from april_bp.core.files import as_path
 from april_bp.runs.journal import cause_of
 from april_bp.tasks import task_for
 from april_bp.web import forms
@@ -40,8 +42,6 @@ def blaming(field: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Order:
-    """Make it in a process whose current folder is the workspace."""
-
     command: str
     arguments: Arguments
     task: str = "table"
@@ -51,7 +51,7 @@ class Order:
             if name not in self.form:
                 what = f"the {self.task} task" if "task" in self.form else self.command
                 raise FieldError(f"{name} is no option of {what}", name)
-            if isinstance(value, list) and len(value) > 1 and not self.form[name].is_list:
+            if isinstance(value, list) and not self.form[name].is_list:
                 raise FieldError(f"{name} takes one value", name)
 
     @property
@@ -114,4 +114,5 @@ def task_of(workspace: Workspace, arguments: Arguments) -> str:
     with blaming("task" if name else "data"):
         if data and not name:
             workspace.check_reach(data)
+            data = os.path.relpath(workspace.root / as_path(data))  # the same, in a helper
         return task_for(data, name) if data or name else "table"

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
+from april_bp.backends import registry
 from april_bp.cli import flags as shared
 from april_bp.cli.simulate import open_network
 from april_bp.cli.sweep import read_trials
@@ -19,7 +19,7 @@ from april_bp.datasets.readers.options import ReadOptions
 from april_bp.datasets.readers.table import counted
 from april_bp.runs import settings
 from april_bp.runs.journal import spelled_settings
-from april_bp.runs.run import Run
+from april_bp.runs.run import Run, completed
 from april_bp.sweeps import grids
 from april_bp.sweeps.api import shared_settings
 from april_bp.sweeps.folder import Folder
@@ -31,7 +31,7 @@ from april_bp.tasks.table.inputs import verdict_lines
 from april_bp.web import forms
 from april_bp.web.forms import Arguments
 from april_bp.web.helpers import overheard
-from april_bp.web.orders import FieldError, Order, blaming, task_of
+from april_bp.web.orders import FieldError, Order, task_of
 from april_bp.web.workspace import Workspace
 
 SHOWN_ROWS, MOST_COLUMNS, MOST_LETTERS = 4, 2000, 80
@@ -83,9 +83,13 @@ def _training(order: Order, found: Preview) -> None:
         with _collected("configurations" if flags["configurations"] else "grid", problems):
             grid = read_trials(flags["grid"], flags["configurations"])
             points = grids.points(grid, flags["draws"], given.get("seed", 0))
-    for_data = shared_settings(points, given) if is_sweep else given
-    prepared = prepare(flags["data"], shared.task_options(flags), for_data, flags["data_dir"])
+    for_data = shared_settings(points, given, flags) if is_sweep else given
+    # A task may try nets out as it prepares, and a helper would keep the GPU that it once took.
+    on_cpu = for_data | {"backend": registry.fastest_cpu_backend(), "device": "auto"}
+    prepared = prepare(flags["data"], shared.task_options(flags), on_cpu, flags["data_dir"])
     _describe(prepared, names, found)
+    with blaming("out"):
+        prepared.check_out(flags["out"])
     if problems:
         raise problems[0]
     if is_sweep:
@@ -112,15 +116,12 @@ def _describe(prepared: Prepared, names: list[str], found: Preview) -> None:
             column["verdict"] = prepared.verdicts.get(column["name"], "number")
     if not prepared.notes:
         parts = vars(prepared.splits).items()
-        found.notes = [
-            ", ".join(f"{name}: {counted(len(rows), 'row')}" for name, rows in parts if rows)
-        ]
-    usual = settings.complete({}, prepared.splits, prepared.defaults, prepared.labels)
-    found.settings = spelled_settings(usual)
+        found.notes = [f"{name}: {counted(len(rows), 'row')}" for name, rows in parts if rows]
+    found.settings = spelled_settings(completed({}, prepared, {}))
 
 
 def _plan_run(prepared: Prepared, given: settings.Values, found: Preview) -> None:
-    values = settings.complete(given, prepared.splits, prepared.defaults, prepared.labels)
+    values = completed(given, prepared, {})
     found.settings = spelled_settings(values)
     found.on_gpu = Job("", values, {}, 0).backend() == "cupy"
     if found.on_gpu:
@@ -138,7 +139,7 @@ def _plan_sweep(
 ) -> None:
     jobs = make_jobs(points, given, prepared)
     resources = Resources(flags["workers"], flags["max_gpus"], None, flags["checkpoint_interval"])
-    scheduler = Scheduler(prepared, Folder(Path(flags["out"])), resources)
+    scheduler = Scheduler(prepared, Folder(flags["out"]), resources)
     places = scheduler.divide(jobs)
     found.trials, found.cores, found.on_gpu = len(jobs), scheduler.cores(places), "gpu" in places
 

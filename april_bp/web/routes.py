@@ -48,17 +48,20 @@ class Asked:
 
     def number(self, name: str) -> int:
         text = self.text(name, "0")
-        return checks.whole_number(name, int(text) if text[:15].isdecimal() else text)
+        return checks.whole_number(name, int(text) if text.isdecimal() and len(text) < 15 else text)
 
     def arguments(self) -> forms.Arguments:
         return forms.filled(self._values.get("arguments"))
+
+    def form(self) -> str:
+        return json.dumps([self.text("command"), self.arguments()])
 
 
 class Api:
     def __init__(self, workspace: Workspace, is_closing: Callable[[], bool]) -> None:
         self.workspace, self.helpers = workspace, Helpers(workspace)
-        self.supervisor, self._is_closing = Supervisor(workspace, self.helpers), is_closing
-        self._last_preview: tuple[object, dict[str, Any]] = None, {}
+        self.supervisor, self._is_closing = Supervisor(workspace), is_closing
+        self._previews: dict[str, asyncio.Task[dict[str, Any]]] = {}
 
     async def about(self, asked: Asked) -> object:
         return {
@@ -90,8 +93,9 @@ class Api:
 
     async def preview(self, asked: Asked) -> dict[str, Any]:
         command = checks.choice("command", asked.text("command"), STARTED)
-        found = await self.helpers.call(preview, command, arguments := asked.arguments())
-        self._last_preview = (command, arguments), found
+        job = asyncio.create_task(self.helpers.call(preview, command, asked.arguments()))
+        self._previews = {asked.form(): job}
+        found = await job
         try:
             out = self.supervisor.folder_for(command, found["arguments"])
         except FieldError as error:
@@ -100,9 +104,10 @@ class Api:
         return found | {"out": out, "command_line": forms.command_line(command, shown)}
 
     async def start(self, asked: Asked) -> object:
-        """A large file is not read once more for a form that was just found good."""
-        form, found = self._last_preview
-        if form != (asked.text("command"), asked.arguments()) or found["problem"]:
+        """A large file is not read once more for the form that was previewed last."""
+        job = self._previews.pop(asked.form(), None)
+        found = await job if job else None
+        if not found or found["problem"]:
             found = await self.preview(asked)
         if found["problem"]:
             raise FieldError(found["problem"]["message"], found["problem"]["field"])
@@ -180,7 +185,7 @@ class Api:
         return await asyncio.to_thread(downloads.download, self.workspace, asked.text("path"))
 
     def _run(self, asked: Asked) -> str:
-        return self.workspace.name(self.workspace.path(f"./{asked.text('run')}"))
+        return self.workspace.name(self.workspace.path(asked.text("run")))
 
 
 def application(workspace: Workspace, is_closing: Callable[[], bool]) -> Starlette:

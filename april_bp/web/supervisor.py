@@ -14,17 +14,16 @@ from april_bp.runs import status as journal
 from april_bp.runs.journal import WRITING_SECONDS, data_name
 from april_bp.runs.status import FAILED, FINISHED, QUEUED, STARTING, STOPPED, Status
 from april_bp.web import launching
-from april_bp.web.helpers import Helpers
 from april_bp.web.orders import blaming
-from april_bp.web.watcher import ACTIVE, Watcher
+from april_bp.web.watcher import ACTIVE, Watcher, is_searched
 from april_bp.web.workspace import Workspace
 
 RUNS = "runs"  # holds those that the user gave no folder
 
 
 class Supervisor:
-    def __init__(self, workspace: Workspace, helpers: Helpers) -> None:
-        self._workspace, self._helpers, self._watcher = workspace, helpers, Watcher(workspace)
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._watcher = workspace, Watcher(workspace)
         self._children: dict[str, subprocess.Popen[bytes]] = {}
         self._turn, self._looked = asyncio.Lock(), asyncio.Condition()
         self._followers = 0
@@ -57,6 +56,10 @@ class Supervisor:
                 folder = self._workspace.path(name)
                 if folder.exists() and (not folder.is_dir() or os.listdir(folder)):
                     raise StorageError(f"{name} is not empty; choose another folder")
+                if not is_searched(self._workspace.name(folder)):
+                    raise SettingError(
+                        f"{name} is hidden or too deep, so its run would not be listed"
+                    )
                 return self._workspace.name(folder)
         stem = data_name(arguments.get("data") or "network").partition(".")[0] or "run"
         return self._workspace.unused(RUNS, stem + "-sweep" * (command == "sweep"))
@@ -134,7 +137,9 @@ class Supervisor:
 
     async def _words(self, name: str, status: Status) -> list[str]:
         arguments = launching.arguments_of(self._workspace, name, status)
-        return await self._helpers.call(launching.checked_words, status.command, arguments)
+        return await asyncio.to_thread(
+            launching.checked_words, self._workspace, status.command, arguments
+        )
 
     def _bury(self) -> None:
         for name, child in list(self._children.items()):

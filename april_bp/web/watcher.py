@@ -17,6 +17,11 @@ SEARCH_SECONDS = 1.0  # at least, between two searches
 WAIT_FOR_EACH_SECOND_SPENT = 200  # on a search, which so takes 0.5% of a core
 
 
+def is_searched(folder: str) -> bool:
+    parts = [] if folder == "." else folder.split("/")
+    return len(parts) <= DEPTH and not any(part[0] == "." or part in SKIPPED for part in parts)
+
+
 class Watcher:
     def __init__(self, workspace: Workspace) -> None:
         self.runs: dict[str, Status] = {}  # by folder; replaced whole, and never changed
@@ -59,9 +64,7 @@ class Watcher:
         return known if status == known else status
 
     def _search(self, name: str, depth: int) -> Iterator[str]:
-        """Links are not followed. A run that was started here is kept, however deep it lies."""
-        if name == ".":
-            yield from (each for each in self.runs if each.count("/") >= DEPTH)
+        """Links are not followed."""
         try:
             with os.scandir(f"{self._workspace.root}/{name}") as found:
                 entries = list(found)
@@ -70,6 +73,5 @@ class Watcher:
         if any(entry.name in MARKS for entry in entries):
             yield name
         for entry in entries if depth else ():
-            is_plain = entry.name[0] != "." and entry.name not in SKIPPED
-            if is_plain and entry.is_dir(follow_symlinks=False):
+            if entry.is_dir(follow_symlinks=False) and is_searched(entry.name):
                 yield from self._search(f"{name}/{entry.name}".removeprefix("./"), depth - 1)

@@ -25,7 +25,9 @@ class Workspace:
 
     def path(self, name: str | Path) -> Path:
         """Return the real place of a name, unless that is outside."""
-        real = Path(os.path.realpath(self.root / as_path(name)))
+        if str(given := as_path(name)).startswith("~"):  # which a command could take for a home
+            raise SettingError(f"a path cannot begin with ~ here; rename {name}")
+        real = Path(os.path.realpath(self.root / given))
         if not real.is_relative_to(self.root):
             raise SettingError(f"{name} leads outside {self.root}, the folder of april-bp ui")
         return real
@@ -36,6 +38,8 @@ class Workspace:
     def check_reach(self, name: str) -> None:
         """Check a path and all that a command may open through it."""
         path = self.path(name)
+        if path.exists() and not (path.is_file() or path.is_dir()):
+            raise SettingError(f"{name} is a pipe or a device, and no file")
         if beside := labels_beside(self.root / as_path(name)):
             self.path(self._shown(beside))
         folders, seen = [path], {path}

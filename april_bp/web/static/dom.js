@@ -32,7 +32,11 @@ export const button = (selector, label, onclick, attributes) =>
 
 /** `options` are [value, label] pairs. */
 export function select(options, value, attributes = {}) {
-  const element = el("select", attributes, options.map(([key, label]) => new Option(label, key)));
+  const element = el(
+    "select",
+    attributes,
+    options.map(([key, label]) => new Option(label, key)),
+  );
   element.value = value;
   return element;
 }

@@ -6,27 +6,46 @@ import { measure, title } from "../format.js";
 import { Chart, logarithmSwitch, swatch } from "../parts/chart.js";
 import { Epochs } from "../parts/epochs.js";
 import { empty, failure, heading, statePill } from "../parts/states.js";
-import { Table, sortable } from "../parts/table.js";
+import { Table } from "../parts/table.js";
 import { follow, runs } from "../store.js";
 import { axisText } from "./progress.js";
 
-const RESULTS = ["validation_error", "validation_loss", "test_error", "test_loss", "seconds_per_epoch"];
+const RESULTS = [
+  "validation_error",
+  "validation_loss",
+  "test_error",
+  "test_loss",
+  "seconds_per_epoch",
+];
 
 export function comparePage(page, parameters, signal) {
   const names = [...new Set(parameters.getAll("run"))];
   if (!names.length) return fill(page, empty("Nothing to compare", "Tick runs in the list first."));
   const entries = names.map((name, at) => ({ name, at, epochs: new Epochs(name) }));
-  const [menu, plot, results, trouble] = [el("label.inline"), el(""), el(".card.flush"), el(".stack")];
+  const [menu, plot, trouble] = [el("label.inline"), el(""), el(".stack")];
+  const [settings, results] = [el(".card.flush"), el(".card.flush")];
   let chart, shown, table;
   let isLogarithmic = false;
 
   function draw() {
-    const measures = about.history_columns.slice(1).filter((each) => entries.some(({ epochs }) => epochs.has(each)));
+    const measures = about.history_columns
+      .slice(1)
+      .filter((each) => entries.some(({ epochs }) => epochs.has(each)));
     shown ??= measures.find((each) => each === "validation_loss") ?? measures[0];
     if (!shown) return refill(plot, null, () => el("p.aside", "No epoch has ended yet."));
     refill(menu, measures, () => {
-      const oninput = (event) => draw((shown = event.target.value));
-      return ["Measure", select(measures.map((each) => [each, title(each)]), shown, { oninput })];
+      const oninput = (event) => {
+        shown = event.target.value;
+        draw();
+      };
+      return [
+        "Measure",
+        select(
+          measures.map((each) => [each, title(each)]),
+          shown,
+          { oninput },
+        ),
+      ];
     });
     refill(plot, shown, () => {
       const series = names.map((label) => ({ label }));
@@ -34,34 +53,57 @@ export function comparePage(page, parameters, signal) {
       chart.isLogarithmic = isLogarithmic;
       return chart.element;
     });
-    chart.show(uPlot.join(entries.map(({ epochs }) => [epochs.columns.epoch, epochs.columns[shown]])));
+    chart.show(
+      uPlot.join(entries.map(({ epochs }) => [epochs.columns.epoch, epochs.columns[shown]])),
+    );
   }
 
   function tabulate() {
     const rows = entries.map(({ run }) => run);
     const keys = new Set(rows.flatMap((run) => Object.keys(run.chosen)));
-    const differing = [...keys].filter((key) => new Set(rows.map((run) => run.chosen[key])).size > 1);
+    const differing = [...keys].filter(
+      (key) => new Set(rows.map((run) => run.chosen[key])).size > 1,
+    );
     const measured = RESULTS.filter((key) => rows.some((run) => key in run.measures));
-    refill(results, [differing, measured], () => {
-      table = new Table(columns(differing, measured), { key: (run) => run.name });
-      const headline = differing.length ? "The settings that differ, and the results" : "The results; all settings are the same";
-      return [el("h2", headline), table.element];
+    refill(results, measured, () => {
+      table = new Table(resultColumns(measured), { key: (run) => run.name });
+      return [el("h2", "Results"), table.element];
     });
     table.show(rows);
+    refill(
+      settings,
+      rows.map((run) => run.chosen),
+      () => [
+        el("h2", differing.length ? "Settings that differ" : "No setting differs"),
+        differing.length > 0 && new Table(settingColumns(rows)).show(differing),
+      ],
+    );
   }
 
   const update = oneAtATime(async () => {
     const stale = entries.filter(({ name, summary, run }) => !run || summary !== runs.get(name));
     try {
       await Promise.all(stale.map(refresh));
-      if (stale.length) tabulate(draw());
+      if (!stale.length) return;
+      draw();
+      tabulate();
     } catch (error) {
       fill(trouble, failure(error));
     }
   });
 
-  const scale = logarithmSwitch((value) => chart && (chart.isLogarithmic = isLogarithmic = value));
-  fill(page, heading(`Compare ${names.length} runs`), trouble, el(".card", el(".heading", menu, scale), plot), results);
+  const scale = logarithmSwitch((value) => {
+    isLogarithmic = value;
+    if (chart) chart.isLogarithmic = value;
+  });
+  fill(
+    page,
+    heading(`Compare ${names.length} runs`),
+    trouble,
+    el(".card", el(".heading", menu, scale), plot),
+    settings,
+    results,
+  );
   follow(update, signal);
 }
 
@@ -76,21 +118,25 @@ async function refresh(entry) {
   entry.run = { ...run, name, at, chosen };
 }
 
-function columns(differing, measured) {
+function settingColumns(rows) {
+  const column = ({ name, at, chosen }) => ({
+    label: [swatch(at), name],
+    cell: (key) => el("span", { title: chosen[key] }, chosen[key] ?? "–"),
+  });
+  return [{ label: "Setting", cell: title }, ...rows.map(column)];
+}
+
+function resultColumns(measured) {
   const open = ({ name, at }) => [swatch(at), el("a", { href: link("run", { run: name }) }, name)];
+  const figure = (key) => ({
+    label: title(key),
+    value: (run) => run.measures[key],
+    cell: (run) => measure(key, run.measures[key]),
+    style: ".numeric",
+  });
   return [
     { label: "Run", value: (run) => run.name, cell: open, isFixed: true },
-    ...differing.map((key) => ({
-      label: title(key),
-      value: (run) => sortable(run.chosen[key]),
-      cell: (run) => el("span", { title: run.chosen[key] }, run.chosen[key] ?? "–"),
-    })),
     { label: "State", value: (run) => run.state, cell: (run) => statePill(run.state) },
-    ...measured.map((key) => ({
-      label: title(key),
-      value: (run) => run.measures[key],
-      cell: (run) => measure(key, run.measures[key]),
-      style: ".numeric",
-    })),
+    ...measured.map(figure),
   ];
 }

@@ -27,7 +27,12 @@ export function progressFigures(run) {
   const ending = [kept, REASONS[measures.stop_reason]].filter(Boolean).join("; ");
   const first = (names, prefix = "") => {
     const name = names.find((each) => each in measures);
-    return name && [prefix ? prefix + title(name).replace("V", "v") : title(name), measure(name, measures[name])];
+    return (
+      name && [
+        prefix ? prefix + title(name).replace("V", "v") : title(name),
+        measure(name, measures[name]),
+      ]
+    );
   };
   const pace = rate >= 1 ? `${short(rate)} ${unit}s/s` : `${duration(1 / rate)}/${unit}`;
   const [, backend, how] = run.execution.match(/([^(]*)\(?([^)]*)/);
@@ -75,8 +80,16 @@ export function curvesTab(body, name, signal) {
     const others = ["validation_error", "validation_roc_auc"].filter((each) => epochs.has(each));
     refill(body, [losses, others, losses.length || isActive(run)], () => {
       charts = [];
-      if (losses.length) return el(".halves", card("Loss", losses), others.map((each) => card(title(each), [each])));
-      return empty("No curves", isActive(run) ? "They begin with the end of the first epoch." : "No epoch was completed.");
+      if (losses.length)
+        return el(
+          ".halves",
+          card("Loss", losses),
+          others.map((each) => card(title(each), [each])),
+        );
+      return empty(
+        "No curves",
+        isActive(run) ? "They begin with the end of the first epoch." : "No epoch was completed.",
+      );
     });
     charts.forEach((show) => show());
   };

@@ -16,8 +16,12 @@ export function reportTab(body, name) {
 }
 
 function report(run) {
-  const place = { path: `./${run.name}/report.html` };
-  const frame = el("iframe", { title: "Report", sandbox: "allow-same-origin", src: address("shown", place) });
+  const place = { path: `${run.name}/report.html` };
+  const frame = el("iframe", {
+    title: "Report",
+    sandbox: "allow-same-origin",
+    src: address("shown", place),
+  });
   frame.style.visibility = "hidden";
   frame.onload = async () => {
     const texts = await Promise.all(STYLES.map(async (url) => (await fetch(url)).text()));
@@ -31,6 +35,10 @@ function report(run) {
     new ResizeObserver(() => requestAnimationFrame(fit)).observe(inner.body);
     frame.style.visibility = "";
   };
-  const save = el("a.button", { href: address("download", place), download: true }, "Download the report");
+  const save = el(
+    "a.button",
+    { href: address("download", place), download: true },
+    "Download the report",
+  );
   return el(".card", frame, el(".row", save));
 }

@@ -3,7 +3,15 @@
 import { address, get, oneAtATime, post } from "../api.js";
 import { button, el, fill, link, refill } from "../dom.js";
 import { moment, title } from "../format.js";
-import { action, commandLine, facts, failure, notices, statePill, waiting } from "../parts/states.js";
+import {
+  action,
+  commandLine,
+  facts,
+  failure,
+  notices,
+  statePill,
+  waiting,
+} from "../parts/states.js";
 import { follow, isActive, runs } from "../store.js";
 import { rasterTab } from "../views/raster.js";
 import { curvesTab, kindOf, progressFigures } from "./progress.js";
@@ -29,9 +37,14 @@ export async function runPage(page, parameters, signal) {
 
   let run = { ...(await get("run", { run: name })), name };
   const tabs = TABS[run.command] ?? { Details: detailsTab };
-  const tab = Object.keys(tabs).find((each) => each === parameters.get("tab")) ?? Object.keys(tabs)[0];
+  const tab =
+    Object.keys(tabs).find((each) => each === parameters.get("tab")) ?? Object.keys(tabs)[0];
   const item = (each) =>
-    el("a", { href: link("run", { run: name, tab: each }), "aria-current": each === tab && "page" }, each);
+    el(
+      "a",
+      { href: link("run", { run: name, tab: each }), "aria-current": each === tab && "page" },
+      each,
+    );
   fill(
     page,
     el(".heading", el("", el(".row", el("h1", name), pill), about), actions),
@@ -46,7 +59,7 @@ export async function runPage(page, parameters, signal) {
   async function show() {
     refill(pill, run.state, () => statePill(run.state));
     about.textContent = [kindOf(run), run.data, moment(run.began)].filter(Boolean).join(" · ");
-    refill(actions, run.state, () => actionsFor(run, trouble));
+    refill(actions, run.state, () => actionsFor(run, tab, trouble));
     refill(remarks, [run.state, run.cause, run.warnings], () => [
       remarksOn(run),
       tab === Object.keys(tabs)[0] && notices({ warnings: run.warnings }),
@@ -72,23 +85,36 @@ export async function runPage(page, parameters, signal) {
   follow(update, signal);
 }
 
-function actionsFor(run, trouble) {
+function actionsFor(run, tab, trouble) {
   const ask = (verb) => () => post(verb, { run: run.name });
-  if (isActive(run)) return action("", run.state === "queued" ? "Cancel" : "Stop", trouble, ask("stop"));
+  if (isActive(run))
+    return action("", run.state === "queued" ? "Cancel" : "Stop", trouble, ask("stop"));
   if (!run.command_line) return [];
   const { out, ...values } = run.arguments;
   const again = button("", "Change and run again", () => startFrom(run.command, values));
   if (run.command === "simulate") {
     const further = { synapses: `${out}/network.safetensors`, steps: values.steps };
     const isSaved = run.files.includes("network.safetensors");
-    return [again, isSaved && button(".primary", "Simulate further", () => startFrom("simulate", further))];
+    return [
+      again,
+      isSaved && button(".primary", "Simulate further", () => startFrom("simulate", further)),
+    ];
   }
-  if (run.state !== "finished") return [again, action(".primary", "Resume", trouble, ask("resume"))];
-  return [again, el("a.button.primary", { href: link("run", { run: run.name, tab: "Use" }) }, "Use the model")];
+  if (run.state !== "finished")
+    return [again, action(".primary", "Resume", trouble, ask("resume"))];
+  return [
+    again,
+    tab !== "Use" &&
+      el("a.button.primary", { href: link("run", { run: run.name, tab: "Use" }) }, "Use the model"),
+  ];
 }
 
 function remarksOn(run) {
-  const room = run.on_gpu ? "a free GPU" : run.cores > 1 ? `${run.cores} free cores` : "a free core";
+  const room = run.on_gpu
+    ? "a free GPU"
+    : run.cores > 1
+      ? `${run.cores} free cores`
+      : "a free core";
   const isHalted = ["stopped", "failed"].includes(run.state);
   return [
     run.state === "queued" && waiting(`Waiting for ${room}. It starts by itself.`),
@@ -99,7 +125,12 @@ function remarksOn(run) {
 }
 
 function detailsTab(body, name) {
-  const file = (each) => el("a.button.small", { href: address("download", { path: `./${name}/${each}` }), download: true }, each);
+  const file = (each) =>
+    el(
+      "a.button.small",
+      { href: address("download", { path: `${name}/${each}` }), download: true },
+      each,
+    );
   const card = (headline, ...content) => el(".card", el("h2", headline), content);
   return (run) =>
     refill(body, [run.state, run.files], () => {
@@ -107,8 +138,15 @@ function detailsTab(body, name) {
       const others = [
         run.command_line && el(".card", commandLine(run.command_line)),
         run.notes.length > 0 && card("The data", el("pre", run.notes.join("\n"))),
-        card("Files", run.files.length ? el(".row", run.files.map(file)) : el("p.aside", "None yet.")),
+        card(
+          "Files",
+          run.files.length ? el(".row", run.files.map(file)) : el("p.aside", "None yet."),
+        ),
       ];
-      return el(".halves", el(".stack", others), settings.length > 0 && card("Settings", facts(settings)));
+      return el(
+        ".halves",
+        el(".stack", others),
+        settings.length > 0 && card("Settings", facts(settings)),
+      );
     });
 }

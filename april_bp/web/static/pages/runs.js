@@ -8,14 +8,25 @@ import { Table } from "../parts/table.js";
 import { follow, isActive, runs } from "../store.js";
 import { kindOf, unitOf } from "./progress.js";
 
-const RESULTS = ["test_error", "validation_error", "validation_roc_auc", "validation_rmse"];
-RESULTS.push("test_loss", "validation_loss", "train_loss", "spikes");
+const RESULTS = [
+  "test_error",
+  "validation_error",
+  "validation_roc_auc",
+  "validation_rmse",
+  "test_loss",
+  "validation_loss",
+  "train_loss",
+  "spikes",
+];
 const chosen = new Set(); // for a comparison; kept while other pages are shown
 
 export function runsPage(page, parameters, signal) {
   const search = el("input", { type: "search", placeholder: "Filter", "aria-label": "Filter" });
   const compare = button("", "Compare", () => {
-    location.hash = link("compare", [...chosen].map((name) => ["run", name]));
+    location.hash = link(
+      "compare",
+      [...chosen].map((name) => ["run", name]),
+    );
   });
   const table = new Table(columns(update), { key: (run) => run.name, order: ["Started", -1] });
   const tally = el("p.aside");
@@ -49,13 +60,20 @@ function columns(onchoice) {
   const tick = ({ name, command }) => {
     const box = el("input", { type: "checkbox", "aria-label": `Compare ${name}` });
     box.checked = chosen.has(name);
-    box.onchange = () => onchoice(box.checked ? chosen.add(name) : chosen.delete(name));
+    box.onchange = () => {
+      if (box.checked) chosen.add(name);
+      else chosen.delete(name);
+      onchoice();
+    };
     return command === "train" && box;
   };
   const open = ({ name }) => el("a", { href: link("run", { run: name }), title: name }, name);
   const resultName = (run) => RESULTS.find((name) => name in run.measures);
   const result = (run, name = resultName(run)) =>
-    name && [measure(name, run.measures[name]), el("span.aside", ` ${lower(title(name))}`)];
+    name && [
+      measure(name, run.measures[name]),
+      el("span.aside.optional", ` ${lower(title(name))}`),
+    ];
   return [
     { label: el("span.unseen", "Compare"), cell: tick, style: ".tight", isFixed: true },
     { label: "Run", value: (run) => run.name, cell: open, isFixed: true },
@@ -64,7 +82,12 @@ function columns(onchoice) {
     { label: "Data", value: (run) => run.data, style: ".optional" },
     { label: "Progress", value: (run) => run.done, cell: progress, style: ".optional" },
     { label: "Result", value: (run) => run.measures[resultName(run)], cell: result },
-    { label: "Started", value: (run) => run.began, cell: (run) => moment(run.began), style: ".optional.aside" },
+    {
+      label: "Started",
+      value: (run) => run.began,
+      cell: (run) => moment(run.began),
+      style: ".optional.aside",
+    },
   ];
 }
 

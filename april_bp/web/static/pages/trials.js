@@ -34,14 +34,16 @@ function columns(header, names) {
   const findings = names.filter((each) => FIGURES.test(each) && each !== "rank");
   const means = varied.includes("seed") ? ["mean_over_seeds"] : [];
   const wanted = ["rank", ...varied, "status", ...means, ...findings, "reason", "warning"];
-  return wanted.filter((each) => names.includes(each)).map((each) => {
-    const at = header.indexOf(each);
-    const column = { label: title(each), value: (row) => sortable(row[at]) };
-    if (each === "status") return { ...column, cell: (row) => statePill(row[at]) };
-    if (FIGURES.test(each) || means.includes(each)) {
-      const style = each === "rank" ? ".tight" : ".numeric";
-      return { ...column, cell: (row) => measure(each, sortable(row[at])), style };
-    }
-    return { ...column, cell: (row) => el("span", { title: row[at] }, row[at]) };
-  });
+  return wanted
+    .filter((each) => names.includes(each))
+    .map((each) => {
+      const at = header.indexOf(each);
+      const column = { label: title(each), value: (row) => sortable(row[at]) };
+      if (each === "status") return { ...column, cell: (row) => statePill(row[at]) };
+      if (FIGURES.test(each) || means.includes(each)) {
+        const style = each === "rank" ? ".tight" : ".numeric";
+        return { ...column, cell: (row) => measure(each, sortable(row[at])), style };
+      }
+      return { ...column, cell: (row) => el("span", { title: row[at] }, row[at]) };
+    });
 }

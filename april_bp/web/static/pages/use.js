@@ -18,7 +18,11 @@ const MODEL = "model.safetensors";
 const TASKS = {
   table: { card: recordCard, verb: "Predict", help: "A table with the columns that training had." },
   language: { card: sentenceCard, verb: "Score", help: "A sentence to a line, or an n-best list." },
-  forecast: { view: forecastView, verb: "Forecast", help: "The forecast goes on from its last rows." },
+  forecast: {
+    view: forecastView,
+    verb: "Forecast",
+    help: "The forecast goes on from its last rows.",
+  },
   sequence: { view: recordingsView, verb: "Classify", help: "Recordings, in a file or a folder." },
   clean: { view: scansView, verb: "Clean", help: "A scan, or a folder of them." },
 };
@@ -29,7 +33,9 @@ export function useTab(body, name, signal) {
     const why = isActive(run) ? "It is saved when the run ends." : "The run did not get that far.";
     refill(body, [isThere, why], () => {
       if (!isThere) return empty("No model", why);
-      cards(run, signal).catch(failure).then((elements) => fill(body, elements));
+      cards(run, signal)
+        .catch(failure)
+        .then((elements) => fill(body, elements));
       return waiting("Loading the model…");
     });
   };
@@ -65,7 +71,12 @@ function fileCard(run, model, task, fields, signal) {
     submit.ariaBusy = null;
   }
 
-  const file = { name: "file", kind: "file", help: task.help, takesFolders: ["clean", "sequence"].includes(model.task) };
+  const file = {
+    name: "file",
+    kind: "file",
+    help: task.help,
+    takesFolders: ["clean", "sequence"].includes(model.task),
+  };
   const options = fields.filter(({ name }) => model.options.includes(name));
   const card = el(
     "form.card",
@@ -80,11 +91,16 @@ function fileCard(run, model, task, fields, signal) {
 
 function answersCard(answers) {
   const { table, output } = answers;
-  const save = el("a.button.primary", { href: address("download", { path: `./${output}` }), download: true }, "Download the answers");
+  const save = el(
+    "a.button.primary",
+    { href: address("download", { path: output }), download: true },
+    "Download the answers",
+  );
   const where = `${answers.has_more ? `These are the first ${table.rows.length}. All are s` : "S"}aved as ${output}.`;
   const isFigure = (name) => /^(probability|prediction|lower|upper|log10)/.test(name);
   const column = (label, at) => {
-    const isReal = isFigure(label) && table.rows.every((row) => /^-?\d+(\.\d+|[.\d]*e[-+]\d+)$/.test(row[at]));
+    const isReal =
+      isFigure(label) && table.rows.every((row) => /^-?\d+(\.\d+|[.\d]*e[-+]\d+)$/.test(row[at]));
     const cell = (row) => (isReal ? measure("", Number(row[at])) : row[at]);
     return { label, value: (row) => sortable(row[at]), cell };
   };
@@ -103,7 +119,15 @@ function downloadCard(run) {
     el("a", { href, download: "model.onnx" }).click();
     setTimeout(URL.revokeObjectURL, 60_000, href);
   });
-  const own = el("a.button", { href: address("download", { path: `./${run.name}/${MODEL}` }), download: true }, "Download the model");
+  const own = el(
+    "a.button",
+    { href: address("download", { path: `${run.name}/${MODEL}` }), download: true },
+    "Download the model",
+  );
   const text = el("p.aside", "For april-bp predict and Python, or as ONNX for other programs.");
-  return el(".card", el(".heading", el("", el("h2", "Take the model with you"), text), el(".row", own, onnx)), trouble);
+  return el(
+    ".card",
+    el(".heading", el("", el("h2", "Take the model with you"), text), el(".row", own, onnx)),
+    trouble,
+  );
 }

@@ -32,7 +32,9 @@ export class Chart {
     this.#options = { x: "Epoch", xText: whole, yText: number, height: 280, ...options };
     const observer = new ResizeObserver(() => requestAnimationFrame(() => this.#fit()));
     observer.observe(this.element);
-    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.#build(), { signal });
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.#build(), {
+      signal,
+    });
     signal.addEventListener("abort", () => {
       observer.disconnect();
       this.#plot?.destroy();
@@ -66,7 +68,7 @@ export class Chart {
 
   #build() {
     if (!this.#data || !this.element.clientWidth) return;
-    const { x, xText, xSpace = 70, yText, height, series, band } = this.#options;
+    const { x, xText, xTick, xSpace = 70, yText, height, series, band } = this.#options;
     const axis = (text, more) => ({
       stroke: colour("--quiet"),
       font: `12px ${colour("--sans")}`,
@@ -91,9 +93,12 @@ export class Chart {
     const options = {
       width: this.element.clientWidth,
       height,
-      padding: [10, xSpace / 3, 0, 0],
+      padding: [10, xSpace / 2.7, 0, 0],
       scales: { x: { time: false }, y: { distr: this.#isLogarithmic ? 3 : 1 } },
-      axes: [axis(xText, { incrs: WHOLE_STEPS, space: xSpace, size: 32 }), axis(yText, { size: widest })],
+      axes: [
+        axis(xTick ?? xText, { incrs: WHOLE_STEPS, space: xSpace, size: xTick ? 48 : 32 }),
+        axis(yText, { size: widest }),
+      ],
       series: [{ label: x, value: legend(xText) }, ...series.map(line)],
       bands: band ? [{ series: band, fill: `${colour(seriesColour(0))}30` }] : [],
       hooks: { setSelect: [() => (this.#isZoomed = true)] },

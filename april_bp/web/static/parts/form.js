@@ -7,7 +7,10 @@ import { pickPath } from "./picker.js";
 import { waiting } from "./states.js";
 import { upload } from "./upload.js";
 
-const SWITCH = [["true", "Yes"], ["false", "No"]];
+const SWITCH = [
+  ["true", "Yes"],
+  ["false", "No"],
+];
 let controls = 0;
 
 export class Form {
@@ -35,7 +38,8 @@ export class Form {
     control.setAttribute("aria-describedby", `${problem.id} ${help.id}`);
     this.#fields.set(field.name, { control, problem });
     const element = el(".field", label, control, problem, help);
-    if (field.kind === "file" && !["out", "data_dir"].includes(field.name)) this.#addFileButtons(field, element, control);
+    if (field.kind === "file" && !["out", "data_dir"].includes(field.name))
+      this.#addFileButtons(field, element, control);
     return element;
   }
 
@@ -72,7 +76,8 @@ export class Form {
     const options = kind === "switch" ? SWITCH : choices.map((each) => [each, each]);
     const plain = { spellcheck: "false", autocomplete: "off" };
     let control = isList ? el("textarea", { rows: 1, ...plain }) : el("input", plain);
-    if (options.length) control = select([["", "Default"], ...options], "", { "data-has-default": 1 });
+    if (options.length)
+      control = select([["", "Default"], ...options], "", { "data-has-default": 1 });
     control.value = [this.values[name] ?? []].flat().join("\n");
     control.addEventListener("input", () => {
       this.values[name] = isList ? control.value.split("\n") : control.value;

@@ -8,22 +8,27 @@ import { failure } from "./states.js";
 /** Resolve to a path, or to "" if the user cancels. */
 export function pickPath() {
   const [place, entries] = [el("p.aside"), el(".entries")];
-  const takeFolder = button("", "Use this folder", () => choose(current));
-  const buttons = el(".heading", takeFolder, button("", "Cancel", () => dialog.close()));
+  const takeFolder = button("", "Use this folder", () => dialog.close(current));
+  const buttons = el(
+    ".heading",
+    takeFolder,
+    button("", "Cancel", () => dialog.close()),
+  );
   const card = el(".card", el("", el("h2", "Choose a file or a folder"), place), entries, buttons);
   const dialog = el("dialog", { "aria-label": "Choose a file or a folder" }, card);
-  const choose = (path) => dialog.close(path.startsWith("~") ? `./${path}` : path);
   let current = ".";
 
   function entry({ name, size }) {
     const path = current === "." ? name : `${current}/${name}`;
     const label = [el("span", size ? name : `${name}/`), el("span.aside", size)];
-    return size ? button("", label, () => choose(path)) : button(".folder", label, () => open(path));
+    return size
+      ? button("", label, () => dialog.close(path))
+      : button(".folder", label, () => open(path));
   }
 
   async function open(path) {
     try {
-      const listing = await get("files", { path: `./${path}` });
+      const listing = await get("files", { path });
       current = listing.path;
       const isTop = current === ".";
       place.textContent = isTop ? "In the folder that april-bp ui serves" : `In ${current}`;

@@ -18,7 +18,11 @@ export const empty = (headline, text, ...actions) =>
 /** `shown` turns a text into what stands for it. */
 export const notices = ({ warnings = [], notes = [] }, shown = String) => [
   warnings.map((text) => text && el("p.notice.warning", shown(text))),
-  notes.length > 0 && el("ul.notes", notes.map((text) => el("li", shown(text)))),
+  notes.length > 0 &&
+    el(
+      "ul.notes",
+      notes.map((text) => el("li", shown(text))),
+    ),
 ];
 
 /** Each row is [label, value, a smaller remark]. One without a value is left out. */

@@ -14,7 +14,10 @@ export class Table {
   #drawn = new Map(); // by key: the row as it was drawn, and its element
   #shown = PAGE_ROWS;
   #body = el("tbody");
-  #more = button("", "", () => this.#draw((this.#shown += PAGE_ROWS)));
+  #more = button("", "", () => {
+    this.#shown += PAGE_ROWS;
+    this.#draw();
+  });
 
   /**
    * A column has a `label`, and perhaps a `value` to sort by, a `cell` to show, a `style` of
@@ -23,7 +26,11 @@ export class Table {
   constructor(columns, { key = (row) => row, order = [], style = "" } = {}) {
     [this.#columns, this.#key, this.#order] = [columns, key, order];
     this.headers = columns.map(({ label, value, style = "" }) =>
-      el(`th${style}`, { scope: "col" }, value ? button("", label, () => this.#sort(label)) : label),
+      el(
+        `th${style}`,
+        { scope: "col" },
+        value ? button("", label, () => this.#sort(label)) : label,
+      ),
     );
     const table = el("table", el("thead", el("tr", this.headers)), this.#body);
     this.element = el(`.scroller${style}`, table, this.#more);
@@ -47,8 +54,12 @@ export class Table {
       header.ariaSort = place !== at ? null : sign > 0 ? "ascending" : "descending";
     });
     const value = this.#columns[at]?.value;
-    const rows = value ? this.#rows.toSorted((a, b) => compare(value(a), value(b), sign)) : this.#rows;
-    const drawn = new Map(rows.slice(0, this.#shown).map((row) => [this.#key(row), this.#line(row)]));
+    const rows = value
+      ? this.#rows.toSorted((a, b) => compare(value(a), value(b), sign))
+      : this.#rows;
+    const drawn = new Map(
+      rows.slice(0, this.#shown).map((row) => [this.#key(row), this.#line(row)]),
+    );
     for (const [key, { line }] of this.#drawn) if (!drawn.has(key)) line.remove();
     let next = this.#body.firstChild;
     for (const { line } of drawn.values()) {
@@ -63,7 +74,12 @@ export class Table {
   #line(row) {
     const before = this.#drawn.get(this.#key(row));
     if (before?.row === row) return before;
-    const line = before?.line ?? el("tr", this.#columns.map(({ style = "" }) => el(`td${style}`)));
+    const line =
+      before?.line ??
+      el(
+        "tr",
+        this.#columns.map(({ style = "" }) => el(`td${style}`)),
+      );
     this.#columns.forEach(({ cell, value, isFixed }, at) => {
       if (!(before && isFixed)) fill(line.cells[at], (cell ?? value)(row));
     });

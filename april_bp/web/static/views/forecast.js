@@ -14,18 +14,27 @@ export function forecastView({ view: { curves, coverage, count } }, signal) {
       { label: "Lower", colour: 0, width: 0 },
       { label: "Upper", colour: 0, width: 0 },
     ];
-    const xSpace = 30 + 7 * times[0].length;
-    const options = { series, band: [4, 3], x: "Time", xText: (at) => times[at] ?? "", xSpace };
+    const xText = (at) => times[at] ?? "";
+    const xTick = (at) => xText(at).replace(" ", "\n"); // the date above the hour
+    const options = { series, band: [4, 3], x: "Time", xText, xTick, xSpace: 100 };
     const chart = new Chart({ ...options, height: 320 }, signal);
     // Each line ahead starts from the last value, so that the chart has no gap.
     const ahead = (values) => [...past.slice(1).fill(null), past.at(-1), ...values];
-    chart.show([[...times.keys()], [...past, ...forecast.map(() => null)], ...[forecast, lower, upper].map(ahead)]);
+    chart.show([
+      [...times.keys()],
+      [...past, ...forecast.map(() => null)],
+      ...[forecast, lower, upper].map(ahead),
+    ]);
     fill(plot, chart.element);
   }
 
   const oninput = (event) => draw(curves[event.target.value]);
   const label = count > curves.length ? `The first ${curves.length} of ${whole(count)}` : "Series";
-  const menu = select(curves.map(({ name }, at) => [at, name]), "0", { oninput });
+  const menu = select(
+    curves.map(({ name }, at) => [at, name]),
+    "0",
+    { oninput },
+  );
   draw(curves[0]);
   const headline = el("h2", `Forecast, with its ${percent(coverage, 0)} band`);
   return el(".card", el(".heading", headline, count > 1 && el("label.inline", label, menu)), plot);

@@ -9,12 +9,16 @@ const PLOTS = { "raster.png": "Raster", "rates.png": "Rates" };
 
 export function rasterTab(body, name) {
   return (run) => {
-    const files = isActive(run) ? [] : Object.keys(PLOTS).filter((file) => run.files.includes(file));
+    const files = isActive(run)
+      ? []
+      : Object.keys(PLOTS).filter((file) => run.files.includes(file));
     const card = (file) => {
-      const src = address("shown", { path: `./${name}/${file}`, written: run.updated });
+      const src = address("shown", { path: `${name}/${file}`, written: run.updated });
       return el(".card", el("h2", PLOTS[file]), el("img.plot", { src, alt: PLOTS[file] }));
     };
-    const why = isActive(run) ? "They are drawn when the simulation ends." : "The simulation did not end.";
+    const why = isActive(run)
+      ? "They are drawn when the simulation ends."
+      : "The simulation did not end.";
     refill(body, [files, why], () => (files.length ? files.map(card) : empty("No plots", why)));
   };
 }

@@ -10,26 +10,52 @@ const MOST_BARS = 10;
 
 export function recordCard(run, model) {
   const form = new Form(Object.create(null));
-  const result = el("aside.card", { "aria-live": "polite" }, el("h2", "Answer"), el("p.aside", "It appears here."));
+  const result = el(
+    "aside.card",
+    { "aria-live": "polite" },
+    el("h2", "Answer"),
+    el("p.aside", "It appears here."),
+  );
   const inputs = model.columns ? columnFields(form, model) : inputsField(form, run, model, answer);
 
   async function answer(event) {
     event?.preventDefault();
-    const record = model.columns ? { arguments: form.values } : { inputs: form.values.inputs ?? "" };
+    const record = model.columns
+      ? { arguments: form.values }
+      : { inputs: form.values.inputs ?? "" };
     try {
       const found = await post("record", { run: run.name, ...record });
       form.showProblem(null);
-      fill(result, el("h2", "Answer"), verdict(found, model), notices({ warnings: [found.notes.join("\n")] }));
+      fill(
+        result,
+        el("h2", "Answer"),
+        verdict(found, model),
+        notices({ warnings: [found.notes.join("\n")] }),
+      );
     } catch (error) {
       const named = model.columns?.find(({ name }) => error.message.includes(`'${name}'`));
       const control = form.showProblem({ message: error.message, field: named?.name ?? "inputs" });
-      fill(result, el("h2", "Answer"), control ? el("p.aside", "There is none for this record.") : failure(error));
+      fill(
+        result,
+        el("h2", "Answer"),
+        control ? el("p.aside", "There is none for this record.") : failure(error),
+      );
       control?.focus();
     }
   }
 
   const buttons = el(".row", el("button.primary", "Answer"), inputs.button);
-  return el(".split", el("form.card", { onsubmit: answer }, el("h2", "Answer for one record"), inputs.element, buttons), result);
+  return el(
+    ".split",
+    el(
+      "form.card",
+      { onsubmit: answer },
+      el("h2", "Answer for one record"),
+      inputs.element,
+      buttons,
+    ),
+    result,
+  );
 }
 
 function columnFields(form, model) {
@@ -39,7 +65,13 @@ function columnFields(form, model) {
     input.placeholder = hint ?? levels.slice(0, 3).join(", ") + (levels.length > 3 ? ", …" : "");
     if (levels.length) {
       input.setAttribute("list", `levels-${at}`);
-      element.append(el("datalist", { id: `levels-${at}` }, levels.map((level) => new Option(level))));
+      element.append(
+        el(
+          "datalist",
+          { id: `levels-${at}` },
+          levels.map((level) => new Option(level)),
+        ),
+      );
     }
     return element;
   };
@@ -67,7 +99,12 @@ function inputsField(form, run, model, answer) {
 function pixels(values) {
   const side = Math.sqrt(values.length);
   if (!Number.isInteger(side)) return null;
-  const canvas = el("canvas.pixels", { width: side, height: side, role: "img", "aria-label": "The example" });
+  const canvas = el("canvas.pixels", {
+    width: side,
+    height: side,
+    role: "img",
+    "aria-label": "The example",
+  });
   const colours = values.flatMap((ink) => [...Array(3).fill(255 * (1 - ink)), 255]);
   canvas.getContext("2d").putImageData(new ImageData(Uint8ClampedArray.from(colours), side), 0, 0);
   return canvas;
@@ -76,13 +113,20 @@ function pixels(values) {
 /** `answers` are the columns that `april-bp predict` would write, as [name, value]. */
 function verdict({ answers, coverage }, model) {
   const named = new Map(answers);
-  if (!named.has("prediction")) return facts(answers.map(([name, value]) => [name, measure("", value)]));
+  if (!named.has("prediction"))
+    return facts(answers.map(([name, value]) => [name, measure("", value)]));
   const shares = answers.filter(([name]) => name.startsWith("probability_"));
   const likeliest = shares.toSorted((a, b) => b[1] - a[1]).slice(0, MOST_BARS);
   const [lower, upper] = ["lower", "upper"].map((end) => measure("", named.get(end)));
   return [
-    el("", el("p.aside", model.targets.join(", ")), el("p.answer", measure("", named.get("prediction")))),
-    coverage && el("p", `${percent(coverage, 0)} of such records lie between ${lower} and ${upper}.`),
-    shares.length > 0 && bars(likeliest.map(([name, share]) => [name.slice("probability_".length), share])),
+    el(
+      "",
+      el("p.aside", model.targets.join(", ")),
+      el("p.answer", measure("", named.get("prediction"))),
+    ),
+    coverage &&
+      el("p", `${percent(coverage, 0)} of such records lie between ${lower} and ${upper}.`),
+    shares.length > 0 &&
+      bars(likeliest.map(([name, share]) => [name.slice("probability_".length), share])),
   ];
 }

@@ -13,14 +13,28 @@ export function recordingsView({ view: { recordings, channels, count }, table })
     const answer = cell("prediction");
     const share = cell(`probability_${answer}`);
     const isWrong = share && label !== null && sortable(label) !== sortable(answer);
-    const said = [el("b", share ? answer : measure("", sortable(answer))), share && ` ${percent(share, 0)}`];
+    const said = [
+      el("b", share ? answer : measure("", sortable(answer))),
+      share && ` ${percent(share, 0)}`,
+    ];
     const truth = label !== null && el(isWrong ? "span.wrong" : "span.aside", `labelled ${label}`);
-    return el("figure", el("figcaption.heading", el("span", said), truth), drawn(traces), el("p.aside", place));
+    return el(
+      "figure",
+      el("figcaption.heading", el("span", said), truth),
+      drawn(traces),
+      el("p.aside", place),
+    );
   }
 
   const all = counted(count, "recording");
-  const headline = el("h2", count > recordings.length ? `The first ${recordings.length} of ${all}` : all);
-  const legend = el(".row.aside", channels.map((name, at) => el("span", swatch(at), name)));
+  const headline = el(
+    "h2",
+    count > recordings.length ? `The first ${recordings.length} of ${all}` : all,
+  );
+  const legend = el(
+    ".row.aside",
+    channels.map((name, at) => el("span", swatch(at), name)),
+  );
   return el(".card", el(".heading", headline, legend), el(".recordings", recordings.map(figure)));
 }
 
@@ -32,7 +46,10 @@ function drawn(traces) {
   picture.ariaHidden = "true";
   traces.forEach((values, lane) => {
     const [low, high] = [Math.min(...values), Math.max(...values)];
-    const point = (value, at) => [at / (values.length - 1 || 1), lane + 0.92 - (0.84 * (value - low)) / (high - low || 1)];
+    const point = (value, at) => [
+      at / (values.length - 1 || 1),
+      lane + 0.92 - (0.84 * (value - low)) / (high - low || 1),
+    ];
     const line = picture.appendChild(document.createElementNS(SVG, "polyline"));
     line.setAttribute("points", values.flatMap(point).join(" "));
     line.style.stroke = `var(${seriesColour(lane)})`;

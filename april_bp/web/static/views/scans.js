@@ -12,7 +12,15 @@ export function scansView({ view: { pages, count } }) {
 
   const oninput = (event) => draw(pages[event.target.value]);
   const label = count > pages.length ? `The first ${pages.length} of ${whole(count)}` : "Page";
-  const menu = select(pages.map(({ name }, at) => [at, name]), "0", { oninput });
+  const menu = select(
+    pages.map(({ name }, at) => [at, name]),
+    "0",
+    { oninput },
+  );
   draw(pages[0]);
-  return el(".card", el(".heading", el("h2", "Before and after"), count > 1 && el("label.inline", label, menu)), pair);
+  return el(
+    ".card",
+    el(".heading", el("h2", "Before and after"), count > 1 && el("label.inline", label, menu)),
+    pair,
+  );
 }

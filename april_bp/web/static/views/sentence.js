@@ -33,7 +33,10 @@ export function sentenceCard(run) {
   }
 
   const form = new Form({ sentence: "" }, update);
-  const field = form.field({ name: "sentence", help: "Type one, or build it from the likely words." });
+  const field = form.field({
+    name: "sentence",
+    help: "Type one, or build it from the likely words.",
+  });
   update();
   return el(
     ".split",

@@ -13,7 +13,10 @@ export function gridField(form, fields) {
   const axes = el(".stack", { role: "group", "aria-label": "Settings to try", tabindex: -1 });
 
   function store() {
-    const pairs = [...axes.children].map(({ children: [name, values] }) => [name.value, values.value]);
+    const pairs = [...axes.children].map(({ children: [name, values] }) => [
+      name.value,
+      values.value,
+    ]);
     form.values.grid = pairs.filter(([, values]) => values.trim()).map((pair) => pair.join("="));
     form.onchange("grid");
   }
@@ -21,17 +24,30 @@ export function gridField(form, fields) {
   function add(text) {
     const [, name, values] = text.match(/([^=]*)=?(.*)/s);
     const menu = select(options, name, { "aria-label": "Setting", oninput: store });
-    const input = el("input", { "aria-label": "Values", placeholder: "Such as 0.1,0.2", value: values, oninput: store });
-    const row = el(".axis", menu, input, button("", "Remove", () => {
-      row.remove();
-      more.focus();
-      store();
-    }));
+    const input = el("input", {
+      "aria-label": "Values",
+      placeholder: "Such as 0.1,0.2",
+      value: values,
+      oninput: store,
+    });
+    const row = el(
+      ".axis",
+      menu,
+      input,
+      button("", "Remove", () => {
+        row.remove();
+        more.focus();
+        store();
+      }),
+    );
     axes.append(row);
     return menu;
   }
 
   const more = button("", "Add a setting", () => add("dropout").focus());
   (form.values.grid ?? []).forEach(add);
-  return [form.field({ name: "grid", label: "Settings to try", help: HELP }, axes), el(".row", more)];
+  return [
+    form.field({ name: "grid", label: "Settings to try", help: HELP }, axes),
+    el(".row", more),
+  ];
 }

@@ -39,9 +39,14 @@ export class Columns {
     return this.#roles.length > 0;
   }
 
-  /** Other data has other columns. */
-  forget() {
-    for (const { name } of this.#roles) if (this.#named(name).length) this.#form.set(name, []);
+  /** Drop the corrections of all columns but these. Other data may have other columns. */
+  keepOnly(columns) {
+    for (const { name } of this.#roles) {
+      const kept = this.#named(name).filter((each) =>
+        columns.some((column) => column.name === each),
+      );
+      if (kept.length < this.#named(name).length) this.#form.set(name, kept);
+    }
   }
 
   targetField(field) {
@@ -49,7 +54,7 @@ export class Columns {
     return this.#form.field({ ...field, help: "The column to predict." }, this.#target);
   }
 
-  show({ columns, more_columns: more = 0 }) {
+  show(columns, more) {
     this.element.hidden = !columns.length;
     const names = JSON.stringify(columns.map(({ name }) => name));
     if (names !== this.#names) this.#build(columns.length + more, more);
@@ -62,17 +67,26 @@ export class Columns {
   #build(count, more) {
     const verdict = ({ verdict = "" }) => {
       const style = verdict.startsWith("target") ? ".is-target" : "";
-      return el(`span${verdict.startsWith("left out") ? ".aside" : style}`, this.#form.linked(verdict));
+      return el(
+        `span${verdict.startsWith("left out") ? ".aside" : style}`,
+        this.#form.linked(verdict),
+      );
     };
     const layout = [
       { label: "Column", cell: ({ name }) => el("b", { title: name }, name), isFixed: true },
       { label: "Use as", cell: ({ name }) => this.#menu(name), isFixed: true },
       { label: "Taken for", cell: verdict, style: ".wrapping" },
-      { label: "First rows", cell: ({ cells }) => cells.map((cell) => cell || "–").join(" · "), style: ".cells" },
+      {
+        label: "First rows",
+        cell: ({ cells }) => cells.map((cell) => cell || "–").join(" · "),
+        style: ".cells",
+      },
     ];
     this.#menus.clear();
     this.#table = new Table(layout, { key: ({ name }) => name, style: ".bounded.columns" });
-    const rest = more > 0 && el("p.aside", `The last ${counted(more, "column")} can be named in the settings.`);
+    const rest =
+      more > 0 &&
+      el("p.aside", `The last ${counted(more, "column")} can be named in the settings.`);
     fill(this.element, el("h2", counted(count, "column")), this.#table.element, rest);
   }
 
