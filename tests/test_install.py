@@ -11,7 +11,9 @@ from importlib.util import find_spec
 
 import pytest
 
+from experiments.harness.serving import serving
 from tests import CHECKOUT
+from tests.command_line import wait_until
 
 FOLDERS = {"april_bp": "april_bp", "backends": "april_bp/backends", "datasets": "april_bp/datasets"}
 FILES = ("setup.cfg", "setup.py", "pyproject.toml", "MANIFEST.in", "README.md")
@@ -74,6 +76,18 @@ def test_a_wheel_from_a_git_url_is_whole_and_trains_on_native(repository, tmp_pa
     result = json.loads(call(*command, cwd=tmp_path, PYTHONPATH=str(site)))
     assert (result["backend"], result["path"]) == ("native", "fused")
     assert result["test_error"] <= 0.04
+
+    httpx, _ = pytest.importorskip("httpx"), pytest.importorskip("starlette")
+    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
+    (tmp_path / "work").mkdir()
+    with (
+        serving(tmp_path / "work", program=command[:1], **outside) as server,
+        httpx.Client(params={"token": server.token}, trust_env=False, timeout=120) as client,
+    ):
+        assert "Leon Sorokin" in client.get(f"{server.origin}/vendor/uPlot.LICENSE").text
+        form = {"command": "train", "arguments": {"data": "xor"}}
+        run = client.post(f"{server.origin}/api/start", json=form).json()
+        wait_until((server.folder / run / "history.csv").exists)
 
 
 def test_the_source_archive_holds_all_that_a_build_needs(repository, tmp_path):

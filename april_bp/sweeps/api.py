@@ -63,9 +63,7 @@ def sweep(
     folder = Folder(as_path(out))
     recipe_version = folder.check() or NEWEST_RECIPE
 
-    shared = shared_settings(points, fixed)
-    if about_data.get("start_from") is not None and "folds" not in fixed:
-        del shared["folds"]  # a bag goes on with all its nets
+    shared = shared_settings(points, fixed, about_data)
     prepared = prepare(data, about_data, shared, data_dir, recipe_version)
     prepared.check_out(folder.path)
     prepared.announce(tell if is_shown else lambda notes: None)
@@ -129,13 +127,15 @@ def _status(
     )
 
 
-def shared_settings(points: Sequence[Values], fixed: Values) -> Values:
+def shared_settings(points: Sequence[Values], fixed: Values, about_data: Values) -> Values:
     """All trials share one reading of the data, which has to suit a given net, noise or image."""
     if any("quantile" in point for point in points):
         raise SettingError("quantile says what is predicted, so all trials must share it")
     names = "topology", "input_noise", "image"
     first = {name: each[name] for each in reversed(points) for name in names if each.get(name)}
-    return {"folds": 1, "is_swept": True} | fixed | first
+    # A bag that is trained further goes on with all its nets.
+    folds = {"folds": 1} if about_data.get("start_from") is None else {}
+    return {**folds, "is_swept": True} | fixed | first
 
 
 def _finished_model(prepared: Prepared, outcome: Outcome) -> Model:

@@ -10,6 +10,7 @@ from typing import Any
 
 import typer
 
+from april_bp import datasets
 from april_bp.core.errors import AprilError
 from april_bp.core.files import as_path
 from april_bp.runs.journal import cause_of
@@ -114,5 +115,7 @@ def task_of(workspace: Workspace, arguments: Arguments) -> str:
     with blaming("task" if name else "data"):
         if data and not name:
             workspace.check_reach(data)
-            data = os.path.relpath(workspace.root / as_path(data))  # the same, in a helper
+            path = workspace.root / as_path(data)
+            if path.is_file() or (path.is_dir() and data not in datasets.NAMES):
+                data = os.path.relpath(path)  # which in a helper is what was typed
         return task_for(data, name) if data or name else "table"

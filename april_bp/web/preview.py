@@ -31,7 +31,7 @@ from april_bp.tasks.table.inputs import verdict_lines
 from april_bp.web import forms
 from april_bp.web.forms import Arguments
 from april_bp.web.helpers import overheard
-from april_bp.web.orders import FieldError, Order, task_of
+from april_bp.web.orders import FieldError, Order, blaming, task_of
 from april_bp.web.workspace import Workspace
 
 SHOWN_ROWS, MOST_COLUMNS, MOST_LETTERS = 4, 2000, 80

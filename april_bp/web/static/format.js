@@ -40,3 +40,6 @@ export function duration(seconds) {
   if (minutes < 48 * 60) return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
   return `${whole(seconds / 86400)} days`;
 }
+
+/** A cell of the answers, without the mark that keeps a spreadsheet from running it. */
+export const plainCell = (text) => text.replace(/^'(?=\s*[-+=@])/, "");

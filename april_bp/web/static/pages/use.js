@@ -2,7 +2,7 @@
 
 import { address, ask, get, post } from "../api.js";
 import { el, fill, refill } from "../dom.js";
-import { measure } from "../format.js";
+import { measure, plainCell } from "../format.js";
 import { Form, grouped } from "../parts/form.js";
 import { action, commandLine, empty, failure, notices, waiting } from "../parts/states.js";
 import { Table, sortable } from "../parts/table.js";
@@ -63,6 +63,7 @@ function fileCard(run, model, task, fields, signal) {
       const answers = await post("answers", { run: run.name, arguments: form.values });
       form.showProblem(null);
       fill(state);
+      if (answers.table) answers.table.rows = answers.table.rows.map((row) => row.map(plainCell));
       fill(results, task.view?.(answers, signal), answersCard(answers));
     } catch (error) {
       fill(results);

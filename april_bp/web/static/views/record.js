@@ -2,7 +2,7 @@
 
 import { about, get, post } from "../api.js";
 import { el, fill } from "../dom.js";
-import { measure, percent } from "../format.js";
+import { measure, percent, plainCell } from "../format.js";
 import { Form } from "../parts/form.js";
 import { action, bars, facts, failure, notices } from "../parts/states.js";
 
@@ -112,9 +112,10 @@ function pixels(values) {
 
 /** `answers` are the columns that `april-bp predict` would write, as [name, value]. */
 function verdict({ answers, coverage }, model) {
-  const named = new Map(answers);
+  const plain = (value) => (typeof value === "string" ? plainCell(value) : value);
+  const named = new Map(answers.map(([name, value]) => [name, plain(value)]));
   if (!named.has("prediction"))
-    return facts(answers.map(([name, value]) => [name, measure("", value)]));
+    return facts([...named].map(([name, value]) => [name, measure("", value)]));
   const shares = answers.filter(([name]) => name.startsWith("probability_"));
   const likeliest = shares.toSorted((a, b) => b[1] - a[1]).slice(0, MOST_BARS);
   const [lower, upper] = ["lower", "upper"].map((end) => measure("", named.get(end)));
