@@ -192,6 +192,13 @@ class Backend(ABC):
         for index in range(len(work.steps)):
             step(work.part(index, 1, size))
 
+    def aside(self) -> AbstractContextManager[None]:
+        """A device may run the operations inside beside those that follow, until `rejoin`."""
+        return nullcontext()
+
+    def rejoin(self) -> None:  # noqa: B027 - a CPU sets nothing aside
+        """Make what comes next wait for what was set aside."""
+
     def tied_softmax(self, shape: TiedOutput) -> TiedSoftmax:
         """Return the operations of a tied output. A device brings its own."""
         return TiedSoftmax(self, shape)

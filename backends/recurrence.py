@@ -96,10 +96,12 @@ class Scan(ABC):
         # dW = x' @ delta, and db = delta' @ 1
         backend, rows, inputs = self.backend, len(x), x.reshape(-1, self.cells.channels)
         states, deltas = _by_step(self.states, rows), _by_step(self.state_deltas, rows)
-        backend.gemm(inputs, _by_step(self.sums, rows), gradients[0], transpose="a")
+        with backend.aside():
+            backend.gemm(inputs, _by_step(self.sums, rows), gradients[0], transpose="a")
+            for terms, gradient in zip(self.bias_terms(rows), gradients[1::2], strict=True):
+                backend.gemv(terms, self.ones[: len(terms)], gradient, transpose=True)
         backend.gemm(states, deltas, gradients[2], transpose="a")
-        for terms, gradient in zip(self.bias_terms(rows), gradients[1::2], strict=True):
-            backend.gemv(terms, self.ones[: len(terms)], gradient, transpose=True)
+        backend.rejoin()
 
     def bias_terms(self, rows: int) -> list[Array]:
         """Return matrices whose rows add up to the gradients by bx and bh."""

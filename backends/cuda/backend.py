@@ -1,7 +1,7 @@
 """The `cupy` backend: the wrapper on cuBLAS and element-wise kernels, and the resident kernel."""
 
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
@@ -75,6 +75,12 @@ class CupyBackend(ColumnMajorProducts):
     def active(self) -> Iterator[None]:
         with self._gpu.active():
             yield
+
+    def aside(self) -> AbstractContextManager[None]:
+        return self._gpu.lane.aside()
+
+    def rejoin(self) -> None:
+        self._gpu.lane.rejoin()
 
     def fused_epoch(self, plan: Plan) -> Runner | None:
         # TF32 and bf16 allow tensor cores. Where our own kernels are faster, they run in float32.
@@ -221,13 +227,8 @@ class Streams:
         kernel = self._gpu.kernel(self._source, name, shared_bytes)
         kernel((blocks,), (THREADS,), _narrowed(arguments), shared_mem=shared_bytes)
 
-    @contextmanager
-    def aside(self) -> Iterator[None]:
-        lane = self._gpu.lane
-        lane.side_stream.wait_event(lane.stream.record())
-        with lane.side_stream:
-            yield
+    def aside(self) -> AbstractContextManager[None]:
+        return self._gpu.lane.aside()
 
     def rejoin(self) -> None:
-        lane = self._gpu.lane
-        lane.stream.wait_event(lane.side_stream.record())
+        self._gpu.lane.rejoin()

@@ -43,21 +43,34 @@ def pinned(count: int, dtype: DTypeLike) -> HostArray:
 
 
 class Lane:
-    """A stream with its cuBLAS handle. One thread uses it at a time."""
+    """Two streams, with a cuBLAS handle for each. One thread uses it at a time."""
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
         runtime.free(0)  # makes the context. A Stream that fails to would print a traceback
         self.stream = cupy.cuda.Stream(non_blocking=True)
+        self._handles: dict[int, Cublas] = {}
 
     @cached_property
-    def side_stream(self) -> Any:
-        """For work that branches off `stream`, and joins it again."""
+    def _side_stream(self) -> Any:
         return cupy.cuda.Stream(non_blocking=True)
 
-    @cached_property
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Branch off `stream`, until `rejoin`."""
+        self._side_stream.wait_event(self.stream.record())
+        with self._side_stream:
+            yield
+
+    def rejoin(self) -> None:
+        self.stream.wait_event(self._side_stream.record())
+
+    @property
     def cublas(self) -> Cublas:
-        return Cublas(self.stream.ptr, self._gpu.empty((WORKSPACE_BYTES,), np.uint8))
+        """The current stream's handle."""
+        if (stream := cupy.cuda.get_current_stream().ptr) not in self._handles:
+            self._handles[stream] = Cublas(stream, self._gpu.empty((WORKSPACE_BYTES,), np.uint8))
+        return self._handles[stream]
 
     def copy(self, source: Array, target: Array) -> None:
         """Queue a copy of the source's bytes. Either array may be on the host."""

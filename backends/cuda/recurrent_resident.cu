@@ -7,6 +7,7 @@
 // the next one while others still read; then the staged records; then any weights that spill.
 
 constexpr int kStagedAt = 2 * kVector, kSpilledAt = kStagedAt + 2 * kChunk * (kSaved + kUnits);
+constexpr int kUnrolled = kUnits <= 64 ? 2 : 1;  // steps; a wider layer has no registers to spare
 
 // A thread's part of `Sums` dot products with the vector: every `Slices`th quad of their depth.
 template <int Sums, int Slices, int Depth>
@@ -110,7 +111,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
     finish_copies();
     __syncthreads();
     staged.fetch(chunk + 1);
-    _Pragma("unroll 1") for (const int end = min(length, step + kChunk); step < end; ++step) {
+    _Pragma("unroll kUnrolled") for (const int end = min(length, step + kChunk); step < end; ++step) {
       float a[kGates], s[kGates];
       UNROLLED for (int g = 0; g < kGates; ++g)
         s[g] = s_bias[g];
@@ -168,7 +169,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
     __syncthreads();
     staged.fetch(chunk - 1);
     if (kIsInner) given.fetch(chunk - 1);
-    _Pragma("unroll 1") for (; step >= chunk * kChunk; --step) {
+    _Pragma("unroll kUnrolled") for (; step >= chunk * kChunk; --step) {
       float parts[4] = {}, slots[kSlots];
       by_deltas.add_products(vectors.read, parts);
       if (kIsInner) from_above = given.at(step)[unit];
