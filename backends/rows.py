@@ -18,6 +18,7 @@ class Access(NamedTuple):
     runs: int = 1
     has_offsets: bool = False
     keeps_quads: bool = True  # every run starts at a multiple of four values, if its length is one
+    is_sparse: bool = False
 
 
 class Rows(NamedTuple, Generic[Buffer]):
@@ -25,6 +26,9 @@ class Rows(NamedTuple, Generic[Buffer]):
 
     From there it is `runs` equal runs of values that begin `run_stride` apart: one run for a matrix
     or a window on a series, and one for each line of a patch of an image.
+
+    A sparse row is the values from `offsets[i]` to `ends[i]`, in their `columns`, among zeros. Only
+    the host reads those.
     """
 
     base: Buffer
@@ -35,6 +39,12 @@ class Rows(NamedTuple, Generic[Buffer]):
     runs: int = 1
     run_stride: int = 0
     lengths: Buffer | None = None  # (length, 1), of the base's type: the steps that count in a row
+    columns: Buffer | None = None  # int32, one for each value of the base
+    ends: Buffer | None = None  # (length,) int64
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.columns is not None
 
     @property
     def is_matrix(self: Rows[Any]) -> bool:
@@ -46,17 +56,19 @@ class Rows(NamedTuple, Generic[Buffer]):
     def access(self) -> Access:
         has_offsets, run = self.offsets is not None, self.width // self.runs
         breaks_quads = has_offsets or self.stride % 4 or self.run_stride % 4
-        return Access(self.runs, has_offsets, bool(run % 4 or not breaks_quads))
+        return Access(self.runs, has_offsets, bool(run % 4 or not breaks_quads), self.is_sparse)
 
     def read(self: Rows[Any], side: Side = HOST) -> Rows[Array]:
         offsets = self.offsets and self.offsets.read(side)
-        lengths = self.lengths and self.lengths.read(side)
-        return Rows(self.base.read(side), *self[1:4], offsets, *self[5:7], lengths)
+        rest = (block and block.read(side) for block in self[7:])
+        return Rows(self.base.read(side), *self[1:4], offsets, *self[5:7], *rest)
 
     def take(self: Rows[Any], rows: HostArray | slice) -> HostArray:
         """Return some of the rows of host arrays. A slice of windows is a view."""
         if self.is_matrix:
             return np.asarray(self.base[rows])
+        if self.is_sparse:
+            return np.asarray(self.take_sparse(rows).toarray())
         flat, run = self.base.reshape(-1), self.width // self.runs
         starts = len(flat) - (self.runs - 1) * self.run_stride - run + 1
         strides = np.array([1, self.run_stride, 1]) * flat.itemsize
@@ -64,6 +76,16 @@ class Rows(NamedTuple, Generic[Buffer]):
         if self.offsets is None:
             return every[:: self.stride][: self.length][rows].reshape(-1, self.width)
         return np.asarray(every[self.offsets[rows]].reshape(-1, self.width))
+
+    def take_sparse(self: Rows[Any], rows: HostArray | slice) -> Any:
+        """Return some of the sparse rows of host arrays, as SciPy's CSR matrix."""
+        from scipy.sparse import csr_array
+
+        offsets, columns, ends = map(np.asarray, (self.offsets, self.columns, self.ends))
+        starts, counts = offsets[rows], ends[rows] - offsets[rows]
+        edges = np.concatenate([[0], counts.cumsum()])
+        places = np.repeat(starts - edges[:-1], counts) + np.arange(edges[-1])
+        return csr_array((self.base[places], columns[places], edges), (len(starts), self.width))
 
 
 def matrix_rows(matrix: Any) -> Rows[Any]:

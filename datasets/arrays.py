@@ -16,13 +16,18 @@ CHECKED_AT_ONCE = 1 << 20  # values; checking a large array must not need a larg
 SAMPLED_VALUES = 1 << 15
 
 
+def is_sparse(values: object) -> bool:
+    """Tell one of SciPy's sparse matrices, without loading SciPy."""
+    return hasattr(values, "toarray")
+
+
 def as_numbers(values: Any, name: str) -> Array:
     """View `values` as a NumPy array of real numbers, or as a CuPy array if it is on a GPU."""
     if type(values) is np.ndarray and values.dtype.kind in "fiub":
         return values
     if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
         raise DataError(f"{name} has masked values; fill them first")
-    if hasattr(values, "toarray"):
+    if is_sparse(values):
         raise DataError(f"{name} is a sparse matrix; pass {name}.toarray()")
     try:
         if hasattr(values, "__dlpack_device__") and values.__dlpack_device__()[0] == DLPACK_CUDA:

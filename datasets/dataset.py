@@ -1,5 +1,6 @@
 """Dataset: a source whose rows are those of a matrix, or sequences of steps."""
 
+from functools import update_wrapper
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from april_bp.backends.memory import HostArray, MemoryBlock
 from april_bp.backends.rows import Rows, matrix_rows
 from april_bp.core.errors import DataError
 
-from .arrays import are_not_ids, as_numbers, on_host, sample_rows
+from .arrays import are_not_ids, as_numbers, is_sparse, on_host, sample_rows
 from .source import FLOAT32, Source
 
 
@@ -20,7 +21,7 @@ class Dataset(Source):
     row's loss and gradient, and is scaled to mean 1.
 
     For a recurrent net `x` is (rows, steps, channels). With `lengths`, only the first `lengths[i]`
-    steps of row i count.
+    steps of row i count. `x` may also be one of SciPy's sparse matrices, and stays sparse on a CPU.
 
     A C-contiguous float32 `x` is shared and not copied, also when it is memory-mapped or on a GPU.
     After changing any of the arrays, call `refresh()`. Every use compares a sample of their rows
@@ -32,6 +33,15 @@ class Dataset(Source):
     def __init__(self, x: Any, y: Any, sample_weight: Any = None, *, lengths: Any = None) -> None:
         self._lengths = None if lengths is None else on_host(as_numbers(lengths, "lengths"))
         super().__init__(x, y, sample_weight)
+
+    def __new__(cls, x: Any = None, *others: Any, **named: Any) -> "Dataset":
+        if cls is Dataset and is_sparse(x):
+            from .sparse import SparseDataset
+
+            return super().__new__(SparseDataset)
+        return super().__new__(cls)
+
+    update_wrapper(__new__, __init__, ())  # for its signature; unpickling passes no arguments
 
     def __repr__(self) -> str:
         return f"Dataset(x={self._x.shape}, y={self._y.shape})"

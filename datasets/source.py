@@ -141,6 +141,8 @@ class Source(ABC):
             self._check_width(inputs)
 
     def _check_ids(self, count: int, leading: int | None) -> None:
+        if self._inputs(FLOAT32).is_sparse:
+            raise DataError("the net takes ids, so x cannot be a sparse matrix; pass x.toarray()")
         ids = self._x[..., :leading]
         self._cached(("ids", count, leading), lambda: check_ids(ids, count, self._base_name))
 
@@ -179,6 +181,8 @@ class Source(ABC):
                 sums["windows"] = [*inputs[2:4], checksum(inputs.offsets, "<i8"), *inputs[5:7]]
             if inputs.lengths is not None:
                 sums["lengths"] = checksum(inputs.lengths)
+            if inputs.is_sparse:
+                sums["places of the non-zeros"] = [checksum(each, "<i8") for each in inputs[8:]]
             return {"rows": len(self), **sums}
 
         return dict(self._cached("fingerprint", describe))

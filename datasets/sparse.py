@@ -1,33 +1,115 @@
-"""SparseRows: a source over a CSR matrix, which is made dense a shard at a time."""
+"""Sources whose rows list their non-zeros. The host reads them so, and a GPU gets dense shards."""
 
 from typing import Any
 
 import numpy as np
 
-from april_bp.backends.memory import HostArray, MemoryBlock
+from april_bp.backends.memory import HOST, HostArray, MemoryBlock, Side
+from april_bp.backends.rows import Rows
 from april_bp.core.errors import DataError
 
-from .arrays import checksum
+from .arrays import as_numbers, sample_rows
+from .dataset import Dataset
 from .shards import Sharded
+from .source import FLOAT32, MAX_ROWS, Source
 
 SHARD_VALUES = 1 << 26
+MOST_DENSITY = 0.1  # above this share of non-zeros, a dense matrix trains faster
 
 
-class SparseRows(Sharded):
-    """Its base is the matrix's non-zero values."""
+def is_worth_keeping_sparse(matrix: Any) -> bool:
+    return bool(matrix.nnz <= MOST_DENSITY * matrix.shape[0] * matrix.shape[1])
 
-    def __init__(self, matrix: Any, y: Any, sample_weight: Any = None) -> None:
-        self._matrix, self._width = matrix, matrix.shape[1]
-        self._shard_rows = max(1, SHARD_VALUES // self._width)
-        super().__init__(matrix.data if matrix.nnz else np.zeros(1), y, sample_weight)
+
+def as_csr(matrix: Any, name: str) -> Any:
+    """Return a sound CSR matrix with one value for each place, sharing memory where possible."""
+    from scipy.sparse import csr_array
+
+    if matrix.ndim != 2 or matrix.shape[1] > MAX_ROWS:
+        raise DataError(f"a sparse {name} must be shaped (rows, inputs), not {matrix.shape}")
+    try:
+        csr = csr_array(matrix)
+        csr.check_format()
+    except (TypeError, ValueError) as error:
+        raise DataError(f"{name} is not a sound sparse matrix: {error}") from error
+    if not csr.has_canonical_format:
+        csr = csr.copy()
+        csr.sum_duplicates()
+    as_numbers(csr.data, name)
+    return csr
+
+
+def first_infinite(matrix: Any) -> tuple[int, int] | None:
+    """Return the row and column of a CSR matrix's first value that float32 cannot hold."""
+    for at in np.flatnonzero(~(np.abs(matrix.data) <= np.finfo(FLOAT32).max))[:1]:
+        return int(np.searchsorted(matrix.indptr, at, "right")) - 1, int(matrix.indices[at])
+    return None
+
+
+class SparseDataset(Dataset):
+    """What `Dataset` makes of a SciPy matrix. Its base is the non-zero values."""
+
+    def __init__(self, x: Any, y: Any, sample_weight: Any = None, *, lengths: Any = None) -> None:
+        if lengths is not None:
+            raise DataError("lengths go with (rows, steps, channels), which cannot be sparse")
+        self._given = x
+        super().__init__(np.zeros(1), y, sample_weight)
+
+    def __repr__(self) -> str:
+        return f"Dataset(x={self._given.shape} sparse, y={self._y.shape})"
+
+    @property
+    def x(self) -> Any:
+        """The float32 inputs, as a CSR matrix of their own."""
+        return self._inputs(FLOAT32).read().take_sparse(slice(None))
 
     def _check_base(self) -> None:
-        if self._matrix.shape[0] != len(self._y):
-            raise DataError(f"x has {self._matrix.shape[0]} rows, but y has {len(self._y)}")
+        matrix = as_csr(self._given, "x")
+        if matrix.shape[0] != len(self._y):
+            raise DataError(f"x has {matrix.shape[0]} rows, but y has {len(self._y)}")
+        if not matrix.shape[1]:
+            raise DataError(f"the data is empty: x is shaped {matrix.shape}")
+        if place := first_infinite(matrix):
+            raise DataError(
+                f"x{list(place)} is {matrix[place]:g}; every value must be finite in float32"
+            )
+        self._x = matrix.data if matrix.nnz else np.zeros(1)
+        # Kernels trust these, so they are copies.
+        self._edges, self._columns = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32)
 
-    def _fingerprint(self) -> dict[str, Any]:
-        places = [checksum(each, "<i8") for each in (self._matrix.indptr, self._matrix.indices)]
-        return super()._fingerprint() | {"places of the non-zeros": places}
+    def _take_samples(self) -> list[HostArray]:
+        given = self._given
+        arrays = [given.data] if given.format in ("csr", "csc", "coo") and given.nnz else []
+        return super()._take_samples() + [sample_rows(array) for array in arrays]
+
+    def _rows(self, base: MemoryBlock) -> Rows[MemoryBlock]:
+        starts, columns, ends = map(
+            MemoryBlock.of, (self._edges[:-1], self._columns, self._edges[1:])
+        )
+        return Rows(base, len(self), self._given.shape[1], 0, starts, columns=columns, ends=ends)
+
+
+class _DenseShards(Sharded):
+    def __init__(self, rows: Rows[HostArray]) -> None:
+        self._sparse, self._width = rows, rows.width
+        self._shard_rows = max(1, SHARD_VALUES // rows.width)
+        super().__init__(rows.base, np.zeros(rows.length), None)
+
+    def _check_base(self) -> None:
+        """The sparse source has."""
+
+    def _inputs(self, dtype: np.dtype[Any], rows: HostArray | None = None) -> Rows[MemoryBlock]:
+        if rows is None or len(self) > self._shard_rows:
+            return super()._inputs(dtype, rows)
+        whole = super()._inputs  # in one shard, which then stays on the GPU
+        return self._cached(("whole", dtype), lambda: whole(dtype, np.arange(len(self))))
 
     def _dense(self, rows: HostArray | slice, dtype: np.dtype[Any]) -> MemoryBlock:
-        return MemoryBlock.of(self._matrix[rows].astype(dtype).toarray())
+        return MemoryBlock.of(self._sparse.take(rows).astype(dtype, copy=False))
+
+
+def inputs_for(data: Source, side: Side) -> Source:
+    """Return a source of the same inputs, in a form that this side can read."""
+    if side is HOST or not (rows := data._inputs(FLOAT32)).is_sparse:
+        return data
+    return data._cached("dense shards", lambda: _DenseShards(rows.read()))

@@ -34,4 +34,7 @@ class Subset(Source):
         rows, chosen = self._whole._inputs(base.dtype), self._chosen.astype(np.int64)
         offsets = rows.offsets.read()[chosen] if rows.offsets else chosen * rows.stride
         lengths = rows.lengths and MemoryBlock.of(rows.lengths.read()[chosen])
-        return rows._replace(length=len(chosen), offsets=MemoryBlock.of(offsets), lengths=lengths)
+        ends = rows.ends and MemoryBlock.of(rows.ends.read()[chosen])
+        return rows._replace(
+            length=len(chosen), offsets=MemoryBlock.of(offsets), lengths=lengths, ends=ends
+        )

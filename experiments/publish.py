@@ -15,11 +15,13 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).parents[1]))  # so that it also runs without `-m`
 
 from experiments import (
+    distorted,
     forecasts,
     intervals,
     language,
     pages,
     recordings,
+    sparse,
     study_parallelism,
     study_parameters,
     study_topologies,
@@ -52,6 +54,9 @@ def tables_and_plots() -> tuple[dict[str, str], dict[str, Any]]:
     for path in results.DEFAULT_FOLDER.glob("pages-*.json"):
         tables[path.stem] = pages.tables(results.read(path))
     tables["recordings"] = recordings.report(results.read(recordings.PATH))
+    for script in (distorted, sparse):
+        if (path := results.DEFAULT_FOLDER / f"{script.NAME}.json").exists():
+            tables[script.NAME] = script.table(results.read(path))
     return tables | language.tables(results.DEFAULT_FOLDER), plots
 
 

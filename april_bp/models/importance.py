@@ -3,6 +3,7 @@
 import numpy as np
 
 from april_bp.backends.memory import HostArray
+from april_bp.core.errors import SettingError
 from april_bp.datasets import Dataset
 from april_bp.datasets.source import FLOAT32, Source
 from april_bp.datasets.tables.preprocessing import Preprocessing
@@ -18,6 +19,8 @@ def importance(
     data: HeldOut, objective: Objective, preprocessing: Preprocessing, rows: int = SHUFFLED_ROWS
 ) -> dict[str, float]:
     """Return each column's gain, largest first. All inputs that a column makes move together."""
+    if data.parts[0][1]._inputs(FLOAT32).is_sparse:
+        raise SettingError("importance shuffles whole columns, so it is not for sparse inputs")
     if preprocessing.features is None:
         names = [f"input {at + 1}" for at in range(data.parts[0][0]._topology.inputs)]
         owners = list(range(len(names)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from april_bp.core.files import PathLike, write_atomically
 from april_bp.core.storage import save_tensors
 from april_bp.core.terminal import warn
 from april_bp.datasets import builtin
+from april_bp.datasets.arrays import is_sparse
 from april_bp.datasets.builtin import is_builtin
 from april_bp.datasets.readers.options import ReadOptions
 from april_bp.datasets.source import Source
@@ -136,6 +137,8 @@ class Model:
     def transform(self, data: Any, **reading: Any) -> HostArray:
         """Return the (rows, inputs) float32 matrix that the net gets for these records."""
         inputs = self._inputs(data, reading)
+        if is_sparse(inputs):  # which stays so
+            return cast(HostArray, inputs.astype(np.float32))
         return inputs.x if isinstance(inputs, Source) else np.asarray(inputs, np.float32)
 
     def evaluate(

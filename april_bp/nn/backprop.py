@@ -12,6 +12,7 @@ from april_bp.backends.plan import Bunches, Dropout, Examples, Plan, Stretch, st
 from april_bp.backends.rows import Rows, matrix_rows
 from april_bp.backends.tied import TiedLoss
 from april_bp.nn.layers.base import Layer, Tape
+from april_bp.nn.layers.dense import Dense
 from april_bp.nn.topology import Topology
 
 Pass: TypeAlias = tuple[Layer, Sequence[Array], Array, Array, Tape]  # with weights, x and y
@@ -34,6 +35,11 @@ def _gather_lengths(backend: Backend, inputs: Rows[Array], rows: Array, out: Arr
         backend.gather(matrix_rows(inputs.lengths), rows, out[: len(rows)], 0.0, None)
 
 
+def _is_dense(layer: Layer) -> bool:
+    """No other kind takes a sparse matrix."""
+    return isinstance(layer, Dense)
+
+
 class Backprop:
     """The runner that supports every plan on every backend, over buffers made beforehand."""
 
@@ -47,7 +53,8 @@ class Backprop:
         self._tied = topology.tied and TiedLoss(backend.tied_softmax(topology.tied), rows)
         # values[0] is the bunch's inputs, and values[l + 1] layer l's outputs. Going backward,
         # each is replaced by its gradient once nothing else needs it.
-        widths = [topology.inputs, *(layer.outputs for layer in layers)]
+        self._is_sparse = plan.access.is_sparse and not plan.input_noise and _is_dense(layers[0])
+        widths = [topology.inputs * (not self._is_sparse), *(layer.outputs for layer in layers)]
         self._values = [_buffer(backend, rows, width) for width in widths]
         self._gradient_block = MemoryBlock((topology.parameter_count,), backend.dtype)
         self._gradient = self._gradient_block.write(backend.side)
@@ -118,7 +125,11 @@ class Backprop:
     def _find_gradient(self, passes: list[Pass], examples: Examples[Array], bunch: Bunches) -> None:
         backend, plan = self._backend, self._plan
         (_, _, inputs, _, _), (_, (_, bias, *_), _, logits, _) = passes[0], passes[-1]
-        backend.gather(examples.inputs, bunch.order, inputs, plan.input_noise, bunch.steps)
+        if self._is_sparse:
+            inputs = examples.inputs.take_sparse(bunch.order)
+            passes = [(*passes[0][:2], inputs, *passes[0][3:]), *passes[1:]]
+        else:
+            backend.gather(examples.inputs, bunch.order, inputs, plan.input_noise, bunch.steps)
         _gather_lengths(backend, examples.inputs, bunch.order, self._lengths)
         for layer, own, x, y, tape in passes:
             tape.dropout.step = bunch.steps
@@ -162,7 +173,9 @@ def _words(backend: Backend, activation: str, h: HostArray, table: Array, bias: 
 def _forward(backend: Backend, topology: Topology, flat: Array, inputs: Rows[Array]) -> HostArray:
     # Buffers are made anew in each call, so that any number of threads can be in here.
     topology = topology.unrolled(inputs.width)
-    layers, weights, gathers = topology.layers, topology.split(flat), not inputs.is_matrix
+    layers, weights = topology.layers, topology.split(flat)
+    is_sparse = inputs.is_sparse and _is_dense(layers[0])
+    gathers = not (inputs.is_matrix or is_sparse)
     widths = [inputs.width * gathers, *(layer.outputs for layer in layers)]
     scratch = sum(layer.scratch_width for layer in layers) // SCRATCH_PER_UNIT
     at_once = max(1, min(inputs.length, FORWARD_VALUES // (sum(widths) + scratch)))
@@ -180,7 +193,7 @@ def _forward(backend: Backend, topology: Topology, flat: Array, inputs: Rows[Arr
                 backend.gather(inputs, order.read(backend.side)[rows], values[0], 0.0, None)
                 _gather_lengths(backend, inputs, order.read(backend.side)[rows], lengths)
             else:
-                values[0] = inputs.base[rows]
+                values[0] = inputs.take_sparse(rows) if is_sparse else inputs.base[rows]
             for layer, own, x, y in zip(layers, weights, values, values[1:], strict=False):
                 layer.forward(backend, own, x, y, None)
     return np.asarray(result.modify())

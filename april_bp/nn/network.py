@@ -14,9 +14,17 @@ from april_bp.backends.rows import matrix_rows
 from april_bp.core import checks
 from april_bp.core.errors import DataError
 from april_bp.core.machine import require_memory
-from april_bp.datasets.arrays import as_numbers, check_ids, finite_array, finite_block, on_host
+from april_bp.datasets.arrays import (
+    as_numbers,
+    check_ids,
+    finite_array,
+    finite_block,
+    is_sparse,
+    on_host,
+)
 from april_bp.datasets.dataset import Dataset
 from april_bp.datasets.source import FLOAT32, Source
+from april_bp.datasets.sparse import inputs_for
 from april_bp.nn.backprop import make_predictor
 from april_bp.nn.objective import Objective
 from april_bp.nn.parameters import Parameters
@@ -67,6 +75,8 @@ class MLP:
             x = Dataset(x, np.zeros(len(x)), lengths=lengths)
         elif lengths is not None:
             raise DataError("lengths go with a recurrent net and an array; a data set has its own")
+        elif is_sparse(x):
+            x = Dataset(x, np.zeros(x.shape[0])) if x.shape[0] else x.toarray()
         if isinstance(x, Source):
             self._check_source(x)
             inputs = x._x
@@ -81,7 +91,7 @@ class MLP:
                 check_ids(inputs[:, : self._topology.leading_ids], self._topology.id_count, "x")
         predict, side, dtype = self._predictor(inputs, backend, up_to_logits=False)
         if isinstance(x, Source):
-            return x._map_shards(lambda rows: predict(rows.read(side)), dtype)
+            return inputs_for(x, side)._map_shards(lambda rows: predict(rows.read(side)), dtype)
         if isinstance(inputs, np.ndarray) and side is None:
             return predict(matrix_rows(finite_array(inputs, dtype, "x")))
         return predict(matrix_rows(finite_block(inputs, dtype, "x").read(side)))

@@ -11,6 +11,7 @@ from april_bp.backends.base import Predictor
 from april_bp.backends.memory import Array, HostArray, Side
 from april_bp.backends.rows import Rows, matrix_rows
 from april_bp.datasets.source import Source
+from april_bp.datasets.sparse import inputs_for
 
 PIECE_VALUES = 1 << 21
 
@@ -35,7 +36,7 @@ class Pieces:
 
         def make() -> Iterator[tuple[slice, HostArray]]:
             done = 0
-            for shard in data._shards(dtype):
+            for shard in inputs_for(data, side)._shards(dtype):
                 for start in range(0, shard.length, at_once):
                     values = predict(_part(shard.read(side), start, at_once))
                     yield slice(done, done := done + len(values)), values
@@ -60,6 +61,8 @@ def _part(rows: Rows[Array], start: int, most: int) -> Rows[Array]:
     length = min(most, rows.length - start)
     if rows.lengths is not None:
         rows = rows._replace(lengths=rows.lengths[start : start + most])
+    if rows.ends is not None:
+        rows = rows._replace(ends=rows.ends[start : start + most])
     if rows.offsets is None:
         return rows._replace(base=rows.base.reshape(-1)[start * rows.stride :], length=length)
     return rows._replace(offsets=rows.offsets[start : start + most], length=length)

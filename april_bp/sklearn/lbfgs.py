@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from april_bp.backends.memory import HostArray, MemoryBlock
 from april_bp.core.errors import DivergedError
+from april_bp.datasets.sparse import inputs_for
 from april_bp.nn.backprop import Backprop
 from april_bp.sklearn.solver import Rows
 from april_bp.training.trainer import Trainer
@@ -26,9 +27,13 @@ def minimize_loss(
     """
     state, backend, data = trainer._state, trainer._loop.backend, rows.as_source()
     topology, examples = state.net._topology, state.training_examples(data)
-    units = topology.inputs + sum(layer.outputs for layer in topology.layers)
+    data = inputs_for(data, backend.side)
+    access = data._inputs(backend.dtype).access
+    units = topology.inputs * (not access.is_sparse) + sum(
+        layer.outputs for layer in topology.layers
+    )
     at_once = max(1, min(len(rows), PIECE_VALUES // units))
-    backprop = Backprop(backend, topology, replace(state.plan, bunch_size=at_once))
+    backprop = Backprop(backend, topology, replace(state.plan, bunch_size=at_once, access=access))
     pieces = np.split(np.arange(len(rows), dtype=np.int32), range(at_once, len(rows), at_once))
     l2 = alpha / (len(rows) if rows.weights is None else rows.weights.sum())
 

@@ -37,11 +37,10 @@ class Rows:
 
     def as_source(self) -> Source:
         weights = self.weights if self.weights is not None and self.weights.any() else None
-        if isinstance(self.x, np.ndarray):
-            return Dataset(self.x, self.y, weights)
-        if math.prod(self.x.shape) <= sparse.SHARD_VALUES:
-            return Dataset(self.x.toarray(), self.y, weights)
-        return sparse.SparseRows(self.x, self.y, weights)
+        x, is_small = self.x, math.prod(self.x.shape) <= sparse.SHARD_VALUES
+        if not isinstance(x, np.ndarray) and is_small and not sparse.is_worth_keeping_sparse(x):
+            x = x.toarray()
+        return Dataset(x, self.y, weights)
 
 
 class Solver(Optimizer):

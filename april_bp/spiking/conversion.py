@@ -11,7 +11,7 @@ import numpy as np
 from april_bp.backends.memory import HostArray
 from april_bp.core import checks
 from april_bp.core.errors import DataError, SettingError
-from april_bp.datasets.arrays import finite_array
+from april_bp.datasets.arrays import as_numbers, finite_array
 from april_bp.datasets.tables.preprocessing import Preprocessing
 from april_bp.models.model import Model, model_with
 from april_bp.nn.layers.dense import Dense
@@ -69,7 +69,7 @@ class SpikingModel:
                 f"the net has {width} inputs, so {name} must be shaped (rows, {width}), "
                 f"not {x.shape}"
             )
-        return finite_array(x, np.dtype(np.float32), name)
+        return finite_array(as_numbers(x, name), np.dtype(np.float32), name)
 
     def _copies(self, copies: int) -> Network:
         size = len(self._bias)

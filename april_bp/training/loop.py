@@ -17,6 +17,7 @@ from april_bp.core import randomness
 from april_bp.core.errors import DivergedError
 from april_bp.core.machine import require_memory
 from april_bp.datasets.source import Source
+from april_bp.datasets.sparse import inputs_for
 from april_bp.nn.backprop import Backprop, make_predictor
 from april_bp.nn.pieces import Pieces
 from april_bp.nn.topology import Topology
@@ -75,10 +76,11 @@ class Loop:
         )
         if self._runner is None or wanted != self._prepared_for:
             topology = self.state.net._topology.unrolled(inputs.width)
-            self._require_memory(topology, wanted[0])
+            is_sparse = inputs.is_sparse and self.backend.side is None
+            access = Access() if distortion else inputs.access._replace(is_sparse=is_sparse)
+            self._require_memory(topology, wanted[0], access.is_sparse and not plan.input_noise)
             if topology.is_recurrent:  # a step's work is known only now
                 self._start_cautiously(topology)
-            access = Access() if distortion else inputs.access
             plan = replace(plan, bunch_size=wanted[0], access=access)
             # A fused epoch updates each weight as soon as it has its gradient, so it cannot clip.
             may_fuse = self.backend.options.fused and not plan.clip_norm
@@ -149,10 +151,11 @@ class Loop:
         """The same for the data's checked examples, in a (rows,) int32 order of the caller's."""
         state, runner = self.state, self.prepare(examples.inputs)
         cursor, start = state.cursor, Cursor(**vars(state.cursor))
+        readable = inputs_for(data, self.backend.side)
         while cursor.position < len(order):
             steps, factor = self._steps_from(cursor, data)
             rows = order[cursor.position :][: len(steps) * state.plan.bunch_size]
-            examples = examples._replace(inputs=data._inputs(self.backend.dtype, rows))
+            examples = examples._replace(inputs=readable._inputs(self.backend.dtype, rows))
             with state.weights() as weights, self.backend.queueing():
                 if cursor.position == start.position:
                     self.backend.copy_block(weights, self._fallback)
@@ -190,7 +193,8 @@ class Loop:
 
     def _steps_from(self, cursor: Cursor, data: Source) -> tuple[HostArray, float]:
         state, size = self.state, self.state.plan.bunch_size
-        steps = min(self.stretch_steps, max(1, data._shard_rows // size))
+        shard_rows = inputs_for(data, self.backend.side)._shard_rows
+        steps = min(self.stretch_steps, max(1, shard_rows // size))
         positions = range(cursor.position, min(cursor.position + steps * size, len(data)), size)
         place = cursor.epoch, cursor.steps, positions, len(data)
         return self._written(state, *place, state.optimizer, *vars(state.schedule_state).values())
@@ -223,10 +227,12 @@ class Loop:
         cursor.steps += len(sums)
         cursor.loss_sum = float(totals[-1])
 
-    def _require_memory(self, topology: Topology, rows: int) -> None:
+    def _require_memory(self, topology: Topology, rows: int, is_sparse: bool = False) -> None:
         if self.backend.side is None:
             slots, count = self.state.optimizer_state.shape
-            units = topology.inputs + sum(layer.outputs for layer in topology.layers)
+            units = topology.inputs * (not is_sparse) + sum(
+                layer.outputs for layer in topology.layers
+            )
             scratch = sum(layer.scratch_width for layer in topology.layers)
             if tied := topology.tied:
                 units += tied.candidates(rows) - tied.words

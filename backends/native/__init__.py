@@ -5,6 +5,7 @@ gather.h      a bunch's rows, from a source or from an embedding's table
 dense.h       a register tile for all three products; the update takes the gradient in registers
 sparse.h      the first layer without its zero inputs, chosen for each bunch by its density
 deferred.h    at bunch 1 to 4 with SGD, an unused input's momentum and decay wait until its next use
+nonzeros.h    the first layer on sparse rows, as a weighted sum of a table's rows
 embedding.h   the table's update, in which unused rows wait likewise
 rectified.h   the backward products behind an embedding, without a ReLU's zero deltas
 outputs.h     the loss and its deltas; with few outputs each vector lane takes a row

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
 from typing import ClassVar
 
 import numpy as np
@@ -13,7 +15,7 @@ from ..base import Options, Predictor, Runner
 from ..formulas import ACTIVATION_NUMBERS, LOSS_NUMBERS, RULE_NUMBERS
 from ..memory import Array, HostArray, MemoryBlock
 from ..numpy_backend import NumpyBackend
-from ..plan import DenseStack, Net, Plan, Stretch, TiedOutput, step_work
+from ..plan import DenseStack, EmbeddingTable, Net, Plan, Stretch, TiedOutput, step_work
 from ..recurrence import GATES, Cells, Recurrence
 from ..rows import Rows
 from ..tied import TiedSoftmax
@@ -62,7 +64,10 @@ def _step_threads(net: Net, stack: DenseStack, bunch_size: int) -> int:
     return max(1, min(worthwhile, shares))
 
 
-def _described(stack: DenseStack) -> tuple[object, ...]:
+def _described(stack: DenseStack, is_sparse: bool) -> tuple[object, ...]:
+    if is_sparse:  # the first layer's weights become a table, and it keeps its bias
+        inputs, *widths = stack.widths
+        stack = replace(stack, widths=(0, *widths), table=EmbeddingTable(0, inputs, widths[0]))
     activations = [ACTIVATION_NUMBERS[name] for name in stack.activations]
     strata = stack.tied.strata if stack.tied else ()
     return stack.widths, activations, stack.table, bool(stack.tied), strata
@@ -84,18 +89,24 @@ class NativeBackend(NumpyBackend):
             self.threads = options.threads or usual
 
     def fused_epoch(self, plan: Plan) -> Runner | None:
-        if (stack := plan.net.stack) is None:
+        if (stack := plan.net.stack) is None or (plan.access.is_sparse and plan.input_noise):
             return None
         return NativeEpoch(plan, stack, self._instruction_set, self.threads)
 
     def fused_forward(self, net: Net, parameters: MemoryBlock) -> Predictor | None:
         if (stack := net.stack) is None:
             return None
-        kernel = _kernels.Forward(self._instruction_set, _described(stack), parameters.read())
+
+        @cache
+        def kernel_for(is_sparse: bool) -> _kernels.Forward:
+            described = _described(stack, is_sparse)
+            return _kernels.Forward(self._instruction_set, described, parameters.read())
 
         def predict(inputs: Rows[HostArray]) -> HostArray:
             outputs = np.empty((inputs.length, stack.widths[-1]), np.float32)
-            kernel.run(inputs, outputs, self._forward_threads(inputs.length, net.multiply_adds))
+            work = net.multiply_adds - inputs.is_sparse * stack.widths[0] * stack.widths[1]
+            threads = self._forward_threads(inputs.length, work)
+            kernel_for(inputs.is_sparse).run(inputs, outputs, threads)
             return outputs
 
         return predict
@@ -103,7 +114,7 @@ class NativeBackend(NumpyBackend):
     def distort(
         self, warp: Array, inputs: Rows[Array], rows: Array, out: Array, step: Array
     ) -> None:
-        if not self.options.fused:
+        if not self.options.fused or inputs.is_sparse:
             return super().distort(warp, inputs, rows, out, step)
         threads = self._forward_threads(len(rows), inputs.width * PIXEL_WORK)
         return _kernels.distort(self._instruction_set, warp, inputs, rows, out, step, threads)
@@ -186,7 +197,7 @@ class NativeEpoch:
         try:
             self._kernel = _kernels.Epoch(
                 instruction_set,
-                _described(stack),
+                _described(stack, plan.access.is_sparse),
                 LOSS_NUMBERS[plan.loss],
                 RULE_NUMBERS[plan.rule],
                 plan.bunch_size,

@@ -3,6 +3,8 @@
 //
 // Momentum and decay move every row in every step, but a bunch reads few of them. As in deferred.h
 // the steps of the others wait until they are next looked up, and are then taken in registers.
+//
+// On sparse rows each non-zero is a lookup of its column, whose gradient is that value * delta.
 
 class alignas(128) TableOwner {
  public:
@@ -10,14 +12,20 @@ class alignas(128) TableOwner {
       : table_(plan.stack.table),
         index_(index),
         owners_(plan.threads),
-        // A tied table's rows all change at once, so neighbours should not share cache lines.
-        run_bits_(plan.stack.is_tied ? 4 : 0),
+        // Where many rows change at once, neighbours should not share cache lines.
+        run_bits_(plan.stack.is_tied || plan.stack.reads_nonzeros() ? 4 : 0),
         bunch_size_(plan.bunch_size),
         padded_(round_up(table_.width, kLanes)),
-        parameter_count_(parameter_count),
-        lookups_(size_t(bunch_size_) * table_.lookups) {
+        parameter_count_(parameter_count) {
     while (id_of(count()) < table_.ids) taken_.push_back(0);
     slot_.assign(taken_.size(), -1);
+    make_room(arena, size_t(bunch_size_) * table_.lookups);
+  }
+
+  // For a bunch with so many lookups. Nothing is allocated while the threads run.
+  void make_room(Arena& arena, size_t lookups) {
+    if (lookups <= lookups_.size()) return;
+    lookups_.resize(std::max(lookups, 2 * lookups_.size()));
     const size_t most = std::min(taken_.size(), lookups_.size() + bunch_size_);  // and targets
     gradients_ = arena.floats(most * padded_);
     used_.reserve(most);
@@ -49,7 +57,7 @@ class alignas(128) TableOwner {
         Real sum = is_new ? Real{} : load(gradient + k);
         for (const Panels& part : parts) {
           __builtin_prefetch(part.at(ahead.row, ahead.column + k));
-          sum += load_across(part, lookup.row, lookup.column + k, table_.width - k);
+          sum += lookup.factor * load_across(part, lookup.row, lookup.column + k, table_.width - k);
         }
         store(gradient + k, sum);
       }
@@ -137,6 +145,7 @@ class alignas(128) TableOwner {
   struct Lookup {
     int row, column;  // of its values among the dense stack's inputs
     int own;          // the id's number among this worker's
+    float factor;     // on its gradient
   };
 
   // Finds a step's lookups of this worker's ids, with no branch on them.
@@ -146,12 +155,19 @@ class alignas(128) TableOwner {
     for (int row = 0; row < rows; ++row)
       __builtin_prefetch(stretch.inputs.start(stretch.order[first + row]));
     int count = 0;
-    for (int row = 0; row < rows; ++row)
-      for (int place = 0; place < table_.lookups; ++place) {
-        const int id = table_.id_of(stretch.inputs.at(stretch.order[first + row], place));
-        lookups_[count] = {row, place * table_.width, own_of(id)};
-        count += owns(id);
-      }
+    const auto add = [&](int row, int column, int id, float factor) INLINED {
+      lookups_[count] = {row, column, own_of(id), factor};
+      count += owns(id);
+    };
+    const Rows& x = stretch.inputs;
+    for (int row = 0; row < rows; ++row) {
+      const int32_t example = stretch.order[first + row];
+      for (int place = 0; place < table_.lookups; ++place)
+        add(row, place * table_.width, table_.id_of(x.at(example, place)), 1.f);
+      if (x.columns)
+        for (int64_t at = x.offsets[example]; at < x.ends[example]; ++at)
+          add(row, 0, x.columns[at], x.base[at]);
+    }
     listed_ = count;
   }
 
@@ -220,5 +236,5 @@ class alignas(128) TableOwner {
   std::vector<int> taken_;  // for each own id: the steps of the stretch that its row has seen
   std::vector<int> slot_;   // and its row in gradients_, or -1
   std::vector<int> used_;   // the own ids of the bunch
-  float* gradients_;
+  float* gradients_ = nullptr;
 };

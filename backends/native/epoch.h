@@ -6,6 +6,7 @@
 // divided by rows and need no barrier until their update. No sum's order depends on timing.
 //
 // Behind an embedding the first layer hands back its inputs' gradient, and embedding.h takes over.
+// On sparse rows it also updates the first layer's weights: see nonzeros.h.
 // A tied softmax is divided by words, and stands in for the loss of the last layer: see tied.h.
 
 // A worker's columns are whole pairs of cache lines, which processors fetch together, and whole
@@ -25,7 +26,7 @@ class Epoch final : public FusedEpoch {
         // the weights of zero inputs too.
         defers_(!has_table() && plan.rule != kAdamW && plan.bunch_size <= kMostDeferringRows &&
                 (split_ > 0 || plan.threads == 1)),
-        rectifies_(has_table() && layers_[0].activation == kRelu &&
+        rectifies_(has_embedding() && layers_[0].activation == kRelu &&
                    plan.bunch_size >= kLeastRectifiedRows) {
     const int rows = plan.bunch_size;
     int widest_hidden = 0, widest = 0;
@@ -34,7 +35,7 @@ class Epoch final : public FusedEpoch {
       outputs_.push_back(Panels(arena_, rows, outputs));
       deltas_.push_back(l < last_ ? Panels(arena_, rows, outputs) : outputs_[l]);
       if (l < last_) widest_hidden = std::max(widest_hidden, outputs);
-      if (l > 0 || has_table()) widest = std::max(widest, outputs);
+      if (l > 0 || has_embedding()) widest = std::max(widest, outputs);
     }
     for (int index = 0; index < plan.threads; ++index) {
       // Whoever needs every row gathers its own copy, which is faster than reading another core's.
@@ -47,13 +48,19 @@ class Epoch final : public FusedEpoch {
            arena_.floats(size_t(layers_[0].inputs) + kLanes)});
       if (!has_table()) continue;
       table_owners_.emplace_back(arena_, plan, index, parameter_count());
-      if (has_own_inputs) input_gradients_.push_back(Panels(arena_, rows, layers_[0].inputs));
+      if (has_own_inputs && has_embedding())
+        input_gradients_.push_back(Panels(arena_, rows, layers_[0].inputs));
     }
+    if (plan.stack.reads_nonzeros()) input_gradients_ = {deltas_[0]};
     if (plan.stack.is_tied)
       for (TableOwner& owner : table_owners_) tied_.emplace_back(arena_, plan, owner, dense_end());
   }
 
   void run(const Stretch& stretch) override {
+    if (plan_.stack.reads_nonzeros()) {
+      const size_t lookups = most_nonzeros_in_a_bunch(stretch, plan_.bunch_size);
+      for (TableOwner& owner : table_owners_) owner.make_room(arena_, lookups);
+    }
     Barrier barrier(stretch.threads);
     run_crew(stretch.threads, [&](int member) {
       const Shift shift = {barrier, member, share(plan_.threads, 1, member, stretch.threads)};
@@ -115,7 +122,8 @@ class Epoch final : public FusedEpoch {
     int64_t first;  // its place in the stretch's order and losses
   };
 
-  bool has_table() const { return plan_.stack.table.lookups > 0; }
+  bool has_table() const { return plan_.stack.table.ids > 0; }
+  bool has_embedding() const { return plan_.stack.table.lookups > 0; }
   size_t dense_end() const { return layers_[last_].bias_at + layers_[last_].outputs; }
   size_t parameter_count() const {
     return dense_end() + plan_.stack.is_tied * plan_.stack.table.ids;
@@ -124,6 +132,7 @@ class Epoch final : public FusedEpoch {
   // The part of a layer's weights that one worker updates.
   struct Part {
     Range inputs, columns;
+    bool has_bias;
   };
 
   int layers_split_by_neurons() const {
@@ -151,15 +160,14 @@ class Epoch final : public FusedEpoch {
 
   Part own_part(const Worker& worker, int l) const {
     const Layer& layer = layers_[l];
-    if (l < split_) return {{0, layer.inputs}, own_columns(worker, l)};
+    if (l < split_) return {{0, layer.inputs}, own_columns(worker, l), true};
     // A grid of workers, with as many columns as divide both the crew and the layer's strips.
     const int strips = pieces(layer.outputs, kStripVectors * kLanes);
     const int across = std::gcd(strips, plan_.threads), down = plan_.threads / across;
     return {share(layer.inputs, kLanes, worker.index / across, down),
-            share(layer.outputs, kStripVectors * kLanes, worker.index % across, across)};
+            share(layer.outputs, kStripVectors * kLanes, worker.index % across, across),
+            worker.index < across};
   }
-
-  static bool has_bias(const Part& part) { return part.inputs.begin == 0 && part.inputs.end > 0; }
 
   void take_step(const Shift& shift, const Bunch& bunch) const {
     const Range all_rows = {0, bunch.step.rows};
@@ -195,14 +203,14 @@ class Epoch final : public FusedEpoch {
         propagate(worker, l, rows, {0, layers_[l].outputs});
         finish_deltas(l - 1, rows, {0, layers_[l].inputs}, {worker.index, worker.index + 1});
       }
-      if (split_ == 0 && has_table()) propagate(worker, 0, rows, {0, layers_[0].outputs});
+      if (split_ == 0 && has_embedding()) propagate(worker, 0, rows, {0, layers_[0].outputs});
     });
     shift.meet();
 
     for (int l = last_; l >= 0; --l) {
       const bool propagates = l > 0 && l < split_;
       phase(shift, [&](const Worker& worker) {
-        if (l < split_ && (l > 0 || has_table()))
+        if (l < split_ && (l > 0 || has_embedding()))
           propagate(worker, l, all_rows, own_columns(worker, l));
         update_layer(worker, bunch.step, l, l == 0 && sparse);
       });
@@ -249,6 +257,12 @@ class Epoch final : public FusedEpoch {
   bool forward_inputs(const Worker& worker, const Bunch& bunch, Range rows, Range columns) const {
     const Stretch& stretch = bunch.stretch;
     const int32_t* order = stretch.order + bunch.first;
+    if (plan_.stack.reads_nonzeros()) {
+      for (int row = rows.begin; row < rows.end; ++row)
+        sum_weighted_rows(stretch.inputs, order[row], stretch.parameters, layers_[0], columns,
+                          outputs_[0], row);
+      return false;
+    }
     const Runs runs(stretch.inputs, plan_.stack.table, stretch.parameters);
     Gatherer gatherer(runs, worker.gathered);
     for (int first = rows.begin; first < rows.end; first += kBlock) {
@@ -265,7 +279,7 @@ class Epoch final : public FusedEpoch {
           bunch.first +
               (block.end < rows.end ? block.end : int64_t(plan_.bunch_size) + rows.begin));
       int count = int(std::min<int64_t>({kBlock, rows.size(), stretch.rows - next}));
-      if (has_table() && block.end == rows.end) count = 0;  // those rows are about to change
+      if (has_embedding() && block.end == rows.end) count = 0;  // those rows are about to change
       if (defers_ && gatherer.is_sparse())
         with_rule([&](auto rule) {
           worker.deferred.prepare<rule>(worker.inputs, bunch.step, layers_[0].weights, columns);
@@ -346,7 +360,7 @@ class Epoch final : public FusedEpoch {
       else
         (sparse ? sparse_update<rule> : dense_update<rule>)(inputs, deltas_[l], step, layer.weights,
                                                             part.inputs, part.columns);
-      if (has_bias(part)) update_bias<rule>(deltas_[l], step, layer.bias, part.columns);
+      if (part.has_bias) update_bias<rule>(deltas_[l], step, layer.bias, part.columns);
     });
   }
 
@@ -365,7 +379,7 @@ class Epoch final : public FusedEpoch {
         }
       };
       copy(layer.weights, layer.weights_at, part.inputs);
-      if (has_bias(part)) copy(layer.bias, layer.bias_at, {0, 1});
+      if (part.has_bias) copy(layer.bias, layer.bias_at, {0, 1});
     }
     if (plan_.stack.is_tied) tied_[worker.index].exchange(stretch, slots_of(plan_.rule), inward);
   }

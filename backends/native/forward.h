@@ -2,7 +2,7 @@
 
 class Forward final : public FusedForward {
  public:
-  // An embedding is read from `parameters`, which must last.
+  // A table is read from `parameters`, which must last.
   Forward(const DenseStack& stack, const float* parameters)
       : arena_(wants_huge_pages(stack)),
         layers_(make_layers(arena_, stack, 0)),
@@ -31,21 +31,27 @@ class Forward final : public FusedForward {
     std::atomic<int64_t> next{0};
     run_crew(threads, [&](int thread) {
       for (int64_t first; (first = next.fetch_add(kBlock)) < rows;)
-        run_block(Gatherer(Runs(inputs, table_, parameters_), scratch + thread * scratch_size),
-                  first, int(std::min<int64_t>(kBlock, rows - first)),
+        run_block(inputs, scratch + thread * scratch_size, first,
+                  int(std::min<int64_t>(kBlock, rows - first)),
                   outputs + first * layers_.back().outputs, buffers[thread].data());
     });
   }
 
  private:
-  void run_block(Gatherer gatherer, int64_t first, int count, float* outputs,
+  void run_block(const Rows& inputs, float* scratch, int64_t first, int count, float* outputs,
                  const Panels* values) const {
     const Range rows = {0, count};
-    for (int row = 0; row < count; ++row) gatherer.copy(first + row, *values, row);
+    Gatherer gatherer(Runs(inputs, table_, parameters_), scratch);
+    for (int row = 0; row < count; ++row) {
+      if (!inputs.columns) gatherer.copy(first + row, *values, row);
+      else
+        sum_weighted_rows(inputs, first + row, parameters_, layers_[0], {0, layers_[0].outputs},
+                          values[1], row);
+    }
     bool sparse = gatherer.is_sparse();
     for (const Layer& layer : layers_) {
       const Panels &x = *values++, z = *values;
-      layer.forward(x, rows, {0, layer.outputs}, z, std::exchange(sparse, false));
+      if (layer.inputs) layer.forward(x, rows, {0, layer.outputs}, z, std::exchange(sparse, false));
       for (int row = 0; row < count; ++row) {
         if (layer.activation == kSoftmax) apply_softmax(OutputRow{z, row, layer.outputs});
         else

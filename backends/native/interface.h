@@ -8,7 +8,8 @@
 
 namespace april {
 
-// plan.EmbeddingTable. A net without one has no lookups.
+// plan.EmbeddingTable. A net without one has no lookups. On sparse rows the first layer's weights
+// are a table without lookups, and the layer itself has no inputs: see nonzeros.h.
 struct EmbeddingTable {
   int lookups = 0, ids = 0, width = 0;
   size_t size() const { return size_t(ids) * width; }
@@ -23,9 +24,10 @@ struct DenseStack {
   bool is_tied = false;
   std::vector<int> strata = {};  // their edges, if the tied softmax is sampled
   int count() const { return int(activations.size()); }
+  bool reads_nonzeros() const { return widths[0] == 0; }
 };
 
-// rows.Rows. `offsets` may be null.
+// rows.Rows. `offsets` may be null, and so are `columns` and `ends` unless the rows are sparse.
 struct Rows {
   const float* base;
   int64_t length;
@@ -34,6 +36,8 @@ struct Rows {
   const int64_t* offsets = nullptr;
   int runs = 1;
   int64_t run_stride = 0;
+  const int32_t* columns = nullptr;
+  const int64_t* ends = nullptr;
 
   const float* start(int64_t row) const { return base + (offsets ? offsets[row] : row * stride); }
   float at(int64_t row, int column) const {

@@ -38,6 +38,7 @@ namespace {
 #include "rectified.h"
 #include "deferred.h"
 #include "layer.h"
+#include "nonzeros.h"
 #include "embedding.h"
 #include "outputs.h"
 #include "words.h"

@@ -61,7 +61,9 @@ Rows rows_of(const py::tuple& rows) {
           rows[3].cast<int64_t>(),
           static_cast<const int64_t*>(data(4)),
           rows[5].cast<int>(),
-          rows[6].cast<int64_t>()};
+          rows[6].cast<int64_t>(),
+          static_cast<const int32_t*>(data(8)),
+          static_cast<const int64_t*>(data(9))};
 }
 
 void run_epoch(FusedEpoch& epoch, Floats parameters, Floats state, bool changed, py::tuple inputs,

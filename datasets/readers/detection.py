@@ -9,8 +9,10 @@ from typing import Any, NamedTuple, NoReturn
 from april_bp.core.errors import DataError, FormatError, SettingError
 from april_bp.core.files import as_path
 
+from ..arrays import is_sparse
 from . import arff, columnar, delimited, edf, libsvm, matrices, patterns, ts, workbook
 from .file import DataFile
+from .nonzeros import matrix_of_nonzeros
 from .options import ReadOptions
 from .table import Table
 
@@ -59,11 +61,26 @@ READERS = (
 )
 
 
-def open_table(data: Any, options: ReadOptions, expected: Sequence[str] = ()) -> Table:
+def open_table(
+    data: Any,
+    options: ReadOptions,
+    expected: Sequence[str] = (),
+    stays_sparse: Callable[[Table], bool] = lambda table: False,
+) -> Table:
     """Open a file, a frame, a record or a list of them, an array, or a pair (x, y) of arrays.
 
     `expected` holds names that the columns may have, which helps to tell a header from data.
+    Sparse inputs become columns, unless their table `stays_sparse`.
     """
+    table = _open(data, options, expected)
+    if table.widened is None or stays_sparse(table):
+        return table
+    wide = table.widened()
+    wide.notes[:0] = table.notes
+    return wide
+
+
+def _open(data: Any, options: ReadOptions, expected: Sequence[str]) -> Table:
     if options.axes or options.rate:
         raise SettingError("axes and rate are for recordings, which --task sequence trains on")
     if isinstance(data, str | os.PathLike):
@@ -77,6 +94,8 @@ def open_table(data: Any, options: ReadOptions, expected: Sequence[str] = ()) ->
         return columnar.read_frame({name: [record.get(name) for record in data] for name in names})
     if isinstance(data, tuple) and len(data) == 2 and _has_rows(data[0]):
         return _open_pair(*data)
+    if is_sparse(data):
+        return matrix_of_nonzeros("the data", data, {})
     return matrices.matrix_table("the data", matrices.as_array(data, "the data"))
 
 
@@ -92,12 +111,14 @@ def _has_rows(x: Any) -> bool:
 
 def _open_pair(x: Any, y: Any) -> Table:
     targets = matrices.as_array(y, "y")
-    if not columnar.is_frame(x):
+    if not (columnar.is_frame(x) or is_sparse(x)):
         return matrices.matrix_table("the data", matrices.as_array(x, "x"), targets)
     if targets.ndim not in (1, 2) or not targets.size:
         raise DataError(f"y must be shaped (rows,) or (rows, outputs), not {targets.shape}")
     columns = targets.reshape(len(targets), -1).T
     names = matrices.target_names(len(columns))
+    if is_sparse(x):
+        return matrix_of_nonzeros("the data", x, dict(zip(names, columns, strict=True)))
     inputs = [x[name] for name in x.columns]
     table = columnar.table_of("the data", [*map(str, x.columns), *names], [*inputs, *columns])
     table.targets = names

@@ -2,16 +2,15 @@
 
 import io
 import re
-from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
+from april_bp.backends.memory import HostArray
 from april_bp.core.errors import FormatError
 
-from .columnar import rows_per_batch
 from .file import DataFile
-from .table import Batch, Table, check_width
+from .nonzeros import dense_table, sparse_table
+from .table import Table, check_width
 
 _LINE = re.compile(r"[-+.,\deE]++(?:\s++qid:\d++)?((?:\s++\d++:[-+.\w]++)*+)\s*+(?:#.*)?")
 _NAME = re.compile("feature ([0-9]{1,9})")
@@ -38,16 +37,15 @@ def read_libsvm(file: DataFile) -> Table:
         line = 1 + content.getvalue().count(b"\n", 0, content.tell() - 1)
         problem = f"expected one target and then rising index:value pairs ({str(error)[:100]})"
         raise file.error(line, problem) from error
+    table = sparse_table(str(file.path), x, {"target": y})
+    table.widened = partial(_with_columns, file, x, y)
+    return table
+
+
+def _with_columns(file: DataFile, x: Any, y: HostArray) -> Table:
     known = [int(found[1]) for name in file.expected if (found := _NAME.fullmatch(name))]
     first, last = min([x.indices.min(initial=1), *known]), max([x.shape[1] - 1, *known])
     check_width(str(file.path), last + 1 - first)
     x.resize(len(y), last + 1)
-    names = [*(f"feature {index}" for index in range(first, last + 1)), "target"]
-
-    def batches() -> Iterator[Batch]:
-        for start in range(0, len(y), step := rows_per_batch(len(names))):
-            rows = slice(start, min(start + step, len(y)))
-            columns = [*x[rows].toarray(order="F").T[first:], y[rows]]
-            yield Batch(list(map(pa.array, columns)), np.arange(rows.start, rows.stop) + 1)
-
-    return Table(str(file.path), names, len(y), batches, targets=["target"])
+    names = [f"feature {index}" for index in range(first, last + 1)]
+    return dense_table(str(file.path), x, names, {"target": y})

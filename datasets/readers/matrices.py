@@ -16,6 +16,7 @@ from april_bp.core.errors import DataError, FormatError
 from april_bp.core.files import as_path
 from april_bp.core.machine import require_memory
 
+from ..arrays import is_sparse
 from .columnar import as_cells, read_frame, rows_per_batch, table_of
 from .compression import SUFFIXES, compression_of, inflated
 from .file import DataFile
@@ -56,7 +57,7 @@ def target_names(count: int) -> list[str]:
 
 
 def as_array(data: Any, name: str) -> HostArray:
-    if hasattr(data, "toarray"):
+    if is_sparse(data):
         raise DataError(f"{name} is a sparse matrix; pass its toarray()")
     try:
         is_list = isinstance(data, list | tuple)  # whose rows may mix text and numbers

@@ -41,6 +41,9 @@ class Table:
     usual_decimal: str | None = "."  # how 1.234 is read when nothing else in the table tells
     is_text: bool = False  # True where the source gives no types, so that 1 may be a number
     is_scaled: bool = False  # pixels, which need no preprocessing
+    # Sparse inputs as a CSR matrix, beside the targets; and the same table with a column for each.
+    nonzeros: Any = None
+    widened: Callable[[], "Table"] | None = None
     index_names: list[str] = field(default_factory=list)  # each joins `names` once it is asked for
     totals_place: int | None = None  # of a last row of sums, once it is found
     notes: list[str] = field(default_factory=list)

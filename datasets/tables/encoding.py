@@ -11,11 +11,12 @@ from april_bp.backends.memory import HostArray
 from april_bp.core.errors import DataError, SettingError
 from april_bp.core.machine import require_memory
 
-from ..arrays import are_not_ids
+from ..arrays import are_not_ids, is_sparse
 from ..dataset import Dataset
 from ..readers.detection import open_table
 from ..readers.options import ReadOptions
-from ..readers.table import Table, counted, listing, quoted
+from ..readers.table import Table, counted, listing, numbered, quoted
+from ..sparse import first_infinite
 from . import target_columns
 from .bins import Bins
 from .columns import Columns, Texts, Wish
@@ -31,7 +32,10 @@ TARGET_WORDS = ("target", "label", "class", "y")
 
 @dataclass(frozen=True)
 class Encoded:
-    """One column, ready for the net: (rows,) float32 values, or the int32 input that is 1."""
+    """One column, ready for the net: (rows,) float32 values, or the int32 input that is 1.
+
+    A sparse table has just one, whose values are its whole matrix.
+    """
 
     values: HostArray
     width: int = 1
@@ -52,6 +56,8 @@ def assemble(
     encoded: Sequence[Encoded], rows: HostArray, features: Sequence[Feature] | None = None
 ) -> HostArray:
     """Return the (rows, inputs) float32 matrix of the given rows, with the `features`' bins."""
+    if is_sparse(encoded[0].values):
+        return encoded[0].values[rows]
     further, bins = [inputs for column in encoded for inputs in column.further], Bins.of(features)
     width = sum(column.width for column in encoded) + sum(inputs.shape[1] for inputs in further)
     width += len(bins.sources)
@@ -90,7 +96,12 @@ class Examples(NamedTuple):
 
 
 def open_for(preprocessing: Preprocessing, data: Any, options: ReadOptions) -> Table:
-    return open_table(data, options, preprocessing.columns if preprocessing.has_names else ())
+    def stays_sparse(table: Table) -> bool:
+        # A file's indices need not be a matrix's, which may have been shifted to start at 0.
+        return preprocessing.reads_nonzeros and preprocessing.has_names >= table.has_names
+
+    expected = preprocessing.columns if preprocessing.has_names else ()
+    return open_table(data, options, expected, stays_sparse)
 
 
 def read_inputs(
@@ -103,7 +114,7 @@ def read_inputs(
     """Return a row of the net's `width` inputs for each of the table's records."""
     inputs, _ = _match(preprocessing, width, table, kept, needs_target=False)
     columns = Columns(table, _wishes(preprocessing, inputs), options, preprocessing.missing)
-    encoded = _encode(preprocessing, columns, inputs)
+    encoded = _encode(preprocessing, width, columns, inputs)
     return assemble(encoded, np.arange(len(columns)), preprocessing.features)
 
 
@@ -138,7 +149,7 @@ def read_examples(
     rows = target_columns.answered_rows(columns, y, written)
     y = preprocessing.target.encode(y) if isinstance(preprocessing.target, Values) else y
     weights = read_weights(columns, weight, rows) if weight else None
-    encoded = _encode(preprocessing, columns, inputs)
+    encoded = _encode(preprocessing, width, columns, inputs)
     return Examples(preprocessing.features, encoded, y, weights, rows), columns
 
 
@@ -163,6 +174,22 @@ def encode_unchanged(columns: Columns, name: str) -> Encoded:
     return Encoded(narrow)
 
 
+def encode_nonzeros(columns: Columns, width: int) -> Encoded:
+    """Take a sparse table's inputs as they are. A file does not say how wide it is."""
+    table, x = columns.table, columns.table.nonzeros
+    if x.shape[1] != width and not table.has_names:
+        raise DataError(f"{table.source} has {x.shape[1]:,} inputs, but the net takes {width:,}")
+    if place := first_infinite(x):
+        name = f"feature {place[1]}" if table.has_names else numbered(place[1])
+        problem = f"{name!r} is {x[place]:g}, and sparse inputs must be finite in float32"
+        raise columns.error(place[0], problem)
+    x = x.astype(np.float32)
+    if unseen := int(np.count_nonzero(x.indices >= width)):
+        table.note(f"left out {counted(unseen, 'value')} of features above {width - 1}")
+    x.resize(len(columns), width)
+    return Encoded(x, width)
+
+
 def _wishes(preprocessing: Preprocessing, inputs: list[str]) -> dict[str, Wish]:
     wishes: dict[str, Wish] = dict.fromkeys(inputs, "number")
     for feature, name in zip(preprocessing.features or (), inputs, strict=False):
@@ -171,7 +198,11 @@ def _wishes(preprocessing: Preprocessing, inputs: list[str]) -> dict[str, Wish]:
     return wishes
 
 
-def _encode(preprocessing: Preprocessing, columns: Columns, inputs: list[str]) -> list[Encoded]:
+def _encode(
+    preprocessing: Preprocessing, width: int, columns: Columns, inputs: list[str]
+) -> list[Encoded]:
+    if columns.table.nonzeros is not None:
+        return [encode_nonzeros(columns, width)]
     if preprocessing.features is None:
         return [encode_unchanged(columns, name) for name in inputs]
     pairs = zip(preprocessing.features, inputs, strict=True)
@@ -262,6 +293,8 @@ def _match(
     preprocessing: Preprocessing, width: int, table: Table, kept: Sequence[str], needs_target: bool
 ) -> tuple[list[str], list[str]]:
     """Return the table's own names of the model's input columns, and of its target columns."""
+    if table.nonzeros is not None:
+        return [], table.targets
     if preprocessing.features is None:
         inputs, targets = _match_unchanged(width, table, kept, needs_target)
     else:

@@ -46,6 +46,11 @@ class Preprocessing:
         return None if self.features is None else sum(feature.width for feature in self.features)
 
     @property
+    def reads_nonzeros(self) -> bool:
+        """Whether its table stayed sparse, and so had no column but the targets."""
+        return self.features is None and 0 < len(self.columns) == len(self.target.columns)
+
+    @property
     def owners(self) -> list[int]:
         """For each input, the number of the feature that makes it."""
         first: list[int] = []

@@ -26,6 +26,45 @@ static std::vector<float> random_values(size_t count, float size, unsigned one_i
   return values;
 }
 
+// Rows with from 0 to 6 non-zeros, which reach the first column and the last.
+struct SparseRows {
+  int width;
+  std::vector<int64_t> edges = {0};
+  std::vector<int32_t> columns;
+  std::vector<float> values;
+
+  SparseRows(int count, int width) : width(width) {
+    for (int row = 0; row < count && width; ++row) {
+      for (int i = 0; i < row % 7; ++i)
+        columns.push_back((row * i + (width - 1) * (i % 2)) % width);
+      edges.push_back(int64_t(columns.size()));
+    }
+    columns.shrink_to_fit();
+    values.assign(columns.size(), 0.5f);
+  }
+  Rows rows() const {
+    const int64_t count = int64_t(edges.size()) - 1;
+    return {values.data(), count, width, 0, edges.data(), 1, 0, columns.data(), edges.data() + 1};
+  }
+};
+
+// With the most of every amount, so that many pixels are read beyond the edges.
+static void run_distortion(int height, int width, int channels, bool channels_first) {
+  const struct {
+    int height, width, channels, pixel_stride, channel_stride;
+    float amounts[6] = {1.f, 0.9f, 3.f, 3.f, 2.f, 0.5f};
+  } warp = {height, width, channels, channels_first ? 1 : channels,
+            channels_first ? height * width : 1};
+  const int size = height * width * channels;
+  const std::vector<int32_t> order = {4, 0, 3, 1, 2};
+  const std::vector<float> images = random_values(5 * size, 1.f);
+  std::vector<float> out(images.size());
+  const Step step = {0, 5};
+  ISA::kernels.distort({&warp, {images.data(), 5, size, size}, order.data(), 5, out.data(), &step},
+                       3);
+  std::printf("%.7g\n", std::accumulate(out.begin(), out.end(), double(out.size())));
+}
+
 static void run_case(const DenseStack& layers, int bunch_size, int threads, int number) {
   const int rows = 2 * bunch_size + 3, inputs = layers.widths[0], outputs = layers.widths.back();
   const int rule = number % 3, slots = rule == 2 ? 2 : 1;
@@ -39,7 +78,8 @@ static void run_case(const DenseStack& layers, int bunch_size, int threads, int 
   const int stride = number / 5 % 3 ? width : 1;
   const std::vector<float> x =
       random_values((rows - 1) * stride + width, 1.f + layers.table.ids, number % 2 ? 1 : 8);
-  const Rows source = {x.data(), rows, width, stride};
+  const SparseRows sparse(rows, layers.table.ids);
+  const Rows source = layers.reads_nonzeros() ? sparse.rows() : Rows{x.data(), rows, width, stride};
   const std::vector<float> targets = random_values(rows * outputs, 1.f), weights(rows, 0.5f);
   std::vector<int32_t> labels(rows), order(rows);
   std::vector<Step> steps;
@@ -91,11 +131,15 @@ int main() {
                              {{33, 17, 300, 5}, {8, 3, 2}},
                              {{150, 130, 5}, {5, 0}, {2, 50, 75}},
                              {{128, 70, 5}, {3, 0}, {2, 50, 64}},
-                             {{77, 3}, {0}, {7, 9, 11}}};
+                             {{77, 3}, {0}, {7, 9, 11}},
+                             {{0, 131, 70, 5}, {3, 8, 0}, {0, 50, 131}},
+                             {{0, 3}, {0}, {0, 19, 3}}};
   int number = 0;
   for (const DenseStack& layers : nets)
     for (const int bunch_size : {1, 13, 70})
       for (const int threads : {1, 2, 3, 4, 5}) run_case(layers, bunch_size, threads, number++);
+  for (const bool channels_first : {false, true})
+    for (const int width : {1, 19}) run_distortion(5, width, 3, channels_first);
   for (const int kind : {0, 1})
     for (const bool trains : {true, false}) {
       run_recurrence({kind, 3, 37, 11, true, 7, trains, 3});

@@ -15,7 +15,7 @@ import april_bp as ab
 from april_bp.backends.memory import MemoryBlock
 from april_bp.backends.rows import Rows
 from april_bp.datasets import Splits, sparse
-from april_bp.datasets.source import Source
+from april_bp.datasets.source import FLOAT32, Source
 from tests.small_problem import rich_trainer, weights_of
 
 RANDOM = np.random.default_rng(0)
@@ -61,7 +61,7 @@ def source_and_matrix(request, monkeypatch):
             Patches(IMAGE, CORNERS, Y),
             [IMAGE[top : top + 3, left : left + 8].ravel() for top, left in CORNERS],
         ),
-        "sparse": lambda: (sparse.SparseRows(csr_array(rare), Y), rare),
+        "sparse": lambda: (ab.Dataset(csr_array(rare), Y), rare),
     }[request.param]()
     return source, ab.Dataset(matrix, Y)
 
@@ -69,6 +69,8 @@ def source_and_matrix(request, monkeypatch):
 @pytest.mark.parametrize("fused", [True, False])
 def test_training_gives_the_bits_of_the_matrix(source_and_matrix, backend, fused):
     ours, theirs = (rich_trainer(backend, topology=TOPOLOGY, fused=fused) for _ in range(2))
+    if fused and backend == "native" and source_and_matrix[0]._inputs(FLOAT32).is_sparse:
+        theirs = rich_trainer(backend, topology=TOPOLOGY, fused=False)  # as noise fills the zeros
     for trainer, data in zip((ours, theirs), source_and_matrix, strict=True):
         trainer.fit(data, epochs=3)
     assert_array_equal(weights_of(ours), weights_of(theirs))
@@ -79,8 +81,8 @@ def test_evaluation_and_prediction_are_those_of_the_matrix(source_and_matrix, ba
     monkeypatch.setattr("april_bp.nn.backprop.FORWARD_VALUES", 1000)
     (source, matrix), trainer = source_and_matrix, rich_trainer(backend, topology=TOPOLOGY)
     model = ab.Model(trainer.net)
-    assert_array_equal(source.x, matrix.x)
-    assert_array_equal(model.transform(source), matrix.x)
+    for x in (source.x, model.transform(source)):
+        assert_array_equal(csr_array(x).toarray(), matrix.x)
     expected = model.predict_proba(matrix.x)
     assert_allclose(model.predict_proba(source, backend=backend), expected, atol=1e-6)
     assert trainer.evaluate(source).loss == pytest.approx(trainer.evaluate(matrix).loss)

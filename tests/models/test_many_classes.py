@@ -9,7 +9,6 @@ import pytest
 from scipy import sparse
 
 import april_bp as ab
-from april_bp.datasets.sparse import SparseRows
 from april_bp.models import confusion
 from april_bp.nn import pieces
 
@@ -29,7 +28,7 @@ def test_pieces_add_up_to_the_whole(backend, output, y, weights, monkeypatch):
     for data in (
         ab.Dataset(X, y, weights),
         ab.Windows(X.reshape(-1, 2)[:102], y, 2, weights),
-        SparseRows(sparse.csr_array(X), y, weights),
+        ab.Dataset(sparse.csr_array(X), y, weights),
     ):
         whole = vars(trainer.evaluate(data, roc_auc=True))
         report = ab.Model(net).evaluate(data, backend=backend)

@@ -14,6 +14,7 @@ from april_bp.backends.base import Backend
 from april_bp.backends.memory import Array, HostArray
 from april_bp.backends.plan import DenseStack
 from april_bp.core.randomness import fill_uniform
+from april_bp.datasets.arrays import is_sparse
 from april_bp.nn.layers.base import Layer, OnnxGraph, Parameter, Place, Tape, parse_width
 
 
@@ -53,7 +54,10 @@ class Dense(Layer):
     def forward(
         self, backend: Backend, weights: Sequence[Array], x: Array, y: Array, tape: Tape | None
     ) -> None:
-        _times(backend, x, weights[0], y)
+        if is_sparse(x):
+            y[...] = x @ weights[0]
+        else:
+            _times(backend, x, weights[0], y)
         if tape is None:
             backend.activate(self.activation, y, weights[1])
         elif tape.saved:  # an output layer saves nothing: the loss adds its bias and activates it
@@ -65,7 +69,9 @@ class Dense(Layer):
         # delta = dy * f'(z), dW = x' @ delta, and db = delta' @ 1
         if tape.saved:
             backend.multiply(dy, tape.saved[0], dy)
-        if len(x) == 1:
+        if is_sparse(x):
+            tape.gradients[0][...] = x.T @ dy
+        elif len(x) == 1:
             backend.ger(x[0], dy[0], tape.gradients[0])
         else:
             backend.gemm(x, dy, tape.gradients[0], transpose="a")

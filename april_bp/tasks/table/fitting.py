@@ -18,6 +18,7 @@ from april_bp.datasets.tables.encoding import (
     Encoded,
     Examples,
     encode_ids,
+    encode_nonzeros,
     encode_unchanged,
     open_for,
     read_dataset,
@@ -35,7 +36,7 @@ from april_bp.tasks.table.dealing import Deal
 from april_bp.tasks.table.inputs import Fitter, spelled_number
 from april_bp.tasks.table.losses import ValueLoss
 from april_bp.tasks.table.options import TableOptions
-from april_bp.tasks.table.recipe import bins_for, default_folds, recipe
+from april_bp.tasks.table.recipe import bins_for, default_folds, recipe, stays_sparse
 
 _WISHES: dict[str | None, Wish] = {None: "any", "numeric": "number", "categorical": "text"}
 _COMPATIBLE_ROLES = {
@@ -59,7 +60,14 @@ def from_table(
     options = (loss := ValueLoss.of(settings)).with_task(options)
     topology = parse_topology(settings["topology"]) if "topology" in settings else None
     named = [*options.target, *options.numeric, *options.categorical, *options.ignore]
-    table = open_table(data, options, [*named, *filter(None, (options.group, options.weight))])
+    named += filter(None, (options.group, options.weight))
+    # Other columns than the target can be named only once the inputs are columns.
+    may_stay = (
+        {*named} <= {"target"} and recipe_version > FIRST_RECIPE and not settings.get("image")
+    )
+    table = open_table(
+        data, options, named, lambda table: may_stay and stays_sparse(table.nonzeros)
+    )
     roles = _roles(table, options)
     targets = [name for name in roles if roles[name] == "target"]
     group, weight = (table.find(name) if name else "" for name in (options.group, options.weight))
@@ -84,7 +92,11 @@ def from_table(
 
     fitter = Fitter(columns, deal.training_rows, y, roles, recipe_version)
     features: list[Feature] | None
-    if topology and (id_count := topology.id_count) and not topology.leading_ids:
+    if table.nonzeros is not None:
+        width = topology.inputs if topology else table.nonzeros.shape[1]
+        features, encoded = None, [encode_nonzeros(columns, width)]
+        table.note(f"its {width:,} inputs stay sparse, and the net takes them as they are")
+    elif topology and (id_count := topology.id_count) and not topology.leading_ids:
         features = [Id(name, id_count) for name in inputs]
         encoded = [encode_ids(columns, name, id_count) for name in inputs]
         fitter.verdicts |= dict.fromkeys(inputs, "id")
@@ -162,7 +174,7 @@ def _deal(
         rows = rows[weights[rows] > 0]
     if options.group:
         groups = columns.take_texts(table.find(options.group)).cleaned(()).codes[rows]
-    folds = default_folds(y[rows], groups, len(table.names))
+    folds = default_folds(y[rows], groups, len(table.names)) if table.nonzeros is None else 1
     deal = Deal(y, rows, groups, options, settings, folds)
     for note in deal.notes:
         table.note(note)
@@ -177,7 +189,10 @@ def _dealt(
     options: TableOptions,
     about_columns: list[str],
 ) -> Prepared:
-    table, width = columns.table, preprocessing.width or len(examples.encoded)
+    table, width = (
+        columns.table,
+        preprocessing.width or sum(each.width for each in examples.encoded),
+    )
     notes = [*table.notes, f"{table.source}: {counted(len(columns), 'row')}", *about_columns]
     given = [
         None if other is None else _read_other(other, preprocessing, width, options, notes)

@@ -7,6 +7,7 @@ import numpy as np
 from april_bp.backends.memory import HostArray
 from april_bp.datasets.recipes import FIRST_RECIPE
 from april_bp.datasets.source import FLOAT32, Source
+from april_bp.datasets.sparse import is_worth_keeping_sparse
 from april_bp.datasets.splitting import MIN_UNITS
 from april_bp.datasets.tables.preprocessing import Preprocessing
 from april_bp.datasets.tables.targets import Classes, Values
@@ -28,6 +29,11 @@ def default_folds(answers: HostArray, groups: HostArray | None, columns: int) ->
     most = counts[-2] if len(counts) > 1 else len(answers)
     fitting = (folds for folds, limit in FOLDS_UP_TO_CELLS.items() if cells <= limit)
     return next((folds for folds in fitting if folds <= most), 1)
+
+
+def stays_sparse(matrix: Any) -> bool:
+    """Narrower inputs gain more from being scaled and binned than from their zeros."""
+    return matrix.shape[1] > MOST_BINNED_COLUMNS + 1 and is_worth_keeping_sparse(matrix)
 
 
 def bins_for(rows: int, numbers: int) -> int:
@@ -57,12 +63,17 @@ def recipe(train: Source, preprocessing: Preprocessing, version: int) -> dict[st
             cautions |= {"weight_decay": 0.1, "input_decay": 0.1}
         else:
             cautions |= {"weight_decay": 0.05, "input_decay": 0.3, "label_smoothing": 0.01}
+    hidden = "128 silu 64 silu"
+    if preprocessing.reads_nonzeros:
+        # Rare inputs are learned by heart in a few epochs. Noise would fill the zeros.
+        hidden, epochs = "32 silu", MIN_EPOCHS
+        cautions |= {"input_noise": 0.0, "input_decay": 0.0}
     front = f"{train._inputs(FLOAT32).width} inputs"
     if embedded := preprocessing.embedded:
         ids = sum(each.id_count for each in embedded)
         front += f" {len(embedded)}x{ids}x{EMBEDDING_WIDTH} embedding"
     return {
-        "topology": f"{front} 128 silu 64 silu {output}",
+        "topology": f"{front} {hidden} {output}",
         "optimizer": "adamw",
         "learning_rate": 0.005,
         "schedule": "cosine",
