@@ -32,14 +32,14 @@ PAINTED = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
 
 
 def journal_share(data: str, epochs: int, folder: Path) -> float:
-    """Return the share of training's CPU time that a journal takes, the clock's own included."""
+    """Return the share of training's CPU time that a journal takes, less the clock's own."""
     journal, spent, ends = Journal(folder), 0.0, []
 
     def listen(event: Event) -> None:
         nonlocal spent
-        started = time.thread_time()
+        before, started = time.thread_time(), time.thread_time()
         journal(event)
-        spent += time.thread_time() - started
+        spent += time.thread_time() - started - (started - before)
         if isinstance(event, Started | Stopped):
             ends.append(started)
 
@@ -138,9 +138,8 @@ def large(page: Page, server: Server, runs: int, points: int, repeats: int) -> d
         return lambda: page.evaluate("each => document.querySelector(each).click()", selector)
 
     listed, curve = f"{runs:,} runs", f"{points:,} points"
-    last_row = f"tbody tr:nth-child({min(runs, 500)})"
     found = {
-        f"{listed}: opening, ms": milliseconds(page, lambda: opening("runs", last_row), repeats)
+        f"{listed}: opening, ms": milliseconds(page, lambda: opening("runs", "tbody tr"), repeats)
     }
     found[f"{listed}: sorting, ms"] = milliseconds(page, pressing("th button"), repeats)
     before = cpu_seconds(process := psutil.Process(server.pid))
@@ -172,7 +171,7 @@ def main(arguments: list[str] | None = None) -> None:
             found |= large(page, server, given.runs, given.points, given.repeats)
             found |= watching(page, server, given.seconds, given.repeats) if given.seconds else {}
     found["load of the machine"] = psutil.getloadavg()[0]
-    print(results.markdown_table([["", ""], *([key, f"{found[key]:.3g}"] for key in found)]))
+    print(results.markdown_table([["", ""], *([key, f"{found[key]:,.2f}"] for key in found)]))
     if given.out:
         machine = results.describe_machine(on_gpu=False)
         path = given.out / f"browser-{results.slug(machine['name'])}.json"

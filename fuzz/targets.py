@@ -17,6 +17,7 @@ import april_bp as ab
 from april_bp.core.storage import METADATA_KEY, UNSEALED_KEYS
 from april_bp.datasets.readers.images import image_files
 from april_bp.nn.topology import parse_topology
+from april_bp.runs.status import JOURNAL, STATUS, read_status, write_status
 from april_bp.sweeps.folder import TRIALS, Folder
 from april_bp.tasks import TASKS, prepare
 from tests import DATA
@@ -124,6 +125,13 @@ def _load_trial(path: Path) -> None:
     Folder(path.parents[1]).load(job)
 
 
+def _status(content: bytes, folder: Path) -> None:
+    (folder / JOURNAL).mkdir(exist_ok=True)
+    (folder / STATUS).write_bytes(content)
+    write_status(folder, status := read_status(folder))
+    assert read_status(folder) == status
+
+
 TARGETS = {
     "delimited": _table(
         "a.csv",
@@ -182,6 +190,7 @@ TARGETS = {
     "page-model": _metadata(
         DATA / "page-model-v2.safetensors", lambda path: ab.load(path).predict(np.eye(5))
     ),
+    "status": Target(_status, [(DATA / "journal-1" / "status.json").read_bytes()]),
     "topology": Target(_topology, [b"4 inputs 50x8 embedding 6 tanh 3 softmax"]),
     "model": _metadata(DATA / "table-model-v1.safetensors", _predict),
     "checkpoint": _metadata(DATA / "checkpoint-v2.safetensors", _resume),

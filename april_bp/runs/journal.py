@@ -30,7 +30,9 @@ from april_bp.runs.status import (
 from april_bp.training.events import Advanced, Event, Interrupted, Note, Started
 from april_bp.training.history import EpochRecord, record_rows
 
-WRITING_SECONDS = 0.5  # between two writes; an event in between is only noted
+WRITING_SECONDS = 1.0  # between two writes; an event in between is only noted
+MOST_SLOWED = 10  # times as long, so that a slow disk takes 1% of the run's time
+MOST_ITEMS = 10_000  # of an argument; a longer list is data
 
 
 class Journal:
@@ -68,19 +70,23 @@ class Journal:
                 status.state = FINISHED
 
     def __call__(self, event: Event) -> None:
-        status = self.status
-        match event:
-            case Advanced():
-                status.done = event.epochs_done
-                self._advanced = time.monotonic()
-                if self._advanced < self._due:
-                    return
+        # An epoch may take 50 microseconds, beside which `match` would be slow.
+        if type(event) is EpochRecord:
+            self._unwritten.append(event)
+        elif type(event) is Advanced:
+            self.status.done, self._advanced = event.epochs_done, time.monotonic()
+            if self._advanced >= self._due:
                 with suppress(OSError):
                     (self._folder / STOP).unlink()  # which fails unless a watcher left it
                     self._interrupt()
-            case EpochRecord():
-                self._unwritten.append(event)
-                return
+                self._write()
+        else:
+            self._note(event)
+            self._write()
+
+    def _note(self, event: Event) -> None:
+        status = self.status
+        match event:
             case Started(done, total):
                 status.state, status.done, status.total = RUNNING, done, total
                 self._start = time.monotonic(), done
@@ -89,7 +95,6 @@ class Journal:
                 status.state = STOPPED
             case Note(text):
                 status.notes.append(text)
-        self._write()
 
     def _forget_epochs_after(self, epoch: int) -> None:
         """A killed run's journal may be ahead of its checkpoint."""
@@ -100,7 +105,7 @@ class Journal:
     def _write(self) -> None:
         if not self._start:
             return
-        records, self._unwritten = self._unwritten, []
+        records, self._unwritten, started = self._unwritten, [], time.monotonic()
         if (seconds := self._advanced - self._start[0]) > 0:
             self.status.rate = (self.status.done - self._start[1]) / seconds
         with suppress(OSError):
@@ -110,7 +115,8 @@ class Journal:
                     file.write(record_rows(records).astype(FIGURE).tobytes())
             self.status.updated = time.time()
             write_status(self._folder, self.status)
-        self._due = time.monotonic() + WRITING_SECONDS
+        wait = max(WRITING_SECONDS, 100 * (time.monotonic() - started))
+        self._due = started + min(wait, MOST_SLOWED * WRITING_SECONDS)
 
 
 def spelled_arguments(settings: Mapping[str, Any], **others: Any) -> dict[str, Any]:
@@ -120,7 +126,8 @@ def spelled_arguments(settings: Mapping[str, Any], **others: Any) -> dict[str, A
         items = value if isinstance(value, list | tuple) else [value]
         if value is None or not items:
             continue
-        if not all(isinstance(item, str | os.PathLike | int | float) for item in items):
+        kinds = str, os.PathLike, int, float
+        if len(items) > MOST_ITEMS or not all(isinstance(item, kinds) for item in items):
             return {}
         texts = [as_text(item) for item in items]
         spelled[name] = texts if items is value else texts[0]

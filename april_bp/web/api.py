@@ -115,7 +115,7 @@ class Api:
 
     async def run(self, asked: Asked) -> object:
         if not (status := records.status_of(self.workspace, name := self._run(asked))):
-            raise SettingError(f"{name} holds no run")
+            raise SettingError(f"there is no run in {name}")
         arguments, line = {}, None
         with suppress(AprilError):
             arguments = launching.arguments_of(self.workspace, name, status)

@@ -11,7 +11,7 @@ from typing import Any
 from april_bp.core.errors import AprilError, SettingError, StorageError
 from april_bp.core.files import is_held
 from april_bp.runs import status as journal
-from april_bp.runs.journal import WRITING_SECONDS, data_name
+from april_bp.runs.journal import data_name
 from april_bp.runs.status import FAILED, FINISHED, QUEUED, STARTING, STOPPED, Status
 from april_bp.web import launching
 from april_bp.web.orders import blaming
@@ -19,6 +19,7 @@ from april_bp.web.watcher import ACTIVE, Watcher, is_searched
 from april_bp.web.workspace import Workspace
 
 RUNS = "runs"  # holds those that the user gave no folder
+LOOKING_SECONDS = 0.5
 
 
 class Supervisor:
@@ -32,7 +33,7 @@ class Supervisor:
         """Without a page that follows, or a run that waits, it reads nothing."""
         await self._look()
         while True:
-            await asyncio.sleep(WRITING_SECONDS)
+            await asyncio.sleep(LOOKING_SECONDS)
             self._bury()
             if self._followers or any(run.state == QUEUED for run in self._watcher.runs.values()):
                 await self._look()
@@ -41,7 +42,7 @@ class Supervisor:
         """Yield all runs, now and after each look."""
         self._followers += 1
         try:
-            await self._look()
+            await self._look(must_search=True)
             while True:
                 yield self._watcher.runs
                 async with self._looked:
@@ -108,15 +109,13 @@ class Supervisor:
 
     def _status(self, name: str) -> Status:
         if not (status := self._watcher.reread(name)):
-            raise SettingError(f"{name} holds no run")
+            raise SettingError(f"there is no run in {name}")
         return status
 
-    async def _look(self) -> None:
+    async def _look(self, must_search: bool = False) -> None:
         async with self._turn:
             self._bury()
-            await asyncio.to_thread(
-                self._watcher.look, self._followers > 0 or not self._watcher.runs
-            )
+            await asyncio.to_thread(self._watcher.look, must_search)
             for name in list(launching.next_in_queue(self._watcher.runs)):
                 with suppress(AprilError, OSError):  # its folder has gone, or cannot be written
                     await self._launch(name, self._watcher.runs[name])

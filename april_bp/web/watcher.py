@@ -28,10 +28,10 @@ class Watcher:
         self._workspace, self._due = workspace, 0.0
         self._stamps: dict[str, object] = {}
 
-    def look(self, searches: bool) -> None:
+    def look(self, must_search: bool) -> None:
         """Read the active runs, and when it is time, search for others."""
         names, started = list(self.runs), time.thread_time()
-        if searches := searches and time.monotonic() >= self._due:
+        if searches := must_search or time.monotonic() >= self._due:
             is_first, names = not self._due, list(self._search(".", DEPTH))
         runs = {name: self._current(name, searches) for name in names}
         self.runs = {name: status for name, status in runs.items() if status}

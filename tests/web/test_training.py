@@ -4,6 +4,7 @@ import csv
 import re
 import shlex
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
@@ -11,7 +12,7 @@ import april_bp as ab
 from april_bp.core.files import holding
 from april_bp.core.machine import usable_cores
 from april_bp.runs.settings import SETTINGS
-from april_bp.runs.status import JOURNAL, LOCK, Status, read_epochs, read_status, write_status
+from april_bp.runs.status import JOURNAL, LOCK, STOP, Status, read_epochs, read_status, write_status
 from experiments.harness.serving import serving
 from tests import CHECKOUT, DATA
 from tests.command_line import april_bp, start, write_customers
@@ -219,3 +220,22 @@ def test_a_sweep_is_started_and_sorted(page, folder):
     expect(column(page, 3)).to_have_text(["16", "16", "4", "4"])
     press(page, "Change and run again")
     expect(field(page, "Values").last).to_have_value("4,16")
+
+
+def test_a_sweep_from_python_is_ranked_as_it_goes_and_stopped_and_resumed(page, folder):
+    grid, options = {"epochs": [1, 10**7]}, {"hidden": 4, "threads": 1, "workers": 2}
+    with ThreadPoolExecutor() as thread:
+        sweeping = thread.submit(ab.sweep, "digits", grid, out="grid", **options)
+        try:
+            follow(page, "grid")
+            expect(column(page, 3)).to_have_text(["Finished", "Pending"])
+            expect(figure(page, "Trials")).to_have_text("1 of 2")
+            press(page, "Stop")
+            assert isinstance(sweeping.exception(120), KeyboardInterrupt)
+        finally:
+            (folder / "grid" / STOP).touch()
+    press(page, "Resume")
+    expect_state(page, "Running")
+    expect(figure(page, "Trials")).to_have_text("1 of 2")
+    follow(page, "Details")
+    expect(page.locator(".command code")).to_contain_text("--grid epochs=1,10000000 --workers 2")

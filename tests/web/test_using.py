@@ -60,6 +60,8 @@ def test_a_table_answers_for_a_record_and_a_file_and_is_downloaded(page, folder,
     box_of(page, "File").locator("input[multiple]").set_input_files(table)
     expect(field(page, "File")).to_have_value("uploads/new é.csv")
     press(page, "Predict")
+    expect(column(page, 1)).to_have_count(100)
+    page.get_by_text("Show more").evaluate("button => button.scrollIntoView()")
     expect(column(page, 1)).to_have_count(200)
     wanted = april_bp("predict", "run/model.safetensors", table).out.encode()
     assert b"'=<img" in wanted

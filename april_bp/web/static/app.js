@@ -6,7 +6,7 @@ import { comparePage } from "./pages/compare.js";
 import { runPage } from "./pages/run.js";
 import { runsPage } from "./pages/runs.js";
 import { startPage } from "./pages/start.js";
-import { failure } from "./parts/states.js";
+import { empty } from "./parts/states.js";
 import { connect } from "./store.js";
 
 // Each fills `page`, and stops listening when `signal` aborts.
@@ -35,7 +35,8 @@ async function show() {
   try {
     await (PAGES.get(name) ?? runsPage)(page, new URLSearchParams(query), leaving.signal);
   } catch (error) {
-    fill(page, failure(error));
+    const back = el("a.button", { href: "#/runs" }, "All runs");
+    fill(page, empty("This page cannot be shown", error.message, back));
   }
 }
 

@@ -86,9 +86,12 @@ export async function runPage(page, parameters, signal) {
 }
 
 function actionsFor(run, tab, trouble) {
-  const ask = (verb) => () => post(verb, { run: run.name });
-  if (isActive(run))
-    return action("", run.state === "queued" ? "Cancel" : "Stop", trouble, ask("stop"));
+  const stop = action("", run.state === "queued" ? "Cancel" : "Stop", trouble, async () => {
+    await post("stop", { run: run.name });
+    stop.textContent = "Stopping…";
+  });
+  const resume = action(".primary", "Resume", trouble, () => post("resume", { run: run.name }));
+  if (isActive(run)) return stop;
   if (!run.command_line) return [];
   const { out, ...values } = run.arguments;
   const again = button("", "Change and run again", () => startFrom(run.command, values));
@@ -100,8 +103,7 @@ function actionsFor(run, tab, trouble) {
       isSaved && button(".primary", "Simulate further", () => startFrom("simulate", further)),
     ];
   }
-  if (run.state !== "finished")
-    return [again, action(".primary", "Resume", trouble, ask("resume"))];
+  if (run.state !== "finished") return [again, resume];
   return [
     again,
     tab !== "Use" &&

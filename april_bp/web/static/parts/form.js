@@ -137,7 +137,9 @@ function reveal(control) {
 
 /** Lay fields out under their groups' titles: the settings first, and in a group the files last. */
 export function grouped(form, fields) {
-  const place = (field) => (field.is_setting ? 0 : field.group ? 1 : 3) + (field.kind === "file");
+  const rank = ({ group, is_setting: isSetting }) =>
+    group === "Stopping" ? 0 : isSetting ? 1 : group ? 2 : 4;
+  const place = (field) => rank(field) + (field.kind === "file");
   const sorted = fields.toSorted((a, b) => place(a) - place(b));
   const groups = Map.groupBy(sorted, (field) => field.group || "General");
   const element = (field) =>

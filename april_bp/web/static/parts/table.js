@@ -3,7 +3,7 @@
 import { button, el, fill } from "../dom.js";
 import { whole } from "../format.js";
 
-const PAGE_ROWS = 500;
+const PAGE_ROWS = 100; // more are drawn as the table's end is scrolled into view
 const words = new Intl.Collator(undefined, { numeric: true });
 
 export class Table {
@@ -34,6 +34,8 @@ export class Table {
     );
     const table = el("table", el("thead", el("tr", this.headers)), this.#body);
     this.element = el(`.scroller${style}`, table, this.#more);
+    const onsight = (sights) => sights.at(-1).isIntersecting && this.#more.click();
+    new IntersectionObserver(onsight).observe(this.#more);
   }
 
   show(rows) {
