@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from april_bp.backends import registry
-from april_bp.backends.base import Runner
+from april_bp.backends.base import Options, Runner
 from april_bp.backends.memory import HostArray, MemoryBlock
 from april_bp.backends.plan import Examples, Net, Stretch, step_dtype, step_work
 from april_bp.backends.rows import Access, Rows
@@ -25,7 +25,7 @@ from april_bp.nn.word_scores import WordScorer
 from april_bp.training import advice
 from april_bp.training.distortion import DistortingRunner
 from april_bp.training.metrics import Evaluation, evaluate_logits, evaluate_words
-from april_bp.training.placement import Execution, Placement, placed_as_before
+from april_bp.training.placement import Execution, Placement, is_left_open, placed_as_before
 from april_bp.training.state import CHECKED_DATA, Cursor, TrainState
 
 # Between two stretches Python handles signals, progress and checkpoints. Their length changes no
@@ -51,8 +51,10 @@ class Loop:
 
     def open(self, earlier: Placement | None) -> None:
         """Open the backend: that of an earlier run, as far as the caller and the machine allow."""
+        self._open(*placed_as_before(self.state.backend, self.state.options, earlier))
+
+    def _open(self, name: str, options: Options) -> None:
         plan = self.state.plan
-        name, options = placed_as_before(self.state.backend, self.state.options, earlier)
         self.backend = registry.open_backend(name, plan.net, plan.bunch_size, options)
         self._runner: Runner | None = None
         self._prepared_for: object = None
@@ -65,7 +67,10 @@ class Loop:
 
     def prepare(self, inputs: Rows[Any]) -> Runner:
         """Get ready for such rows. A larger bunch shrinks to fit them."""
-        plan, given = self.state.plan, self.state.distortion
+        state = self.state
+        if inputs.is_sparse and self.backend.side and is_left_open(state.backend, state.options):
+            self._open(registry.fastest_cpu_backend(), state.options)  # a GPU needs them dense
+        plan, given = state.plan, state.distortion
         distortion = given if given and given._moves else None
         wanted = (
             min(inputs.length, plan.bunch_size),

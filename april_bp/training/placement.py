@@ -47,13 +47,17 @@ def checked_options(
     )
 
 
+def is_left_open(backend: str, options: Options) -> bool:
+    return backend == "auto" and options.precision == "float32" and options.device == "auto"
+
+
 def placed_as_before(
     backend: str, options: Options, before: Placement | None
 ) -> tuple[str, Options]:
     """Settle what the caller left open as an earlier run did, where this machine allows it."""
     if before is None:
         return backend, options
-    is_open = backend == "auto" and options.precision == "float32" and options.device == "auto"
+    is_open = is_left_open(backend, options)
     if is_open and before.backend in registry.NAMES:
         backend = "auto" if registry.why_unavailable(before.backend) else before.backend
     if backend not in (before.backend, "auto") or (backend == "auto" and is_open):

@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
 import april_bp as ab
+from april_bp.backends import registry
 from april_bp.backends.native.backend import instruction_sets
 from april_bp.datasets.subset import Subset
 from april_bp.sklearn import MLPClassifier
@@ -65,6 +66,14 @@ def test_every_backend_follows_the_dense_reference(backend, case):
 def test_a_gpu_takes_them_in_shards(monkeypatch):
     monkeypatch.setattr("april_bp.datasets.sparse.SHARD_VALUES", 200 * 20)
     assert_follows_reference(FUSED[0], "cupy")
+
+
+def test_auto_trains_on_the_cpu_even_beside_a_gpu(monkeypatch):
+    monkeypatch.setattr(registry, "resolve", lambda name, *_: name.replace("auto", "scipy"))
+    trainer = ab.Trainer(ab.MLP("3000 inputs 2 softmax"))
+    trainer._loop.backend.side = "a GPU"
+    trainer.train_epoch(ab.Dataset(*words(20)))
+    assert trainer.execution.backend == "native"
 
 
 @pytest.mark.parametrize("instruction_set", instruction_sets())
@@ -166,6 +175,13 @@ def test_train_takes_a_pair_with_a_wide_matrix(folds):
     assert sparse.issparse(model.transform(new))
     with pytest.raises(ValueError, match="has 9 inputs, but the net takes 3,000"):
         model.evaluate((new[:, :9], names[answers]))
+
+
+def test_a_named_input_or_a_narrower_net_makes_columns_of_a_wide_file(tmp_path):
+    dump_svmlight_file(*words(60, 1100), path := str(tmp_path / "train.svm"))
+    assert "feature 1" in ab.train(path, ignore="feature 0", hidden=4, quiet=True).columns
+    with pytest.raises(ValueError, match="the net has 9 inputs, but the table makes"):
+        ab.train(path, topology="9 inputs 2 softmax")
 
 
 def test_a_narrow_matrix_is_a_table_like_any_other():

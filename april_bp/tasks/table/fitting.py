@@ -29,14 +29,14 @@ from april_bp.datasets.tables.features import Feature, Id, Number
 from april_bp.datasets.tables.preprocessing import Preprocessing
 from april_bp.datasets.tables.targets import Target, Values
 from april_bp.models.model import Model, check_ends
-from april_bp.nn.topology import parse_topology
+from april_bp.nn.topology import Topology, parse_topology
 from april_bp.tasks.base import Prepared
 from april_bp.tasks.table import notices
 from april_bp.tasks.table.dealing import Deal
 from april_bp.tasks.table.inputs import Fitter, spelled_number
 from april_bp.tasks.table.losses import ValueLoss
 from april_bp.tasks.table.options import TableOptions
-from april_bp.tasks.table.recipe import bins_for, default_folds, recipe, stays_sparse
+from april_bp.tasks.table.recipe import bins_for, default_folds, gains_from_zeros, recipe
 
 _WISHES: dict[str | None, Wish] = {None: "any", "numeric": "number", "categorical": "text"}
 _COMPATIBLE_ROLES = {
@@ -61,12 +61,9 @@ def from_table(
     topology = parse_topology(settings["topology"]) if "topology" in settings else None
     named = [*options.target, *options.numeric, *options.categorical, *options.ignore]
     named += filter(None, (options.group, options.weight))
-    # Other columns than the target can be named only once the inputs are columns.
-    may_stay = (
-        {*named} <= {"target"} and recipe_version > FIRST_RECIPE and not settings.get("image")
-    )
+    may_stay = recipe_version > FIRST_RECIPE and not settings.get("image")
     table = open_table(
-        data, options, named, lambda table: may_stay and stays_sparse(table.nonzeros)
+        data, options, named, lambda table: may_stay and _stays_sparse(table, named, topology)
     )
     roles = _roles(table, options)
     targets = [name for name in roles if roles[name] == "target"]
@@ -148,6 +145,12 @@ def from_new_rows(
     prepared = _dealt(columns, examples, deal, preprocessing, options, [])
     notes = [note for note in prepared.notes if note not in table.surprises]
     return replace(prepared, notes=notes, warnings=table.surprises)
+
+
+def _stays_sparse(table: Table, named: list[str], topology: Topology | None) -> bool:
+    """An input can be named only as a column, and a given net must have room for every one."""
+    suits = not topology or (topology.inputs >= table.nonzeros.shape[1] and not topology.id_count)
+    return suits and all(map(table.match, named)) and gains_from_zeros(table.nonzeros)
 
 
 def _with_bins(features: list[Feature], encoded: list[Encoded], rows: HostArray) -> list[Feature]:

@@ -31,7 +31,7 @@ def default_folds(answers: HostArray, groups: HostArray | None, columns: int) ->
     return next((folds for folds in fitting if folds <= most), 1)
 
 
-def stays_sparse(matrix: Any) -> bool:
+def gains_from_zeros(matrix: Any) -> bool:
     """Narrower inputs gain more from being scaled and binned than from their zeros."""
     return matrix.shape[1] > MOST_BINNED_COLUMNS + 1 and is_worth_keeping_sparse(matrix)
 
