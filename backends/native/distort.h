@@ -1,7 +1,7 @@
 // Backend.distort. Each thread takes a share of the images, and the lanes are pixels in a row.
 
 FORMULA Real gathered(const float* values, Bits places) {
-  Real result;
+  Real result = {};
   UNROLLED for (int lane = 0; lane < kLanes; ++lane)
     result[lane] = values[places[lane]];
   return result;
