@@ -2,6 +2,7 @@
 
     python experiments/tables.py quality    its defaults beside scikit-learn's MLP, over seeds
     python experiments/tables.py load       the time and memory to load tall and wide tables
+    python experiments/tables.py cost       those to train on the tall one, and to predict a record
 
 `quality` uses scikit-learn's bundled tables, and each NAME.train with its NAME.test in the folder
 fann/ under --data-dir. Both trainers get the same training rows and are scored on the same test
@@ -16,8 +17,10 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -106,19 +109,50 @@ def write_table(path: Path, rows: int, columns: int) -> None:
     (parquet.write_table if path.suffix == ".parquet" else csv.write_csv)(pa.table(table), path)
 
 
+def peak_bytes() -> int:
+    status = Path("/proc/self/status")
+    if status.exists():  # Linux's ru_maxrss would count the parent's peak
+        return 1024 * int(status.read_text().split("VmHWM:")[1].split()[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
 def measure_load(arguments: argparse.Namespace) -> None:
     """Load one file as `ab.train` does, and print the seconds and the process's peak memory."""
     from april_bp.tasks import prepare
 
     started = time.perf_counter()
     prepare(arguments.file)
-    seconds = time.perf_counter() - started
-    status = Path("/proc/self/status")
-    if status.exists():  # Linux's ru_maxrss would count the parent's peak
-        peak = 1024 * int(status.read_text().split("VmHWM:")[1].split()[0])
-    else:
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(json.dumps([seconds, peak]))
+    print(json.dumps([time.perf_counter() - started, peak_bytes()]))
+
+
+def measure_cost(arguments: argparse.Namespace) -> None:
+    """It uses public names alone, so that any release can be measured."""
+    import pandas as pd
+
+    warnings.simplefilter("ignore")
+    started = time.perf_counter()
+    ab.train(arguments.file, "target", quiet=True)
+    figures = [time.perf_counter() - started, peak_bytes() / 1e6]
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({f"x{index}": random.normal(size=2000) for index in range(15)})
+    frame = frame.assign(**{name: random.choice(list("vwxyz"), len(frame)) for name in "abcde"})
+    model = ab.train(frame.assign(target=frame.x0 > 0), "target", epochs=1, quiet=True)
+    for record in ([frame.iloc[0].to_dict()], frame[:1]):
+        figures.append(
+            1e3 * np.median(timeit.repeat(partial(model.predict, record), number=1, repeat=300))
+        )
+    print(json.dumps(figures))
+
+
+def cost(arguments: argparse.Namespace) -> None:
+    print("| Checkout | Training, s | Peak, MB | A record as a mapping, ms | As a frame, ms |")
+    print("|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        write_table(path := Path(folder, "table.csv"), arguments.rows, arguments.columns)
+        for checkout in (Path(__file__).parents[1], *arguments.against):
+            command = [sys.executable, __file__, "measure-cost", path]
+            printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": checkout})
+            print(f"| {checkout} |", *(f"{figure:.4g} |" for figure in json.loads(printed)))
 
 
 def load(arguments: argparse.Namespace) -> None:
@@ -151,13 +185,15 @@ def main(words: list[str] | None = None) -> None:
     command.add_argument("--seeds", type=int, default=10)
     command.add_argument("--data-dir", type=Path, default=os.environ.get("APRIL_BP_DATA", "."))
     command.set_defaults(run=quality)
-    command = commands.add_parser("load")
-    command.add_argument("--rows", type=int, default=1_000_000)
-    command.add_argument("--columns", type=int, default=50)
-    command.set_defaults(run=load)
-    command = commands.add_parser("measure-load")
-    command.add_argument("file", type=Path)
-    command.set_defaults(run=measure_load)
+    for name, run, measure in (("load", load, measure_load), ("cost", cost, measure_cost)):
+        command = commands.add_parser(f"measure-{name}")
+        command.add_argument("file", type=Path)
+        command.set_defaults(run=measure)
+        command = commands.add_parser(name)
+        command.add_argument("--rows", type=int, default=1_000_000)
+        command.add_argument("--columns", type=int, default=50)
+        command.set_defaults(run=run)
+    command.add_argument("--against", type=Path, nargs="*", default=[], help="built checkouts")
     arguments = parser.parse_args(words)
     arguments.run(arguments)
 
