@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from typing import Any, Protocol, TypeAlias
 
@@ -17,12 +18,19 @@ class Device(Protocol):
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array: ...
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array: ...
+    def staging(self, shape: tuple[int, ...], dtype: DTypeLike) -> HostArray:
+        """Return host memory from which uploads are fastest."""
+
+    def room(self) -> int:
+        """Return the bytes that can still be allocated."""
+
     def upload(self, source: HostArray, target: Array) -> None: ...
     def download(self, source: Array, target: HostArray) -> None: ...
 
 
 Side: TypeAlias = Device | None
 HOST: Side = None
+MOST_OF_ROOM = 0.8
 
 
 class MemoryBlock:
@@ -67,6 +75,11 @@ class MemoryBlock:
         with self._lock:
             self._freshen(side)
             return self._claim(side)
+
+    def fits(self, side: Side) -> bool:
+        """Tell whether it is on that side already, or would leave room there to work in."""
+        size = math.prod(self.shape) * self.dtype.itemsize
+        return side is None or side in self._copies or size <= MOST_OF_ROOM * side.room()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickles and deep copies hold the host's side alone, so they open without a GPU.

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from april_bp.backends.memory import HostArray, MemoryBlock
+from april_bp.backends.memory import HostArray, MemoryBlock, Side
 from april_bp.backends.rows import Rows, matrix_rows
 
-from .source import Source
+from .source import FLOAT32, Source
+
+SHARD_VALUES = 1 << 26
 
 
 class Sharded(Source):
@@ -37,3 +39,40 @@ class Sharded(Source):
     def _shards(self, dtype: np.dtype[Any]) -> Iterator[Rows[MemoryBlock]]:
         for start in range(0, len(self), self._shard_rows):
             yield matrix_rows(self._dense(slice(start, start + self._shard_rows), dtype))
+
+
+class _DenseShards(Sharded):
+    """Another source's inputs, which a device cannot read as they are."""
+
+    def __init__(self, rows: Rows[HostArray], values: int) -> None:
+        self._given, self._width = rows, rows.width
+        self._shard_rows = max(1, values // rows.width)
+        super().__init__(np.zeros(1), np.zeros(rows.length), None)
+
+    def _check_base(self) -> None:
+        """The other source has."""
+
+    def _inputs(self, dtype: np.dtype[Any], rows: HostArray | None = None) -> Rows[MemoryBlock]:
+        if rows is None or len(self) > self._shard_rows:
+            return super()._inputs(dtype, rows)
+        whole = super()._inputs  # in one shard, which then stays on the GPU
+        return self._cached(("whole", dtype), lambda: whole(dtype, np.arange(len(self))))
+
+    def _shards(self, dtype: np.dtype[Any]) -> Iterator[Rows[MemoryBlock]]:
+        for number, shard in enumerate(super()._shards(dtype)):
+            if (lengths := self._given.lengths) is not None:
+                own = lengths[number * self._shard_rows :][: shard.length]
+                shard = shard._replace(lengths=MemoryBlock.of(own))
+            yield shard
+
+    def _dense(self, rows: HostArray | slice, dtype: np.dtype[Any]) -> MemoryBlock:
+        return MemoryBlock.of(np.ascontiguousarray(self._given.take(rows), dtype))
+
+
+def inputs_for(data: Source, side: Side) -> Source:
+    """Return a source of the same inputs, in a form that this side can read and hold."""
+    if side is None or (not (rows := data._inputs(FLOAT32)).is_sparse and rows.base.fits(side)):
+        return data
+    return data._cached(
+        "dense shards", lambda: _DenseShards(rows.read(), min(SHARD_VALUES, side.room() // 32))
+    )

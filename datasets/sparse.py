@@ -4,16 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from april_bp.backends.memory import HOST, HostArray, MemoryBlock, Side
+from april_bp.backends.memory import HostArray, MemoryBlock
 from april_bp.backends.rows import Rows
 from april_bp.core.errors import DataError
 
 from .arrays import as_numbers, sample_rows
 from .dataset import Dataset
-from .shards import Sharded
-from .source import FLOAT32, MAX_ROWS, Source
+from .source import FLOAT32, MAX_ROWS
 
-SHARD_VALUES = 1 << 26
 MOST_DENSITY = 0.1  # above this share of non-zeros, a dense matrix trains faster
 
 
@@ -87,29 +85,3 @@ class SparseDataset(Dataset):
             MemoryBlock.of, (self._edges[:-1], self._columns, self._edges[1:])
         )
         return Rows(base, len(self), self._given.shape[1], 0, starts, columns=columns, ends=ends)
-
-
-class _DenseShards(Sharded):
-    def __init__(self, rows: Rows[HostArray]) -> None:
-        self._sparse, self._width = rows, rows.width
-        self._shard_rows = max(1, SHARD_VALUES // rows.width)
-        super().__init__(rows.base, np.zeros(rows.length), None)
-
-    def _check_base(self) -> None:
-        """The sparse source has."""
-
-    def _inputs(self, dtype: np.dtype[Any], rows: HostArray | None = None) -> Rows[MemoryBlock]:
-        if rows is None or len(self) > self._shard_rows:
-            return super()._inputs(dtype, rows)
-        whole = super()._inputs  # in one shard, which then stays on the GPU
-        return self._cached(("whole", dtype), lambda: whole(dtype, np.arange(len(self))))
-
-    def _dense(self, rows: HostArray | slice, dtype: np.dtype[Any]) -> MemoryBlock:
-        return MemoryBlock.of(self._sparse.take(rows).astype(dtype, copy=False))
-
-
-def inputs_for(data: Source, side: Side) -> Source:
-    """Return a source of the same inputs, in a form that this side can read."""
-    if side is HOST or not (rows := data._inputs(FLOAT32)).is_sparse:
-        return data
-    return data._cached("dense shards", lambda: _DenseShards(rows.read()))

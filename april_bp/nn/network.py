@@ -23,8 +23,8 @@ from april_bp.datasets.arrays import (
     on_host,
 )
 from april_bp.datasets.dataset import Dataset
+from april_bp.datasets.shards import inputs_for
 from april_bp.datasets.source import FLOAT32, Source
-from april_bp.datasets.sparse import inputs_for
 from april_bp.nn.backprop import make_predictor
 from april_bp.nn.objective import Objective
 from april_bp.nn.parameters import Parameters
@@ -94,7 +94,9 @@ class MLP:
             return inputs_for(x, side)._map_shards(lambda rows: predict(rows.read(side)), dtype)
         if isinstance(inputs, np.ndarray) and side is None:
             return predict(matrix_rows(finite_array(inputs, dtype, "x")))
-        return predict(matrix_rows(finite_block(inputs, dtype, "x").read(side)))
+        if not (block := finite_block(inputs, dtype, "x")).fits(side):
+            return self.forward(Dataset(inputs, np.zeros(len(inputs))), backend)
+        return predict(matrix_rows(block.read(side)))
 
     @property
     def _objective(self) -> Objective:

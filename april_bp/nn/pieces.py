@@ -10,8 +10,8 @@ import numpy as np
 from april_bp.backends.base import Predictor
 from april_bp.backends.memory import Array, HostArray, Side
 from april_bp.backends.rows import Rows, matrix_rows
+from april_bp.datasets.shards import inputs_for
 from april_bp.datasets.source import Source
-from april_bp.datasets.sparse import inputs_for
 
 PIECE_VALUES = 1 << 21
 

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from april_bp.backends.memory import HostArray, MemoryBlock
 from april_bp.core.errors import DivergedError
-from april_bp.datasets.sparse import inputs_for
+from april_bp.datasets.shards import inputs_for
 from april_bp.nn.backprop import Backprop
 from april_bp.sklearn.solver import Rows
 from april_bp.training.trainer import Trainer

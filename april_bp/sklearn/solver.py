@@ -11,7 +11,7 @@ import numpy as np
 from april_bp.backends import registry
 from april_bp.backends.memory import HostArray
 from april_bp.backends.sharing import MAX_THREADS, sharing
-from april_bp.datasets import Dataset, sparse
+from april_bp.datasets import Dataset, shards, sparse
 from april_bp.datasets.source import Source
 from april_bp.nn.network import MLP
 from april_bp.training.optimizers import Optimizer
@@ -37,7 +37,7 @@ class Rows:
 
     def as_source(self) -> Source:
         weights = self.weights if self.weights is not None and self.weights.any() else None
-        x, is_small = self.x, math.prod(self.x.shape) <= sparse.SHARD_VALUES
+        x, is_small = self.x, math.prod(self.x.shape) <= shards.SHARD_VALUES
         if not isinstance(x, np.ndarray) and is_small and not sparse.is_worth_keeping_sparse(x):
             x = x.toarray()
         return Dataset(x, self.y, weights)

@@ -16,8 +16,8 @@ from april_bp.backends.rows import Access, Rows
 from april_bp.core import randomness
 from april_bp.core.errors import DivergedError
 from april_bp.core.machine import require_memory
+from april_bp.datasets.shards import inputs_for
 from april_bp.datasets.source import Source
-from april_bp.datasets.sparse import inputs_for
 from april_bp.nn.backprop import Backprop, make_predictor
 from april_bp.nn.pieces import Pieces
 from april_bp.nn.topology import Topology
@@ -27,6 +27,7 @@ from april_bp.training.distortion import DistortingRunner
 from april_bp.training.metrics import Evaluation, evaluate_logits, evaluate_words
 from april_bp.training.placement import Execution, Placement, is_left_open, placed_as_before
 from april_bp.training.state import CHECKED_DATA, Cursor, TrainState
+from april_bp.training.streaming import StreamingRunner, piece_rows
 
 # Between two stretches Python handles signals, progress and checkpoints. Their length changes no
 # result, so it follows the clock.
@@ -72,17 +73,22 @@ class Loop:
             self._open(registry.fastest_cpu_backend(), state.options)  # a GPU needs them dense
         plan, given = state.plan, state.distortion
         distortion = given if given and given._moves else None
+        side = self.backend.side
+        streams = bool(inputs.base) and not inputs.is_sparse and not inputs.base.fits(side)
         wanted = (
             min(inputs.length, plan.bunch_size),
             inputs.access,
             inputs.width,
             bool(inputs.lengths),
             distortion and inputs.length,
+            streams,
         )
         if self._runner is None or wanted != self._prepared_for:
             topology = self.state.net._topology.unrolled(inputs.width)
-            is_sparse = inputs.is_sparse and self.backend.side is None
-            access = Access() if distortion else inputs.access._replace(is_sparse=is_sparse)
+            is_sparse = inputs.is_sparse and side is None
+            access = (
+                Access() if distortion or streams else inputs.access._replace(is_sparse=is_sparse)
+            )
             self._require_memory(topology, wanted[0], access.is_sparse and not plan.input_noise)
             if topology.is_recurrent:  # a step's work is known only now
                 self._start_cautiously(topology)
@@ -91,9 +97,12 @@ class Loop:
             may_fuse = self.backend.options.fused and not plan.clip_norm
             fused = self.backend.fused_epoch(plan) if may_fuse else None
             runner = fused or Backprop(self.backend, topology, plan)
+            piece = piece_rows(side, 4 * inputs.width, wanted[0]) if side and streams else 0
             if distortion:
-                shape = inputs.length, inputs.width
+                shape = 2 * piece or inputs.length, inputs.width
                 runner = DistortingRunner(runner, self.backend, distortion, shape)
+            if side and streams:
+                runner = StreamingRunner(runner, side, wanted[0], piece)
             self._runner, self._prepared_for = runner, wanted
         return self._runner
 
@@ -156,7 +165,7 @@ class Loop:
         """The same for the data's checked examples, in a (rows,) int32 order of the caller's."""
         state, runner = self.state, self.prepare(examples.inputs)
         cursor, start = state.cursor, Cursor(**vars(state.cursor))
-        readable = inputs_for(data, self.backend.side)
+        readable = self._readable(data)
         while cursor.position < len(order):
             steps, factor = self._steps_from(cursor, data)
             rows = order[cursor.position :][: len(steps) * state.plan.bunch_size]
@@ -196,10 +205,14 @@ class Loop:
             self._stretch_steps = fitting  # an epoch's short last stretch says little
         return losses, verdicts[0] if verdicts else check()
 
+    def _readable(self, data: Source) -> Source:
+        """Rows that are only too many for a GPU need no shards, since the runner streams them."""
+        is_sparse = data._inputs(self.backend.dtype).is_sparse
+        return inputs_for(data, self.backend.side) if is_sparse else data
+
     def _steps_from(self, cursor: Cursor, data: Source) -> tuple[HostArray, float]:
         state, size = self.state, self.state.plan.bunch_size
-        shard_rows = inputs_for(data, self.backend.side)._shard_rows
-        steps = min(self.stretch_steps, max(1, shard_rows // size))
+        steps = min(self.stretch_steps, max(1, self._readable(data)._shard_rows // size))
         positions = range(cursor.position, min(cursor.position + steps * size, len(data)), size)
         place = cursor.epoch, cursor.steps, positions, len(data)
         return self._written(state, *place, state.optimizer, *vars(state.schedule_state).values())

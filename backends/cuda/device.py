@@ -157,6 +157,16 @@ class Gpu:
             lane.clear(array)
         return array
 
+    def staging(self, shape: tuple[int, ...], dtype: DTypeLike) -> HostArray:
+        with self._current():
+            return pinned(math.prod(shape), dtype).reshape(shape)
+
+    def room(self) -> int:
+        with self._current():
+            pool = cupy.get_default_memory_pool()
+            free = int(runtime.memGetInfo()[0] + pool.free_bytes())
+            return min(free, limit - pool.used_bytes()) if (limit := pool.get_limit()) else free
+
     def upload(self, source: HostArray, target: Array) -> None:
         with self.active() as lane:
             lane.copy(source, target)

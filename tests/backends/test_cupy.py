@@ -109,7 +109,7 @@ def test_running_out_of_gpu_memory_names_the_sizes(cupy):
     # A pool of its own: in the default one, what other tests left behind can make room.
     before, pool = arrays_of(trainer.net), cupy.cuda.MemoryPool()
     pool.set_limit(size=64 << 20)
-    with (
+    with (  # as if another process took the room after it was looked at
         cupy.cuda.using_allocator(pool.malloc),
         pytest.raises(TooLargeError, match=r"\(100000, 500\) needs 200.0 MB, and .* are free"),
     ):

@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 import april_bp as ab
 from april_bp.backends.memory import MemoryBlock
 from april_bp.backends.rows import Rows
-from april_bp.datasets import Splits, sparse
+from april_bp.datasets import Splits
 from april_bp.datasets.source import FLOAT32, Source
 from tests.small_problem import rich_trainer, weights_of
 
@@ -51,7 +51,7 @@ def windows(series, length):
 
 @pytest.fixture(params=["one channel", "two channels", "four channels", "patches", "sparse"])
 def source_and_matrix(request, monkeypatch):
-    monkeypatch.setattr(sparse, "SHARD_VALUES", 24 * 20)
+    monkeypatch.setattr("april_bp.datasets.shards.SHARD_VALUES", 24 * 20)
     rare = SERIES.reshape(-1, 24)[np.arange(67) % 15] * (RANDOM.random((67, 24)) < 0.2)
     source, matrix = {
         "one channel": lambda: windows(SERIES[:, 0].astype(np.float64), 24),

@@ -64,7 +64,7 @@ def test_every_backend_follows_the_dense_reference(backend, case):
 
 @pytest.mark.gpu
 def test_a_gpu_takes_them_in_shards(monkeypatch):
-    monkeypatch.setattr("april_bp.datasets.sparse.SHARD_VALUES", 200 * 20)
+    monkeypatch.setattr("april_bp.datasets.shards.SHARD_VALUES", 200 * 20)
     assert_follows_reference(FUSED[0], "cupy")
 
 

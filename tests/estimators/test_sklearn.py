@@ -133,7 +133,7 @@ def test_it_stops_when_scikit_learn_does(task, parameters, capsys):
 @pytest.mark.parametrize("task", TASKS)
 def test_lbfgs_takes_scikit_learns_steps_also_in_pieces(task, weights, monkeypatch):
     monkeypatch.setattr(lbfgs, "PIECE_VALUES", 900)
-    monkeypatch.setattr("april_bp.datasets.sparse.SHARD_VALUES", 200)
+    monkeypatch.setattr("april_bp.datasets.shards.SHARD_VALUES", 200)
     kind, y = TASKS[task]
     ours, theirs = twins(kind, "cpu", solver="lbfgs", alpha=0.5, activation="tanh")
     theirs.fit(X, y, **weights)
@@ -287,7 +287,7 @@ def test_a_validation_set_of_ones_own_picks_the_weights(task):
 
 @pytest.mark.parametrize("dense_values", [10**6, 200])
 def test_sparse_rows_train_as_dense_ones_do(monkeypatch, dense_values):
-    monkeypatch.setattr("april_bp.datasets.sparse.SHARD_VALUES", dense_values)
+    monkeypatch.setattr("april_bp.datasets.shards.SHARD_VALUES", dense_values)
     x, weights = X * (X > 0), WEIGHTS * (np.arange(90) >= 32)  # two batches weigh nothing
     for shuffle in (True, False):
         dense = MLPClassifier(backend="numpy", shuffle=shuffle, **SMALL).fit(x, LABELS, weights)

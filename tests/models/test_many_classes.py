@@ -21,7 +21,7 @@ WEIGHTS = RANDOM.integers(3, size=101)
 @pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
 @pytest.mark.parametrize(("output", "y"), [("softmax", LABELS), ("logistic", FLAGS)])
 def test_pieces_add_up_to_the_whole(backend, output, y, weights, monkeypatch):
-    monkeypatch.setattr("april_bp.datasets.sparse.SHARD_VALUES", 160)
+    monkeypatch.setattr("april_bp.datasets.shards.SHARD_VALUES", 160)
     net = ab.MLP(f"4 inputs 7 {output}")
     net.set_weights([(np.round(8 * w) / 8, b) for w, b in net.get_weights()])  # sums are exact
     trainer = ab.Trainer(net, backend=backend)
