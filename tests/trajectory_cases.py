@@ -110,8 +110,6 @@ WINDOW_CASES = [
 EMBEDDED = Case("3 inputs 40x16 embedding 70 tanh 5 softmax", labels=True, dropout=0.2)
 EMBEDDING_CASES = [
     EMBEDDED,
-    Case("21 inputs 2x40x8 embedding 70 relu 5 softmax", labels=True, dropout=0.2),
-    Case("4 inputs 1x9x16 embedding 2 linear", optimizer=ab.AdamW(0.01)),
     Case("4 inputs 500x64 embedding 256 silu 10 softmax", bunch_size=32, rows=75, labels=True),
     Case("5 inputs 300x13 embedding 130 gelu 97 tanh 3 linear", None, OPTIMIZERS["adamw"], 1, 23),
     Case(
@@ -125,6 +123,8 @@ EMBEDDING_CASES = [
     Case("3 inputs 60x29 embedding 150 relu 3 softmax", bunch_size=71, rows=90, epochs=2),
     Case("2 inputs 60x64 embedding 21 relu 3 linear", None, OPTIMIZERS["adamw"], 17, dropout=0.2),
     Case("1 inputs 9x300 embedding 8 tanh 2 linear", bunch_size=40, epochs=2),
+    Case("21 inputs 2x40x8 embedding 70 relu 5 softmax", labels=True, dropout=0.2),
+    Case("4 inputs 1x9x16 embedding 2 linear", optimizer=ab.AdamW(0.01)),
 ]
 
 CASES = [*FORMULA_CASES, *SHAPE_CASES, *LARGE_BUNCH_CASES, *WINDOW_CASES, *EMBEDDING_CASES]

@@ -90,7 +90,6 @@ class Gpu:
         self.ordinal = ordinal
         self._properties = runtime.getDeviceProperties(ordinal)
         self.name: str = self._properties["name"].decode()
-        self.generation: int = self._properties["major"]  # of its compute capability
         self._lanes: dict[threading.Thread, Lane] = {}
         self._held = threading.local()
         self._modules: dict[str, Any] = {}
@@ -234,6 +233,11 @@ class Gpu:
         kernel = self.module(source).get_function(name)
         kernel.max_dynamic_shared_size_bytes = shared_bytes
         return kernel
+
+    @cached_property
+    def generation(self) -> int:
+        """The major number of its compute capability."""
+        return int(self._properties["major"])
 
     @cached_property
     def limits(self) -> Limits:
