@@ -10,6 +10,7 @@ from typing import Any
 
 from april_bp.core.errors import AprilError
 from april_bp.core.files import holding, is_held
+from april_bp.core.terminal import tell
 from april_bp.runs.setting_kinds import as_text
 from april_bp.runs.status import (
     EPOCHS,
@@ -78,6 +79,7 @@ class Journal:
             if self._advanced >= self._due:
                 with suppress(OSError):
                     (self._folder / STOP).unlink()  # which fails unless a watcher left it
+                    tell(f"Stopping, as asked through {self._folder / STOP}.")
                     self._interrupt()
                 self._write()
         else:
