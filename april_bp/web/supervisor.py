@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import subprocess
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
@@ -62,7 +63,8 @@ class Supervisor:
                         f"{name} is hidden or too deep, so its run would not be listed"
                     )
                 return self._workspace.name(folder)
-        stem = data_name(arguments.get("data") or "network").partition(".")[0] or "run"
+        words = re.findall(r"\w+", data_name(arguments.get("data") or "network").partition(".")[0])
+        stem = "-".join(words) or "run"
         return self._workspace.unused(RUNS, stem + "-sweep" * (command == "sweep"))
 
     async def start(self, command: str, checked: Mapping[str, Any]) -> str:

@@ -1,7 +1,7 @@
 // Small pieces that every page uses: empty, waiting and error states, notices and figures.
 
-import { button, el, fill } from "../dom.js";
-import { percent, title } from "../format.js";
+import { button, el, fill, select } from "../dom.js";
+import { percent, title, whole } from "../format.js";
 
 export function heading(text, ...actions) {
   document.title = `${text} · april_bp`;
@@ -67,4 +67,13 @@ export function action(selector, label, trouble, job) {
     element.ariaBusy = null;
   });
   return element;
+}
+
+/** Draw the first of some named items, and return a menu of them. There are `count` in all. */
+export function chooser(noun, items, count, draw) {
+  const options = items.map(({ name }, at) => [at, name]);
+  const menu = select(options, "0", { oninput: () => draw(items[menu.value]) });
+  const label = count > items.length ? `The first ${items.length} of ${whole(count)}` : noun;
+  draw(items[0]);
+  return count > 1 && el("label.inline", label, menu);
 }

@@ -1,8 +1,9 @@
 // A forecast with its band, after the values that led up to it.
 
-import { el, fill, select } from "../dom.js";
-import { percent, whole } from "../format.js";
+import { el, fill } from "../dom.js";
+import { percent } from "../format.js";
 import { Chart } from "../parts/chart.js";
+import { chooser } from "../parts/states.js";
 
 export function forecastView({ view: { curves, coverage, count } }, signal) {
   const plot = el("");
@@ -28,14 +29,6 @@ export function forecastView({ view: { curves, coverage, count } }, signal) {
     fill(plot, chart.element);
   }
 
-  const oninput = (event) => draw(curves[event.target.value]);
-  const label = count > curves.length ? `The first ${curves.length} of ${whole(count)}` : "Series";
-  const menu = select(
-    curves.map(({ name }, at) => [at, name]),
-    "0",
-    { oninput },
-  );
-  draw(curves[0]);
   const headline = el("h2", `Forecast, with its ${percent(coverage, 0)} band`);
-  return el(".card", el(".heading", headline, count > 1 && el("label.inline", label, menu)), plot);
+  return el(".card", el(".heading", headline, chooser("Series", curves, count, draw)), plot);
 }

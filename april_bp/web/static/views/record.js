@@ -76,7 +76,7 @@ function columnFields(form, model) {
     return element;
   };
   const remark = el("p.aside", "A field that is left empty counts as missing.");
-  return { element: [el(".fields", model.columns.map(field)), remark] };
+  return { element: [el(".fields.record", model.columns.map(field)), remark] };
 }
 
 /** A net without columns takes its inputs as they are. Those of a built-in set are pixels. */

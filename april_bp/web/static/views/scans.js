@@ -1,7 +1,7 @@
 // A page before and after cleaning.
 
-import { el, fill, select } from "../dom.js";
-import { whole } from "../format.js";
+import { el, fill } from "../dom.js";
+import { chooser } from "../parts/states.js";
 
 export function scansView({ view: { pages, count } }) {
   const pair = el(".halves");
@@ -10,17 +10,6 @@ export function scansView({ view: { pages, count } }) {
   const draw = ({ name, before, after }) =>
     fill(pair, side("Before", name, before), side("After", name, after));
 
-  const oninput = (event) => draw(pages[event.target.value]);
-  const label = count > pages.length ? `The first ${pages.length} of ${whole(count)}` : "Page";
-  const menu = select(
-    pages.map(({ name }, at) => [at, name]),
-    "0",
-    { oninput },
-  );
-  draw(pages[0]);
-  return el(
-    ".card",
-    el(".heading", el("h2", "Before and after"), count > 1 && el("label.inline", label, menu)),
-    pair,
-  );
+  const menu = chooser("Page", pages, count, draw);
+  return el(".card", el(".heading", el("h2", "Before and after"), menu), pair);
 }
