@@ -18,6 +18,7 @@ from april_bp.cli.sweep import sweep
 from april_bp.cli.train import train
 from april_bp.cli.ui import ui
 from april_bp.core.terminal import tell
+from april_bp.runs.journal import cause_of
 
 # Every start imports all of these, so each imports what is heavy inside its function.
 COMMANDS = (train, sweep, predict, evaluate, export, simulate, ui, doctor)
@@ -67,11 +68,8 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.showwarning = _show_warning
         try:
             _app(sys.argv[1:] if arguments is None else arguments)(arguments, prog_name="april-bp")
-        except (april_bp.AprilError, OSError) as error:
-            tell(f"error: {error}")
-            sys.exit(1)
-        except MemoryError as error:
-            tell(f"error: out of memory. {error}".strip())
+        except (april_bp.AprilError, OSError, MemoryError) as error:
+            tell(f"error: {cause_of(error)}")
             sys.exit(1)
         finally:
             _drop_unwritable_log()

@@ -10,6 +10,7 @@ from april_bp.cli import flags as shared
 from april_bp.cli.output import print_json
 from april_bp.core.terminal import tell
 from april_bp.models.measures import aligned
+from april_bp.tasks import TASKS, taken_by
 
 
 @shared.with_flags(*shared.reading_flags())
@@ -28,9 +29,10 @@ def evaluate(
     **reading: Any,
 ) -> None:
     """Measure a model on a file with targets, or on a built-in data set's test part."""
-    reading |= {"target": target} if target else {}
-    loaded, options = load(model), {"data_dir": data_dir, "backend": backend, **reading}
-    gains = loaded.importance(data, **options) if importance else {}
+    loaded, flags = load(model), reading | {"target": target, "importance": importance or None}
+    options = taken_by(TASKS[loaded._task], flags, training=False)
+    options |= {"data_dir": data_dir, "backend": backend}
+    gains = loaded.importance(data, **options) if options.pop("importance", False) else {}
     report = loaded.evaluate(data, **options)
     for line in report.notes:
         tell(line)

@@ -1,8 +1,8 @@
 """Flags that several commands share. Most are made from the tables that Python callers use."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import Field, fields
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias, TypeVar
 
@@ -26,10 +26,17 @@ OPTION_TYPES: dict[Any, tuple[Any, str | None]] = {
     PathLike | None: (Path, "FILE"),
     Any: (Path, "FILE"),  # data, which on the command line is a file
 }
+SHARED, READING = "The task and its data", "Reading a file"
+TASK_HELP = (
+    f"{', '.join(name for task in TASKS.values() for name in task.names)}; "
+    "by default it suits the data."
+)
 
 Data: TypeAlias = Annotated[
     str,
-    typer.Argument(metavar="DATA", help=f"A file, or one of {', '.join(datasets.NAMES)}."),
+    typer.Argument(
+        metavar="DATA", help=f"A file, a folder, or one of {', '.join(datasets.NAMES)}."
+    ),
 ]
 DataDir: TypeAlias = Annotated[
     Path | None,
@@ -72,27 +79,31 @@ def given_settings(flags: Mapping[str, Any]) -> settings.Values:
 
 def reading_flags() -> Iterator[inspect.Parameter]:
     """Yield the flags that say how to read a file."""
-    return _option_flags(fields(ReadOptions), "Reading a file")
+    for option in fields(ReadOptions):
+        yield _flag(option.name, *OPTION_TYPES[option.type], option.metadata["help"], READING)
 
 
 def task_flags() -> Iterator[inspect.Parameter]:
-    """Yield the flags that say how to train on a file, and how to read it."""
-    unlisted = OPTIONS.keys() - ReadOptions.names()
-    for task in TASKS.values():
-        own = [option for option in fields(task.options) if option.name in unlisted]
-        unlisted -= {option.name for option in own}
-        yield from _option_flags(own, task.options_title)
+    """Yield the flags that say how to train on a file, and how to read it.
+
+    A flag of several tasks stands once, with each meaning that it has beyond a table's.
+    """
+    yield _flag("task", str, "NAME", TASK_HELP, SHARED)
+    for name in (name for name in OPTIONS if name not in ("task", *ReadOptions.names())):
+        owners = [task for task in TASKS.values() if name in task.keywords(training=True)]
+        own = [task.options.__dataclass_fields__[name] for task in owners]
+        meanings: dict[str, str] = {}
+        for task, option in zip(owners, own, strict=True):
+            is_plain = len(owners) == 1 or task is TASKS["table"]
+            meanings.setdefault(option.metadata["help"], "" if is_plain else f"{task.names[0]}: ")
+        text = "\n\n".join(prefix + meaning for meaning, prefix in meanings.items())
+        panel = SHARED if owners[1:] else owners[0].options_title
+        yield _flag(name, *OPTION_TYPES[own[0].type], text, panel)
     yield from reading_flags()
 
 
 def task_options(flags: Mapping[str, Any]) -> dict[str, Any]:
     return {name: flags[name] for name in OPTIONS}
-
-
-def _option_flags(options: Iterable[Field[Any]], panel: str) -> Iterator[inspect.Parameter]:
-    for option in options:
-        value_type, placeholder = OPTION_TYPES[option.type]
-        yield _flag(option.name, value_type, placeholder, option.metadata["help"], panel)
 
 
 def _flag(

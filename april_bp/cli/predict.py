@@ -8,14 +8,13 @@ import typer
 from april_bp import load
 from april_bp.cli import flags as shared
 from april_bp.cli.export import refuse_to_replace
-from april_bp.core.errors import SettingError
-from april_bp.tasks import TASKS
+from april_bp.tasks import TASKS, taken_by
 
 
 @shared.with_flags(*shared.reading_flags())
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model.")],
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="Records, or scans, to answer for.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The data to answer for.")],
     keep: Annotated[
         list[str] | None,
         typer.Option(metavar="COLUMN", help="A column to copy beside the answers."),
@@ -38,17 +37,11 @@ def predict(
     backend: Annotated[str, typer.Option(metavar="NAME", help="What computes.")] = "auto",
     **flags: Any,
 ) -> None:
-    """Write a CSV with a prediction for each record of a file, or a PNG file for each scan."""
+    """Write a model's answers for new data: a CSV, or a PNG file for each scan."""
     loaded = load(model)
     if output:
         refuse_to_replace(output, model, file)
     task = TASKS[loaded._task]
-    if coverage is not None:
-        if not task.gives_intervals:
-            raise SettingError(f"a {loaded._task} model has no intervals, so leave out --coverage")
-        flags["coverage"] = coverage
-    if black_and_white:
-        if loaded._task != "clean":
-            raise SettingError("--black-and-white is for a model that cleans pages")
-        flags["black_and_white"] = True
-    task.write_answers(loaded, file, output, keep=keep, backend=backend, **flags)
+    flags |= {"keep": keep, "coverage": coverage, "black_and_white": black_and_white or None}
+    given = taken_by(task, flags, training=False)
+    task.write_answers(loaded, file, output, backend=backend, **given)

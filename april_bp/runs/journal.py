@@ -150,7 +150,7 @@ def data_name(data: Any) -> str:
 
 
 def cause_of(error: Exception) -> str:
-    """Say what the command line would."""
+    """Word an error for the terminal and the journal alike."""
     if isinstance(error, MemoryError):
         return f"out of memory. {error}".strip()
     is_expected = isinstance(error, AprilError | OSError)

@@ -62,9 +62,7 @@ SETTINGS = {
         topology=Setting(kinds.TOPOLOGY, f'The whole net, such as "{EXAMPLE}".'),
         hidden=Setting(kinds.WIDTHS, "The hidden layers alone, such as 256x128, or none."),
         activation=_choice("The hidden layers' activation", ACTIVATIONS),
-        folds=Setting(
-            whole(1, MAX_FOLDS), "The nets that are averaged; each leaves out a fold.", 1
-        ),
+        folds=Setting(whole(1, MAX_FOLDS), "The nets that are trained and averaged.", 1),
     ),
     **_group(
         OPTIMIZER,

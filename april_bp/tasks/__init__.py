@@ -58,6 +58,18 @@ def task_for(data: Any, name: object = None) -> str:
     return keys[checks.choice("task", name, keys)]
 
 
+def taken_by(task: Task, flags: Mapping[str, Any], *, training: bool) -> dict[str, Any]:
+    """Return the flags that were given. Refuse another task's, and name that task."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    for name in given:
+        owners = [each for each in TASKS.values() if name in each.keywords(training=training)]
+        if owners and task not in owners:
+            *titles, own = (each.options_title.lower() for each in (*owners, task))
+            raise SettingError(f"{name} is for {' or '.join(titles)}, and not for {own}")
+        checks.choice("option", name, task.keywords(training=training))
+    return given
+
+
 def _read(
     data: Any,
     options: Mapping[str, Any],
@@ -65,15 +77,10 @@ def _read(
     root: PathLike | None,
     recipe_version: int,
 ) -> Prepared:
-    given = {name: value for name, value in options.items() if value is not None}
-    task = TASKS[task_for(data, given.get("task"))]
-    own = [option.name for option in fields(task.options)]
-    for name in given.keys() - own if "task" not in given else ():
-        for other in (each for each in TASKS.values() if hasattr(each.options, name)):
-            raise SettingError(f"{name} is an option of another task; pass --task {other.names[0]}")
-    if "task" not in own:  # only a task with several names needs to know which was used
-        given.pop("task", None)
-    checked = task.options(**{checks.choice("option", name, own): given[name] for name in given})
+    task = TASKS[task_for(data, options.get("task"))]
+    if len(task.names) == 1:  # only a task with several names needs to know which was used
+        options = {**options, "task": None}
+    checked = task.options(**(given := taken_by(task, options, training=True)))
     if not (builtin.is_builtin(data) or isinstance(data, Splits | Source)):
         return task.prepare(data, checked, settings, recipe_version)
     for name in given:

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar
 
 from april_bp.core.errors import DataWarning
 from april_bp.core.terminal import warn
 from april_bp.datasets import Splits
+from april_bp.datasets.readers.options import ReadOptions
 from april_bp.datasets.recipes import FIRST_RECIPE
 from april_bp.datasets.tables.preprocessing import Preprocessing
 from april_bp.datasets.tables.targets import Classes
@@ -103,8 +104,15 @@ class Prepared:
 class Task(ABC):
     names: ClassVar[tuple[str, ...]]  # what `task=` may call it
     options: ClassVar[type[Any]]  # a dataclass, whose fields are its keywords and flags
-    options_title: ClassVar[str]  # above those in --help
-    gives_intervals: ClassVar[bool] = False  # whether `write_answers` takes a `coverage`
+    options_title: ClassVar[str]  # above those in --help, and in messages
+    unused_options: ClassVar[tuple[str, ...]] = ()  # fields that it only inherits
+    own_flags: ClassVar[tuple[str, ...]] = ()  # of `predict` and `evaluate`, beside the reading
+
+    def keywords(self, *, training: bool) -> list[str]:
+        """Name what it takes, of the flags that not every task does."""
+        own = [each.name for each in fields(self.options) if each.name not in self.unused_options]
+        reading = [name for name in own if name in ReadOptions.names()]
+        return own if training else [*reading, *self.own_flags]
 
     def recognizes(self, data: Any) -> bool:
         """Whether such data is this task's even where no task is named."""

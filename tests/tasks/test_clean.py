@@ -300,12 +300,15 @@ def test_what_does_not_apply_is_refused(folder, model):
         (april_bp("train", "noisy", "--task", "clean"), "--target"),
         (train("--test", "scans"), "--test-target"),
         (train("--window", 4), "odd"),
+        (train("--start-from", table_model), "start_from is for tables, and not for pages"),
+        (april_bp("evaluate", STORED, "noisy", "--importance"), "importance is for tables"),
+        (april_bp("evaluate", table_model, "a.csv", "--target", "y"), "target is for pages"),
         (train("--validation-share", 0.9), "leaves none"),
         (train("--topology", "81 inputs 1 logistic"), "a window has 98"),
         (april_bp("evaluate", STORED, "noisy"), "--target"),
         (april_bp("predict", STORED, "scans"), "--output"),
         (april_bp("predict", STORED, "scans", "--output", "o", "--keep", "id"), "keep"),
-        (april_bp("predict", table_model, "a.csv", "--black-and-white"), "cleans pages"),
+        (april_bp("predict", table_model, "a.csv", "--black-and-white"), "is for pages"),
         (april_bp("export", STORED, "a.onnx"), "cannot be written as ONNX"),
     ]:
         assert cause in outcome.error()

@@ -230,7 +230,7 @@ def test_what_a_language_model_cannot_do_is_refused(folder, path, model):
     with pytest.raises(ab.AprilError, match="a sentence goes in a list"):
         model.predict_proba("the cat")
     assert "cannot be written as ONNX" in april_bp("export", path, folder / "a.onnx").error()
-    assert "takes no keep" in april_bp("predict", path, folder / "list.nbest", "--keep", 1).error()
+    assert "keep is for" in april_bp("predict", path, folder / "list.nbest", "--keep", 1).error()
 
 
 def test_many_unknown_words_are_warned_of(path, tmp_path):

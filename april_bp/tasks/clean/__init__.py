@@ -14,6 +14,7 @@ from april_bp.tasks.clean.options import IMAGE_SUFFIXES, CleanOptions
 
 class CleanTask(Task):
     names, options, options_title = ("clean",), CleanOptions, "Pages (--task clean)"
+    own_flags = ("black_and_white", "target")
 
     def recognizes(self, data: Any) -> bool:
         if not isinstance(data, str | os.PathLike) or is_builtin(data):

@@ -46,7 +46,7 @@ class PageModel(Model):
 
         An array of floats gives float32 from 0 to 1, and all else uint8.
         """
-        refuse_options(reading)
+        _refuse_options(reading)
         checks.flag("black_and_white", black_and_white)
         answers = [
             _scaled_like(page, self._cleaned(page.read()[0], backend, black_and_white))
@@ -66,7 +66,7 @@ class PageModel(Model):
         **reading: Any,
     ) -> PageReport:
         """Measure the model on scans and their clean pages, which `data` may hold as a pair."""
-        refuse_options(reading)
+        _refuse_options(reading)
         return measure(pairs_of(data, target), partial(self._cleaned, backend=backend), self._view)
 
     def export(self, path: PathLike) -> NoReturn:
@@ -93,7 +93,7 @@ class PageModel(Model):
         return (page >= MID_GREY) * np.uint8(255) if black_and_white else page
 
 
-def refuse_options(options: Mapping[str, Any]) -> None:
+def _refuse_options(options: Mapping[str, Any]) -> None:
     for name, value in options.items():
         if value is not None:
             raise SettingError(f"{name} is no option of a model that cleans pages")

@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 from PIL.PngImagePlugin import PngImageFile, PngInfo
@@ -13,7 +12,7 @@ from april_bp.core.errors import SettingError, StorageError
 from april_bp.core.files import replacing
 from april_bp.core.terminal import Bar, is_terminal
 from april_bp.datasets.readers.images import ImageFile, image_files
-from april_bp.tasks.clean.model import PageModel, refuse_options
+from april_bp.tasks.clean.model import PageModel
 from april_bp.tasks.clean.options import IMAGE_SUFFIXES
 
 SOFTWARE = "april_bp predict"  # in each file, so that a later run knows what it may replace
@@ -27,10 +26,8 @@ def write_pages(
     *,
     backend: str = "auto",
     black_and_white: bool = False,
-    **others: Any,
 ) -> None:
     """Check every header and every name first. Then hold one page at a time."""
-    refuse_options(others)
     if output is None:
         raise SettingError("cleaned pages are written as PNG files; name a folder with --output")
     if ".." in output.parts:  # it may lead through a folder that is not made yet

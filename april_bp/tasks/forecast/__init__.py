@@ -19,8 +19,8 @@ from april_bp.tasks.forecast.options import ForecastOptions
 
 
 class ForecastTask(Task):
-    names, options, options_title = ("forecast",), ForecastOptions, "Forecasts"
-    gives_intervals = True
+    names, options, options_title = ("forecast",), ForecastOptions, "Forecasts (--task forecast)"
+    unused_options, own_flags = ("axes", "rate"), ("coverage",)
 
     def prepare(
         self, data: Any, options: ForecastOptions, settings: Mapping[str, Any], recipe_version: int

@@ -1,12 +1,10 @@
 """The columns that `april-bp predict` writes: a row for each step of each series."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from april_bp.backends.memory import HostArray
-from april_bp.core.errors import SettingError
 from april_bp.models.intervals import COVERAGE
 from april_bp.models.model import Model
 from april_bp.tasks.answers import as_texts
@@ -14,18 +12,10 @@ from april_bp.tasks.forecast.model import ForecastModel
 
 
 def forecast_columns(
-    model: Model,
-    data: Any,
-    *,
-    keep: Sequence[str] | None,
-    backend: str,
-    coverage: float = COVERAGE,
-    **reading: Any,
+    model: Model, data: Any, *, backend: str, coverage: float = COVERAGE, **reading: Any
 ) -> tuple[dict[str, HostArray], list[str]]:
     """Return the columns, and notes on the reading."""
     assert isinstance(model, ForecastModel)
-    if keep:
-        raise SettingError("--keep copies a record's column, but a forecast's rows are new steps")
     windows, table = model._read(data, reading)
     origins = model._last_origins(windows, table)
     found = model._forecasts(windows, origins, coverage, backend)

@@ -13,8 +13,9 @@ from april_bp.tasks.sequence.options import SequenceOptions
 
 
 class SequenceTask(Task):
-    names, options, options_title = ("sequence",), SequenceOptions, "Recordings"
-    gives_intervals = True
+    names, options, options_title = ("sequence",), SequenceOptions, "Recordings (--task sequence)"
+    unused_options = ("task", "numeric", "categorical", "missing", "weight", "start_from")
+    own_flags = ("keep", "coverage")
 
     def recognizes(self, data: Any) -> bool:
         first = data[0] if isinstance(data, list) and data else data

@@ -100,7 +100,7 @@ class SequenceModel(Model):
         self,
         file: Path,
         *,
-        keep: Sequence[str] | None,
+        keep: Sequence[str] | None = None,
         backend: str,
         coverage: float | None = None,
         **reading: Any,

@@ -1,16 +1,11 @@
 """What a user can say about how to train on recordings."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from april_bp.core import checks
 from april_bp.core.errors import SettingError
-from april_bp.datasets.readers.options import ReadOptions, option
+from april_bp.datasets.readers.options import option
 from april_bp.tasks.table.options import TableOptions
-
-SHARED = (  # with tables
-    *("task", "target", "ignore", "threshold", "split", "group"),
-    *("validation", "validation_share", "test", "test_share"),
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,10 +22,6 @@ class SequenceOptions(TableOptions):
         super().__post_init__()
         if has_values:
             vars(self)["group"] = group
-        for each in fields(TableOptions):
-            is_shared = each.name in (*SHARED, *ReadOptions.names())
-            if not is_shared and getattr(self, each.name) is not each.default:
-                raise SettingError(f"{each.name} is for tables, and not for recordings")
         if len(self.target) > 1:
             raise SettingError("a recording has one target; train a model for each")
         if self.seconds is not None:

@@ -20,8 +20,8 @@ EARLIER_RECIPE = (
 
 
 class TableTask(Task):
-    names, options, options_title = TARGET_KINDS, TableOptions, "Columns and split of a file"
-    gives_intervals = True
+    names, options, options_title = TARGET_KINDS, TableOptions, "Tables"
+    unused_options, own_flags = ("axes", "rate"), ("keep", "coverage", "importance")
 
     def prepare(
         self, data: Any, options: TableOptions, settings: Mapping[str, Any], recipe_version: int

@@ -20,7 +20,7 @@ def prediction_columns(
     model: Model,
     data: Any,
     *,
-    keep: Sequence[str] | None,
+    keep: Sequence[str] | None = None,
     backend: str,
     coverage: float | None = None,
     **reading: Any,

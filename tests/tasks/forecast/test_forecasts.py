@@ -243,7 +243,7 @@ def test_a_stored_model_of_format_2_still_answers():
         ({"test": hourly(20, start="2030-01-01")}, "the test part is too short"),
         ({"validation_share": 0.005}, "the validation part is too short"),
         ({"validation_share": 0.5, "test_share": 0.5}, "add up to 1"),
-        ({"task": None}, "horizon is an option of another task; pass --task forecast"),
+        ({"task": None}, "horizon is for forecasts .--task forecast., and not for tables"),
         ({"loss": "poisson"}, "mae, mse or huber"),
     ],
 )

@@ -28,7 +28,7 @@ SPELLINGS = {
 
 
 def next_times(data, **options):
-    columns, _ = forecast_columns(train(data, 2, **options), data, keep=None, backend="auto")
+    columns, _ = forecast_columns(train(data, 2, **options), data, backend="auto")
     return list(next(iter(columns.values())))
 
 
@@ -73,7 +73,7 @@ def test_each_series_goes_on_as_it_is_stamped(rules):
         pd.DataFrame({"date": own[:-2], "shop": name, "y": FRAME.temp[:100]})
         for name, own in zip("ab", times, strict=True)
     )
-    columns, _ = forecast_columns(train(frame, 2, series="shop"), frame, keep=None, backend="auto")
+    columns, _ = forecast_columns(train(frame, 2, series="shop"), frame, backend="auto")
     assert list(map(pd.Timestamp, columns["date"])) == [*times[0][-2:], *times[1][-2:]]
 
 
