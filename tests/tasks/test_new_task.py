@@ -56,5 +56,5 @@ def test_a_new_task_trains_and_loads_as_its_own_model(tmp_path):
 
 
 def test_another_task_s_option_is_refused():
-    with pytest.raises(ab.AprilError, match="split is for tables or recordings .* not for series"):
+    with pytest.raises(ab.AprilError, match=r"split is for tables or recordings .* not for series"):
         ab.train(SERIES, task="next", length=12, split="random")
