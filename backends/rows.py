@@ -48,9 +48,10 @@ class Rows(NamedTuple, Generic[Buffer]):
 
     @property
     def is_matrix(self: Rows[Any]) -> bool:
-        """Whether the base is that (length, width) matrix itself."""
+        """Whether the base is that (length, width) matrix itself, and says all."""
         base, length, width, stride, offsets, runs = self[:6]
-        return offsets is None and runs == 1 and stride == width and base.shape == (length, width)
+        is_plain = offsets is None and self.lengths is None and runs == 1
+        return is_plain and stride == width and base.shape == (length, width)
 
     @property
     def access(self) -> Access:
