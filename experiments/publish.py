@@ -55,8 +55,8 @@ def tables_and_plots() -> tuple[dict[str, str], dict[str, Any]]:
         tables[path.stem] = pages.tables(results.read(path))
     tables["recordings"] = recordings.report(results.read(recordings.PATH))
     for script in (distorted, sparse):
-        if (path := results.DEFAULT_FOLDER / f"{script.NAME}.json").exists():
-            tables[script.NAME] = script.table(results.read(path))
+        stored = results.read(results.DEFAULT_FOLDER / f"{script.NAME}.json")
+        tables[script.NAME] = script.table(stored)
     return tables | language.tables(results.DEFAULT_FOLDER), plots
 
 
