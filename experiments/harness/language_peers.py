@@ -117,7 +117,6 @@ def with_torch(net: ab.MLP, data: ab.Dataset, on_gpu: bool, threads: int | None)
             optimizer.step()
             total.add_(loss.detach())
 
-    run = take_steps
     if on_gpu:
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
         torch.cuda.synchronize()
@@ -130,14 +129,14 @@ def with_torch(net: ab.MLP, data: ab.Dataset, on_gpu: bool, threads: int | None)
             parameter.detach().copy_(first)
             for state in optimizer.state[parameter].values():
                 state.zero_()
-        run = graph.replay
 
     def epoch(shuffle: bool) -> float:
         total.zero_()
         order = (torch.randperm if shuffle else torch.arange)(len(y), device=device)
         for rows in order.view(-1, GRAPH_STEPS, BUNCH):
             window.copy_(rows)
-            run()
+            # Naming take_steps here also keeps alive the tensors that the graph reads.
+            (graph.replay if on_gpu else take_steps)()
         return total.item() * BUNCH / len(y)
 
     return epoch
