@@ -102,7 +102,7 @@ def compiled_steps(case: Case, series: Series) -> int:
         array.size for array in flat_weights(new_net(case))[bool(case.embedding) :]
     )
     step_seconds = 1e-5 + weights * (case.bunch_size + 8) * 5e-11
-    return min(case.steps, max(case.checked_steps, 8, int(series.seconds / step_seconds)))
+    return int(min(case.steps, max(case.checked_steps, 8, series.seconds / step_seconds)))
 
 
 def first_state(case: Case) -> tuple[Any, Array]:
