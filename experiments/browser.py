@@ -1,6 +1,6 @@
 """Measures what watching costs a run, and the page with many runs and a long curve.
 
-    python -m experiments.browser --out experiments/results
+    python -m experiments.browser --out experiments/results [--threads N]
 
 It needs Chromium, playwright and psutil.
 """
@@ -55,12 +55,14 @@ def cpu_seconds(*processes: psutil.Process) -> float:
     return sum(sum(process.cpu_times()[:2]) for process in processes if process.is_running())
 
 
-def watching(page: Page, server: Server, seconds: float, repeats: int) -> dict[str, float]:
+def watching(
+    page: Page, server: Server, threads: int, seconds: float, repeats: int
+) -> dict[str, float]:
     """One run trains on, while its page is opened and closed in turn."""
     out = server.folder / "watched"
     command = [*PROGRAM, "train", "digits", "--hidden", "512x512", "--epochs", "1000000"]
     samples: dict[bool, list[list[float]]] = {False: [], True: []}
-    with subprocess.Popen([*command, "--threads", "1", "--quiet", "--out", out]) as run:
+    with subprocess.Popen([*command, "--threads", str(threads), "--quiet", "--out", out]) as run:
         try:
             while not (out / STATUS).exists() and run.poll() is None:
                 time.sleep(0.1)
@@ -68,26 +70,32 @@ def watching(page: Page, server: Server, seconds: float, repeats: int) -> dict[s
                 is_watched = turn % 4 in (1, 2)  # so that a drift cancels
                 page.goto(f"{server.address}#/run?run=watched" if is_watched else "about:blank")
                 page.wait_for_selector("canvas" if is_watched else "body", state="attached")
-                time.sleep(1)
+                time.sleep(0.5)
                 before = _clocks(server)
                 time.sleep(seconds)
                 samples[is_watched].append(_per_second(before, _clocks(server)))
         finally:
             run.terminate()
-    alone, watched = (np.median(samples[key], axis=0).tolist() for key in (False, True))
-    return {
+    alone, watched = (np.mean(samples[key], axis=0).tolist() for key in (False, True))
+    variance = sum(np.var(each, axis=0, ddof=1)[0] / repeats for each in samples.values())
+    found = {
         "epochs a second, alone": alone[0],
         "epochs a second, watched": watched[0],
         "slowdown by watching, %": 100 * (alone[0] / watched[0] - 1),
+        "its standard error, %": 100 * float(variance) ** 0.5 / watched[0],
         "server while it is watched, % of a core": 100 * watched[1],
         "Chromium while it watches, % of a core": 100 * watched[2],
     }
+    return {f"threads={threads}: {name}": found[name] for name in found}
 
 
 def _clocks(server: Server) -> list[tuple[float, float]]:
     """Return (when, how much) of the run's epochs, the server's CPU time and the browser's."""
-    status, now = read_status(server.folder / "watched"), time.time()
     browser = [each for each in psutil.Process().children(True) if "chrom" in each.name()]
+    earlier = read_status(folder := server.folder / "watched")
+    while (status := read_status(folder)) == earlier:  # so that all three clocks read the same time
+        time.sleep(0.25)
+    now = time.time()
     serving = psutil.Process(server.pid)
     return [
         (status.updated, status.done),
@@ -155,8 +163,9 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--runs", type=int, default=500)
     parser.add_argument("--points", type=int, default=100_000)
+    parser.add_argument("--threads", type=int, default=1, help="of the watched run")
     parser.add_argument("--seconds", type=float, default=5, help="of each turn at watching")
-    parser.add_argument("--repeats", type=int, default=6)
+    parser.add_argument("--repeats", type=int, default=4)
     parser.add_argument("--out", type=Path, help="a folder for the results")
     given = parser.parse_args(arguments)
     with tempfile.TemporaryDirectory() as name, sync_playwright() as driver:
@@ -169,14 +178,16 @@ def main(arguments: list[str] | None = None) -> None:
         with serving(folder) as server:
             found |= newcomer(page, server)
             found |= large(page, server, given.runs, given.points, given.repeats)
-            found |= watching(page, server, given.seconds, given.repeats) if given.seconds else {}
+            found |= watching(page, server, given.threads, given.seconds, given.repeats)
     found["load of the machine"] = psutil.getloadavg()[0]
     print(results.markdown_table([["", ""], *([key, f"{found[key]:,.2f}"] for key in found)]))
     if given.out:
         machine = results.describe_machine(on_gpu=False)
         path = given.out / f"browser-{results.slug(machine['name'])}.json"
-        measured = {"machine": machine, "date": results.now(), "figures": found}
-        results.write(path, results.read(path) | measured)
+        figures = (stored := results.read(path)).get("figures", {}) | found
+        results.write(
+            path, stored | {"machine": machine, "date": results.now(), "figures": figures}
+        )
 
 
 if __name__ == "__main__":

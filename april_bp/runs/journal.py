@@ -10,6 +10,7 @@ from typing import Any
 
 from april_bp.core.errors import AprilError
 from april_bp.core.files import holding, is_held
+from april_bp.core.machine import usable_cores
 from april_bp.core.terminal import tell
 from april_bp.runs.setting_kinds import as_text
 from april_bp.runs.status import (
@@ -32,7 +33,8 @@ from april_bp.training.events import Advanced, Event, Interrupted, Note, Started
 from april_bp.training.history import EpochRecord, record_rows
 
 WRITING_SECONDS = 1.0  # between two writes; an event in between is only noted
-MOST_SLOWED = 10  # times as long, so that a slow disk takes 1% of the run's time
+# A page that redraws takes its time from a run that has every core, so that one writes less often.
+CROWDED_SECONDS = 6.0  # at most; at first it waits as long as it has run
 MOST_ITEMS = 10_000  # of an argument; a longer list is data
 
 
@@ -42,7 +44,7 @@ class Journal:
     def __init__(self, folder: Path) -> None:
         self._folder, self._unwritten = folder, list[EpochRecord]()
         self._start: tuple[float, float] | None = None  # when, and how much was done by then
-        self._advanced = self._due = 0.0
+        self._advanced = self._next_look = self._next_write = 0.0
 
     @contextmanager
     def kept(self, status: Status, interrupt: Callable[[], object]) -> Iterator[None]:
@@ -76,14 +78,19 @@ class Journal:
             self._unwritten.append(event)
         elif type(event) is Advanced:
             self.status.done, self._advanced = event.epochs_done, time.monotonic()
-            if self._advanced >= self._due:
-                with suppress(OSError):
-                    (self._folder / STOP).unlink()  # which fails unless a watcher left it
-                    tell(f"Stopping, as asked through {self._folder / STOP}.")
-                    self._interrupt()
-                self._write()
+            if self._advanced >= self._next_look:
+                self._look()
         else:
             self._note(event)
+            self._write()
+
+    def _look(self) -> None:
+        self._next_look = self._advanced + WRITING_SECONDS
+        with suppress(OSError):
+            (self._folder / STOP).unlink()  # which fails unless a watcher left it
+            tell(f"Stopping, as asked through {self._folder / STOP}.")
+            self._interrupt()
+        if self._advanced >= self._next_write:
             self._write()
 
     def _note(self, event: Event) -> None:
@@ -107,7 +114,7 @@ class Journal:
     def _write(self) -> None:
         if not self._start:
             return
-        records, self._unwritten, started = self._unwritten, [], time.monotonic()
+        records, self._unwritten = self._unwritten, []
         if (seconds := self._advanced - self._start[0]) > 0:
             self.status.rate = (self.status.done - self._start[1]) / seconds
         with suppress(OSError):
@@ -117,8 +124,8 @@ class Journal:
                     file.write(record_rows(records).astype(FIGURE).tobytes())
             self.status.updated = time.time()
             write_status(self._folder, self.status)
-        wait = max(WRITING_SECONDS, 100 * (time.monotonic() - started))
-        self._due = started + min(wait, MOST_SLOWED * WRITING_SECONDS)
+        if self.status.cores >= usable_cores():
+            self._next_write = self._advanced + min(seconds, CROWDED_SECONDS)
 
 
 def spelled_arguments(settings: Mapping[str, Any], **others: Any) -> dict[str, Any]:

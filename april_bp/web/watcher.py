@@ -14,7 +14,7 @@ MARKS = {JOURNAL, *(names[0] for names in OLDER_FOLDERS)}
 DEPTH = 4  # of the folders that are searched
 SKIPPED = {"__pycache__", "node_modules", "site-packages"}
 SEARCH_SECONDS = 1.0  # at least, between two searches
-WAIT_FOR_EACH_SECOND_SPENT = 200  # on a search, which so takes 0.5% of a core
+WAIT_FOR_EACH_SECOND_SPENT = 400  # on a search, which so takes 0.25% of a core
 
 
 def is_searched(folder: str) -> bool:

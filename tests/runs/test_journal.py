@@ -80,6 +80,7 @@ def test_a_run_in_a_thread_stops_when_asked_and_resumes_to_the_same_model(
 
     with monkeypatch.context() as patch:
         patch.setattr(journal, "WRITING_SECONDS", 0)
+        patch.setattr(journal, "CROWDED_SECONDS", 0)
         patch.setattr(journal, "write_status", watch)
         (thread := threading.Thread(target=train)).start()
         thread.join()
