@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, get_args
 import typer
 
 from april_bp.backends import registry
-from april_bp.cli.flags import OPTION_TYPES
+from april_bp.cli.flags import OPTION_TYPES, READING
 from april_bp.cli.predict import predict
 from april_bp.cli.simulate import simulate
 from april_bp.cli.sweep import sweep
@@ -61,16 +61,13 @@ def form(command: str, task: str = "table") -> dict[str, Field]:
     }
     if "task" not in found:
         return found
-    own = {
-        option.name: option for option in fields(TASKS[checks.choice("task", task, TASKS)].options)
-    }
-    for name, option in own.items():
-        typed = _field(flags[name], OPTION_TYPES[option.type][0])
-        group = typed.group if typed.group == form("predict")["separator"].group else "Data"
-        found[name] = replace(typed, help=option.metadata["help"], group=group)
-    return {
-        name: found[name] for name in found if name in own or name not in OPTIONS.keys() - {"task"}
-    }
+    chosen = TASKS[checks.choice("task", task, TASKS)]
+    own = chosen.keywords(training=True)
+    for option in (option for option in fields(chosen.options) if option.name in own):
+        typed = _field(flags[option.name], OPTION_TYPES[option.type][0])
+        group = READING if typed.group == READING else "Data"
+        found[option.name] = replace(typed, help=option.metadata["help"], group=group)
+    return {name: found[name] for name in found if name in ("task", *own) or name not in OPTIONS}
 
 
 def _field(flag: Any, annotation: Any) -> Field:

@@ -1,7 +1,6 @@
 """Answers with a run's model, as `april-bp predict` and `export` do. It runs in a helper."""
 
 import math
-from dataclasses import fields
 from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -42,19 +41,8 @@ def describe(workspace: Workspace, run: str) -> dict[str, Any]:
         "columns": features and [_question(feature) for feature in features],
         "inputs": model.net._topology.inputs,
         "targets": list(target.columns),
-        "options": _options(model),
+        "options": TASKS[model._task].keywords(training=False),
     }
-
-
-def _options(model: Model) -> list[str]:
-    """Name the flags of `predict` that mean something for it."""
-    own = {option.name for option in fields(TASKS[model._task].options)}
-    applies = {
-        "keep": model._task in ("table", "sequence"),
-        "coverage": model._task == "forecast" or _has_intervals(model),
-        "black_and_white": model._task == "clean",
-    }
-    return [name for name in forms.form("predict") if applies.get(name, name in own)]
 
 
 def _question(feature: Feature) -> dict[str, Any]:
