@@ -25,6 +25,7 @@ from experiments import (
     study_parallelism,
     study_parameters,
     study_topologies,
+    table_peers,
 )
 from experiments.harness import report, results, studies
 
@@ -49,6 +50,10 @@ def tables_and_plots() -> tuple[dict[str, str], dict[str, Any]]:
         # The page has the study's title, and its sections go one level down.
         tables[study.STUDY] = re.sub(r"(?m)^#", "##", text.split("\n\n", 1)[1])
         plots |= {f"{study.STUDY}-{name}": figure for name, figure in figures.items()}
+    runs = results.read(results.DEFAULT_FOLDER / "table-peers.json")["runs"]
+    tables["table-peers-ratios"] = table_peers.ratio_table(runs)
+    tables["table-peers-scores"] = table_peers.score_table(runs)
+    plots["table-peers"] = table_peers.plot(runs)
     tables["forecasts"] = forecasts.report(results.read(forecasts.PATH))
     tables["intervals"] = intervals.table(results.read(results.DEFAULT_FOLDER / intervals.FILE))
     for path in results.DEFAULT_FOLDER.glob("pages-*.json"):

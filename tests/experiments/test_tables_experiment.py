@@ -32,3 +32,14 @@ def test_the_coverage_of_intervals_is_stored_for_quantities_alone(tmp_path, monk
     stored = json.loads((tmp_path / intervals.FILE).read_text())
     assert stored["runs"] == {names[0]: {"rows": 258, "covered": [pytest.approx(0.9, abs=0.06)]}}
     assert intervals.table(stored) in capsys.readouterr().out
+
+
+def test_peers_are_compared_by_geometric_means_and_total_times():
+    def runs(error, rmse, seconds):
+        classes = {"error": error, "log_loss": 0.5, "seconds": seconds[0]}
+        return {"a 0": classes, "b 0": {"rmse": rmse, "seconds": seconds[1]}, "b 1": {"rmse": 1, "seconds": 0}}
+
+    both = {"april_bp": runs(0.1, 1, (1, 2)), "LightGBM": runs(0.2, 4, (4, 2))}
+    ratios = table_peers.ratios(both, "april_bp", "LightGBM")
+    assert ratios == pytest.approx({"error": 0.5, "log_loss": 1, "rmse": 0.5, "seconds": 0.5})
+    assert "| b | 1.000 | 2.500 |" in table_peers.score_table(both)
