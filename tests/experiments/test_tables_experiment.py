@@ -37,7 +37,11 @@ def test_the_coverage_of_intervals_is_stored_for_quantities_alone(tmp_path, monk
 def test_peers_are_compared_by_geometric_means_and_total_times():
     def runs(error, rmse, seconds):
         classes = {"error": error, "log_loss": 0.5, "seconds": seconds[0]}
-        return {"a 0": classes, "b 0": {"rmse": rmse, "seconds": seconds[1]}, "b 1": {"rmse": 1, "seconds": 0}}
+        return {
+            "a 0": classes,
+            "b 0": {"rmse": rmse, "seconds": seconds[1]},
+            "b 1": {"rmse": 1, "seconds": 0},
+        }
 
     both = {"april_bp": runs(0.1, 1, (1, 2)), "LightGBM": runs(0.2, 4, (4, 2))}
     ratios = table_peers.ratios(both, "april_bp", "LightGBM")

@@ -54,16 +54,18 @@ def recipe(train: Source, preprocessing: Preprocessing, version: int) -> dict[st
     else:
         output = f"{len(target.labels)} {'softmax' if isinstance(target, Classes) else 'logistic'}"
         cautions |= {"dropout": 0.2, "input_noise": 0.1, "label_smoothing": 0.02}
+    hidden = "128 silu 64 silu"
     if version == FIRST_RECIPE:
         epochs = min(200, 20_000 * bunch_size // rows)
+    elif is_regression:
+        epochs = min(MAX_EPOCHS, round(4500 / rows**0.5))
+        cautions |= {"weight_decay": 0.05, "input_decay": 0.08}
+        if bunch_size == 32:  # the same time is better spent on more steps of a narrower net
+            hidden, epochs = "48 gelu 96 gelu", round(1.4 * epochs)
     else:
         bunch_size = max(bunch_size, 64) if rows >= 1000 else bunch_size
-        epochs = min(MAX_EPOCHS, round((4500 if is_regression else 3000) / rows**0.5))
-        if is_regression:
-            cautions |= {"weight_decay": 0.1, "input_decay": 0.1}
-        else:
-            cautions |= {"weight_decay": 0.05, "input_decay": 0.3, "label_smoothing": 0.01}
-    hidden = "128 silu 64 silu"
+        epochs = min(MAX_EPOCHS, round(3000 / rows**0.5))
+        cautions |= {"weight_decay": 0.05, "input_decay": 0.3, "label_smoothing": 0.01}
     if preprocessing.reads_nonzeros:
         # Rare inputs are learned by heart in a few epochs. Noise would fill the zeros.
         hidden, epochs = "32 silu", MIN_EPOCHS
