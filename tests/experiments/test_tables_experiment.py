@@ -40,10 +40,10 @@ def test_peers_are_compared_by_geometric_means_and_total_times():
         return {
             "a 0": classes,
             "b 0": {"rmse": rmse, "seconds": seconds[1]},
-            "b 1": {"rmse": 1, "seconds": 0},
+            "b 1": {"rmse": 1, "seconds": seconds[1]},
         }
 
-    both = {"april_bp": runs(0.1, 1, (1, 2)), "LightGBM": runs(0.2, 4, (4, 2))}
+    both = {"april_bp": runs(0.1, 1, (1, 2)), "LightGBM": runs(0.2, 4, (6, 2))}
     ratios = table_peers.ratios(both, "april_bp", "LightGBM")
     assert ratios == pytest.approx({"error": 0.5, "log_loss": 1, "rmse": 0.5, "seconds": 0.5})
     assert "| b | 1.000 | 2.500 |" in table_peers.score_table(both)
