@@ -275,3 +275,10 @@ def test_a_stored_model_keeps_its_answers(name, shares):
     assert model.columns == CHANNELS
     waves = np.sin(np.arange(32)[:, None] * [[[0.3, 0.4]], [[0.3, 1.2]]]) * [0.2, 20] + [0, 100]
     np.testing.assert_allclose(model.predict_proba(waves)[:, 0], shares, atol=1e-4)
+
+
+def test_answers_replace_no_file_of_the_folder_that_is_read(tmp_path):
+    content = (path := write_edf(tmp_path / "a.edf", X, Y)).read_bytes()
+    run = april_bp("predict", DATA / "sequence-model-v2.safetensors", tmp_path, "--output", path)
+    assert "would replace an input" in run.error()
+    assert path.read_bytes() == content

@@ -63,7 +63,7 @@ def read(
     An EDF file without annotations is cut into `usual_steps`. `role` picks x_test, say, in an NPZ.
     """
     parts = []
-    for item in _items(data):
+    for item in items_of(data):
         part = _open(item, layout, options, usual_steps, role)
         if options.rate and part.rate and options.rate != part.rate:
             raise DataError(f"{part.source} says it has {part.rate:g} Hz; leave out --rate")
@@ -81,7 +81,7 @@ def read(
     return (parts[0] if len(parts) == 1 else _joined(data, parts)), layout
 
 
-def _items(data: Any) -> list[Any]:
+def items_of(data: Any) -> list[Any]:
     if isinstance(data, str | os.PathLike):
         if not os.path.isdir(path := as_path(data)):
             return [path]
@@ -90,7 +90,7 @@ def _items(data: Any) -> list[Any]:
         raise DataError(f"{path} holds no EDF or BDF file")
     is_list = isinstance(data, list | tuple) and data
     if is_list and all(isinstance(each, str | os.PathLike) for each in data):
-        return [item for each in data for item in _items(each)]
+        return [item for each in data for item in items_of(each)]
     return [data]
 
 
