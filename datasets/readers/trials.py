@@ -20,8 +20,9 @@ from .table import listing
 
 STEPS_FIRST, CHANNELS_FIRST = AXES
 CHANNEL_KEYS = ("channels", "channel_names", "ch_names")
-_PART = re.compile(r"^(train|test|val[a-z]*)_|_(train|test|val[a-z]*)$", re.IGNORECASE)
 RATE_KEYS = ("rate", "sampling_rate", "sample_rate", "sfreq", "fs")
+SHARED_KEYS = (*CHANNEL_KEYS, *RATE_KEYS, "axes")  # which hold for every part of a file
+PARTS = ("train", "validation", "valid", "val", "test")
 
 
 def read_trials(
@@ -31,23 +32,25 @@ def read_trials(
     target: str | None = None,
     channel_count: int | None = None,
     usual_axes: str | None = None,
+    role: str = "train",
 ) -> Recordings:
     """Read `x` with whichever of `y`, `channels`, `rate`, `axes` and `lengths` lie beside it.
 
     Any other array with a value for each recording, such as `subject`, is kept as a fact.
     `target` names the one that holds the labels, if not `y`.
     `channel_count` and `usual_axes` are training's, and help to tell the order of the axes.
+    Of several parts, such as x_train and x_test, the `role` or else `options.sheet` picks one.
     """
-    left = _of_part(arrays, options.sheet or "train")
+    inputs = _inputs_by_part(arrays)
+    part = _chosen_part(inputs, options.sheet, role)
+    left = _of_part(arrays, part, is_alone=len(inputs) == 1 and part in inputs)
 
     def take(*names: str) -> Any:
         key = find_array(left, names, None)
         return None if key is None else left.pop(key)
 
-    if options.sheet and not find_array(arrays, INPUT_KEYS, options.sheet):
-        raise DataError(
-            f"{source} has no x_{options.sheet}; it holds {listing([*map(str, arrays)])}"
-        )
+    if part != "train" and not find_array(arrays, INPUT_KEYS, part):
+        raise DataError(f"{source} has no x_{part}; it holds {listing([*map(str, arrays)])}")
     if (x := left.popitem()[1] if len(left) == 1 else take(*INPUT_KEYS)) is None:
         names = listing([*map(str, arrays)]) or "nothing"
         raise DataError(f"{source} holds {names}; name the recordings x and their labels y")
@@ -59,6 +62,8 @@ def read_trials(
     matrices = _matrices(source, x, axes or usual_axes or STEPS_FIRST)
     labels = take(*([target.lower()] if target else TARGET_KEYS))
     found = Recordings(source, [], [f"recording {at + 1}" for at in range(len(matrices))])
+    if len(inputs) > 1 and part in inputs and not options.sheet and not role.startswith(part):
+        found.note(f"read {inputs[part]!r}, of {listing([*inputs.values()])} (see --sheet)")
     if labels is not None:
         labels = one_for_each(source, "y", labels, len(matrices))
         found.labels = labels.tolist()
@@ -98,14 +103,34 @@ def _as_text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _of_part(arrays: Mapping[str, Any], part: str) -> dict[str, Any]:
-    """Call x_train x, for the part train, and leave out the arrays of other parts."""
-    marks = {name: _PART.search(str(name)) for name in arrays}
-    return {
-        _PART.sub("", str(name)): arrays[name]
-        for name, mark in marks.items()
-        if not mark or mark[0].strip("_").lower() == part.lower()
-    }
+def _inputs_by_part(arrays: Mapping[str, Any]) -> dict[str, str]:
+    """Return the name of each part's recordings. A plain x is the training part's."""
+    names = {part: find_array(arrays, INPUT_KEYS, part) for part in PARTS}
+    names["train"] = find_array(arrays, INPUT_KEYS, None)
+    return {part: name for part, name in names.items() if name}
+
+
+def _chosen_part(inputs: Mapping[str, str], sheet: str | None, role: str) -> str:
+    own = [part for part in inputs if role != "train" and role.startswith(part)]
+    asked = [str(sheet).lower()] if sheet else []
+    return [*own, *asked, *inputs, "train"][0]
+
+
+def _of_part(arrays: Mapping[str, Any], part: str, is_alone: bool) -> dict[str, Any]:
+    """Call x_test x, for the part test, and leave out the arrays of other parts.
+
+    An array that names no part is the training part's, unless the file has only one.
+    """
+    any_part = "|".join(map(re.escape, (*PARTS, part)))
+    pattern = re.compile(f"^({any_part})_|_({any_part})$", re.IGNORECASE)
+    own, plain = {}, {}
+    for key, values in arrays.items():
+        if mark := pattern.search(name := str(key)):
+            if mark[0].strip("_").lower() == part:
+                own[pattern.sub("", name)] = values
+        elif part == "train" or is_alone or name.lower() in SHARED_KEYS:
+            plain[name] = values
+    return own | {name: values for name, values in plain.items() if name not in own}
 
 
 def _from_frames(source: str, frames: Sequence[Any]) -> tuple[list[Any], list[str] | None]:

@@ -180,3 +180,23 @@ def test_resampling_keeps_what_the_new_rate_can_hold_and_aliases_nothing():
 def test_bad_arrays_name_the_cause(data, cause):
     with pytest.raises(DataError, match=cause):
         opened(data, KNOWN)
+
+
+@pytest.mark.parametrize(
+    ("data", "role"),
+    [
+        ({"x_train": X + 1, "x_val": X, "x_test": X + 2}, "validation"),
+        ({"train_x": X + 1, "valid_x": X}, "validation"),
+        ({"x_test": X, "x": X + 1, "y": Y}, "test"),
+        ({"x_test": X}, "new"),
+    ],
+)
+def test_each_role_gets_its_own_part_of_the_arrays(data, role):
+    found, _ = read(data | {"rate": 64}, Layout(), ReadOptions(), role=role)
+    assert_holds(found, atol=0)
+    assert (found.labels, found.rate) == (None, 64)
+
+
+def test_the_part_that_is_read_by_default_is_named():
+    found, _ = read({"x_train": X, "x_test": X}, Layout(), ReadOptions(), role="new")
+    assert "read 'x_train', of 'x_train', 'x_test' (see --sheet)" in found.notes[0]

@@ -74,7 +74,7 @@ class SequenceModel(Model):
         return cls(net, Preprocessing.from_json(stored), layout, encoder)
 
     def _read(self, data: Any, reading: Mapping[str, Any]) -> Recordings:
-        return read(data, self._layout, _read_options(reading), self._encoder.steps[1])[0]
+        return read(data, self._layout, _read_options(reading), self._encoder.steps[1], "new")[0]
 
     def _labelled(
         self, data: Any, data_dir: PathLike | None, backend: str, reading: Mapping[str, Any]

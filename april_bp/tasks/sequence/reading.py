@@ -97,7 +97,7 @@ def items_of(data: Any) -> list[Any]:
 def _open(
     data: Any, layout: Layout, options: ReadOptions, usual_steps: int | None, role: str
 ) -> Recordings:
-    known = layout.target, layout.channel_count, layout.axes
+    known = layout.target, layout.channel_count, layout.axes, role
     if not isinstance(data, Path):
         if hasattr(data, "columns"):
             raise DataError("recordings go in as a 3-D array or a list of 2-D ones, not as a frame")
@@ -115,10 +115,7 @@ def _open(
         piece = usual_steps / layout.rate if usual_steps and layout.rate else None
         return edf.read_edf(file, layout.ignore, layout.seconds, piece)
     if matrices.is_npz(file):
-        arrays = matrices.npz_arrays(data)
-        if role != "train" and matrices.find_array(arrays, matrices.INPUT_KEYS, role):
-            options = replace(options, sheet=role)
-        return read_trials(str(data), arrays, options, *known)
+        return read_trials(str(data), matrices.npz_arrays(data), options, *known)
     if matrices.is_array_file(file):
         paths = {"x": data} | ({"y": as_path(options.labels)} if options.labels else {})
         arrays = {name: matrices.read_array(path)[0] for name, path in paths.items()}
