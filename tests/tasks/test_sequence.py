@@ -155,8 +155,14 @@ def test_an_ordered_split_trains_no_net_on_later_recordings():
 
 def test_a_test_file_with_trainings_subjects_is_warned_of():
     data = {"x": X, "y": Y, "subject": SUBJECTS}
-    (warning,) = prepared(data, group="subject", test=data | {"subject": SUBJECTS + 4}).warnings
+    test = {"x": NEW_X, "y": NEW_Y, "subject": SUBJECTS + 4}
+    (warning,) = prepared(data, group="subject", test=test).warnings
     assert "shares 2 values of 'subject'" in warning
+
+
+def test_a_test_file_with_trainings_recordings_is_warned_of():
+    (warning,) = prepared((X, Y), test=([*X[:3], *NEW_X[3:]], Y)).warnings
+    assert "shares 3 recordings" in warning
 
 
 def test_the_trial_takes_the_net_that_suits_the_data():

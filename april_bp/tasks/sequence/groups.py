@@ -58,7 +58,13 @@ def about_mixing(
 
 
 def about_overlap(found: Recordings, other: Recordings, group: str | None) -> list[str]:
-    """Warn of subjects that a validation or test file shares with the training data."""
+    """Warn of recordings or subjects that a validation or test file shares with training."""
+    trained = set(map(_fingerprint, found.series))
+    if count := sum(_fingerprint(each) in trained for each in other.series if _varies(each)):
+        return [
+            f"{other.source} shares {counted(count, 'recording')} with {found.source}, which is "
+            "trained on, so its result is likely to be better than on new ones"
+        ]
     for name in [group] if group else _subject_facts(found, group):
         ours, theirs = (set(_keys(each, name)) - {""} for each in (found, other))
         if (group or len(ours) > 1) and (count := len(ours & theirs)):
@@ -67,6 +73,15 @@ def about_overlap(found: Recordings, other: Recordings, group: str | None) -> li
                 "so its result is likely to be better than on new subjects"
             ]
     return []
+
+
+def _fingerprint(series: HostArray) -> int:
+    return hash(series.astype(np.float32).tobytes())
+
+
+def _varies(series: HostArray) -> bool:
+    """Flat recordings are equal without being copies."""
+    return bool((series != series[0]).any())
 
 
 def _keys(found: Recordings, name: str) -> list[str]:
