@@ -24,6 +24,7 @@ NAME = re.compile(r"\.[eb]df(?:\.gz|\.bz2|\.xz)?$", re.IGNORECASE)
 LARGEST = np.finfo(np.float32).max  # a damaged calibration may give more
 MICROVOLTS = {"v": 1e6, "mv": 1e3, "nv": 1e-3}
 _DATE_AND_TIME = re.compile(rb"(?:[ \d]\d\D[ \d]\d\D(?:[ \d]\d|yy)){2}")
+_PATIENT = re.compile(r"(\S+) +[fmx] +(?:x|\d\S+)(?: |$)", re.IGNORECASE)  # code, sex, birthday
 _RECORD_COUNT = slice(236, 244)  # in the header; -1 while a recorder is still writing
 
 
@@ -84,11 +85,11 @@ def read_edf(
                 series[:, channel] = values[span.start : span.stop].clip(-LARGEST, LARGEST)
         if slow := [each.label for each in signals if each.sampling_frequency != rate]:
             found.note(f"resampled {listing(slow)} to the {rate:g} Hz of the fastest channel")
-        subject = edf.patient.code
+        subject = _subject(edf.local_patient_identification.strip())
     found.places = [f"at {cut.onset:g} s" for cut in cuts]
     found.labels = [cut.label for cut in cuts] if any(cut.label for cut in cuts) else None
     facts = {"file": str(file.path), "folder": file.path.absolute().parent.name}
-    facts |= {"subject": subject} if subject != "X" else {}  # which stands for unknown
+    facts |= {"subject": subject} if subject else {}
     found.facts = {name: [value] * len(cuts) for name, value in facts.items()}
     found.facts["onset"] = [str(cut.onset) for cut in cuts]
     return found
@@ -122,6 +123,12 @@ def _opened(file: DataFile) -> Iterator[Any]:
         raise
     except (ValueError, LookupError, ArithmeticError, NameError, UserWarning) as error:
         raise FormatError(f"{file.path} is a cut or damaged EDF file: {error}") from error
+
+
+def _subject(patient: str) -> str:
+    """EDF+ starts with the patient's code, or X for none. In plain EDF it is all free text."""
+    code = match[1] if (match := _PATIENT.match(patient)) else patient
+    return "" if set(code.upper().split()) <= {"X"} else code
 
 
 def _pieces(duration: float, rate: float, piece: float | None, found: Recordings) -> list[Cut]:

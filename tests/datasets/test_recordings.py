@@ -200,3 +200,13 @@ def test_each_role_gets_its_own_part_of_the_arrays(data, role):
 def test_the_part_that_is_read_by_default_is_named():
     found, _ = read({"x_train": X, "x_test": X}, Layout(), ReadOptions(), role="new")
     assert "read 'x_train', of 'x_train', 'x_test' (see --sheet)" in found.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("patient", "subject"),
+    [("Subject 07", "Subject 07"), ("p7 F 02-MAY-1951 Ann_Lee", "p7"), ("x x x x", None)],
+)
+def test_the_subject_is_the_patients_code_or_a_plain_files_whole_text(tmp_path, patient, subject):
+    content = (path := write_edf(tmp_path / "a.edf", X, Y)).read_bytes()
+    path.write_bytes(content[:8] + patient.encode().ljust(80) + content[88:])
+    assert opened(path).facts.get("subject", [None])[0] == subject

@@ -288,3 +288,10 @@ def test_answers_replace_no_file_of_the_folder_that_is_read(tmp_path):
     run = april_bp("predict", DATA / "sequence-model-v2.safetensors", tmp_path, "--output", path)
     assert "would replace an input" in run.error()
     assert path.read_bytes() == content
+
+
+def test_pieces_of_a_file_on_both_sides_are_warned_of_where_one_name_is_in_all_files(tmp_path):
+    for at in range(4):
+        write_edf(tmp_path / Y[at] / f"{at}.edf", X[at::4], [], subject="anonymous")
+    (warning,) = prepared(tmp_path, target="folder", seconds=0.5).warnings
+    assert "pass --group file" in warning

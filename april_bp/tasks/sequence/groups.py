@@ -90,8 +90,12 @@ def _keys(found: Recordings, name: str) -> list[str]:
 
 
 def _subject_facts(found: Recordings, group: str | None) -> list[str]:
-    """Where EDF files name no patient, a file is the best guess at one."""
+    """Where EDF files do not tell their patients apart, a file is the best guess at one."""
     names = [name for name in found.facts if _SUBJECT.fullmatch(name_key(name))]
-    names = names or ["file"] * ("onset" in found.facts and not group)
+    if "onset" in found.facts and not group:
+        subjects, files = set(_keys(found, "subject")) or {""}, found.facts["file"]
+        # One subject's sessions may be mixed, unless it is enough to tell which file it is.
+        is_file_a_label = len(set(zip(files, found.labels or (), strict=False))) == len(set(files))
+        names += ["file"] * ("" in subjects or (len(subjects) == 1 and is_file_a_label))
     # Where the task is to tell who it is, the subjects must be mixed.
     return [name for name in names if found.facts[name] != [*map(str, found.labels or ())]]
