@@ -210,3 +210,10 @@ def test_the_subject_is_the_patients_code_or_a_plain_files_whole_text(tmp_path, 
     content = (path := write_edf(tmp_path / "a.edf", X, Y)).read_bytes()
     path.write_bytes(content[:8] + patient.encode().ljust(80) + content[88:])
     assert opened(path).facts.get("subject", [None])[0] == subject
+
+
+def test_annotations_in_a_windows_code_page_are_read(tmp_path):
+    path = write_edf(tmp_path / "a.edf", X, Y)
+    path.write_bytes(path.read_bytes().replace(b"fast", "zäh…".encode("cp1252")))
+    assert_holds(found := opened(path))
+    assert found.labels == ["slow", "zäh…"] * 3
