@@ -44,8 +44,11 @@ def is_edf(file: DataFile) -> bool:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Find the EDF and BDF files at any depth, but for hidden ones."""
-    return sorted(path for path in folder.rglob("[!.]*") if NAME.search(path.name))
+    """Find the EDF and BDF files at any depth, but for what is hidden."""
+    paths = (path for path in folder.rglob("*") if NAME.search(path.name))
+    return sorted(
+        path for path in paths if all(name[0] != "." for name in path.relative_to(folder).parts)
+    )
 
 
 def read_edf(
@@ -77,6 +80,9 @@ def read_edf(
         )
         found.ignored = ignored & set(map(channel_key, [*edf.labels, *(c.label for c in cuts)]))
         cuts = [cut for cut in cuts if channel_key(cut.label) not in ignored]
+        if not cuts:
+            found.note("skipped, since all of its annotations are ignored")
+            return found
         cuts, spans = _within(round(edf.duration * rate), rate, cuts, found)
         require_memory(4 * len(signals) * sum(map(len, spans)), f"the recordings of {file.path}")
         found.series = [np.empty((len(span), len(signals)), np.float32) for span in spans]
@@ -201,8 +207,8 @@ def _within(
             skipped[cut.label] += 1
     if not kept:
         raise DataError(
-            f"{found.source} has no recording to cut from its {steps / rate:g} s: each is left "
-            "out, empty, or lies beyond the end"
+            f"{found.source} has no recording to cut from its {steps / rate:g} s: each is empty, "
+            "or lies beyond the end"
         )
     if skipped:
         count = counted(skipped.total(), "annotation")

@@ -217,3 +217,13 @@ def test_annotations_in_a_windows_code_page_are_read(tmp_path):
     path.write_bytes(path.read_bytes().replace(b"fast", "zäh…".encode("cp1252")))
     assert_holds(found := opened(path))
     assert found.labels == ["slow", "zäh…"] * 3
+
+
+def test_a_hidden_folder_and_a_file_of_ignored_annotations_are_passed_over(tmp_path):
+    rest = write_edf(tmp_path / "a.edf", X, ["rest"] * 6)
+    for name in ("b.edf", ".trash/b.edf"):
+        write_edf(tmp_path / name, X, Y)
+    assert_holds(found := opened(tmp_path, Layout(["rest"])))
+    assert (found.labels, found.ignored, len(found.facts["file"])) == (list(Y), {"rest"}, 6)
+    with pytest.raises(DataError, match="--ignore leaves out each"):
+        opened(rest, Layout(["rest"]))

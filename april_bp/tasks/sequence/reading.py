@@ -62,9 +62,12 @@ def read(
 
     An EDF file without annotations is cut into `usual_steps`. `role` picks x_test, say, in an NPZ.
     """
-    parts = []
+    parts, skipped = [], []
     for item in items_of(data):
         part = _open(item, layout, options, usual_steps, role)
+        if not part.series:
+            skipped.append(part)
+            continue
         if options.rate and part.rate and options.rate != part.rate:
             raise DataError(f"{part.source} says it has {part.rate:g} Hz; leave out --rate")
         part.rate = part.rate or options.rate
@@ -78,6 +81,9 @@ def read(
         _fill_gaps(part)
         _match_rate(part, layout.rate)
         parts.append(part)
+    if not parts:
+        raise DataError(f"{skipped[0].source} has no recording to cut: --ignore leaves out each")
+    parts += skipped
     return (parts[0] if len(parts) == 1 else _joined(data, parts)), layout
 
 
