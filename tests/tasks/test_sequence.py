@@ -295,3 +295,10 @@ def test_pieces_of_a_file_on_both_sides_are_warned_of_where_one_name_is_in_all_f
         write_edf(tmp_path / Y[at] / f"{at}.edf", X[at::4], [], subject="anonymous")
     (warning,) = prepared(tmp_path, target="folder", seconds=0.5).warnings
     assert "pass --group file" in warning
+
+
+def test_a_class_may_be_named_null(tmp_path):
+    path = write_ts(tmp_path / "a.ts", X, ["null", "NA", "?"] * 8, "@classLabel true null NA")
+    ready = prepared(path)
+    assert list(ready.labels) == ["NA", "null"]
+    assert any("16 recordings" in note for note in ready.notes)

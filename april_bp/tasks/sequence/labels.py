@@ -14,6 +14,7 @@ from april_bp.datasets.tables.columns import Columns
 from april_bp.datasets.tables.targets import Classes, Target, Values
 
 NAME = "label"
+NO_CLASS = ("?", "nan", "NaN", "<NA>")  # "null" and "NA" are names, as of the idle class
 
 
 def find_target(found: Recordings) -> tuple[Classes | None, HostArray]:
@@ -43,7 +44,8 @@ def _column(found: Recordings) -> Columns:
         )
     table = table_of(found.source, [NAME], [found.labels])
     table.unit, table.notes = "recording", found.notes
-    return Columns(table, {NAME: "text"}, ReadOptions())
+    missing = NO_CLASS if found.task == "classification" else ()
+    return Columns(table, {NAME: "text"}, ReadOptions(), missing)
 
 
 def _labelled(found: Recordings, columns: Columns, y: HostArray) -> HostArray:
