@@ -87,13 +87,15 @@ def check_size(shape: tuple[int, ...], what: str) -> None:
         raise DataError(f"{what} has no pixels")
 
 
-def upright_grey(image: Image.Image, what: str) -> Grey:
-    """Turn it as its EXIF tag says, and lay it on white paper. This changes `image`."""
+def upright_grey(image: Image.Image, what: str, may_change: bool = True) -> Grey:
+    """Turn it as its EXIF tag says, and lay it on white paper."""
     tags = image.getexif() if isinstance(image, TiffImageFile) else Image.Exif()
     zero_is_white = tags.get(Tag.PhotometricInterpretation) == 0
+    image = image if may_change else image.copy()
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode == "F":
-        return in_bytes(np.asarray(image), what)
+        grey = in_bytes(np.asarray(image), what)
+        return 255 - grey if zero_is_white else grey
     if image.mode.startswith("I"):  # which `convert` would clip at 255
         values = np.asarray(image)
         upward = 65535 - values if zero_is_white else values
@@ -125,9 +127,9 @@ def in_bytes(values: HostArray, what: str, white: int | None = None) -> Grey:
 
 
 def _white(values: HostArray) -> int:
-    """Cameras and converters store 8 or 12 bits in 16, unscaled. Such a page is not a black one."""
+    """Cameras and converters store fewer bits in 16, unscaled. Such a page is not a black one."""
     most = values.max()
-    return 255 if most <= 255 else 4095 if most <= 4095 else 65535
+    return next((2**bits - 1 for bits in (8, 10, 12, 14) if most < 2**bits), 65535)
 
 
 def _pages_in(path: Path) -> list[ImageFile]:
@@ -165,18 +167,23 @@ def _dpi(image: Image.Image) -> Dpi | None:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
-    """Pillow's warnings are of odd tags, or of sizes that we refuse."""
-    with reading(path) as file, warnings.catch_warnings(action="ignore"):
+    with reading(path) as file, decoding(path), Image.open(file, formats=FORMATS) as image:
+        yield image
+
+
+@contextmanager
+def decoding(what: Path | str) -> Iterator[None]:
+    """Name the page in Pillow's errors. Its warnings are of odd tags, or of sizes we refuse."""
+    with warnings.catch_warnings(action="ignore"):
         try:
-            with Image.open(file, formats=FORMATS) as image:
-                yield image
+            yield
         except AprilError:
             raise
         except Image.DecompressionBombError as error:
-            raise TooLargeError(f"{path} has too many pixels; {LIMITS}") from error
+            raise TooLargeError(f"{what} has too many pixels; {LIMITS}") from error
         except UnidentifiedImageError:
             raise FormatError(
-                f"{path} is not an image in PNG, JPEG, TIFF, BMP or PNM; convert it or move it away"
+                f"{what} is not an image in PNG, JPEG, TIFF, BMP or PNM; convert it or move it away"
             ) from None
         except Exception as error:  # its decoders raise errors of nearly every class
-            raise FormatError(f"{path} is cut short or damaged: {error}") from error
+            raise FormatError(f"{what} is cut short or damaged: {error}") from error

@@ -32,7 +32,12 @@ def read(path):
         ("big-endian.tif", Image.fromarray(WIDE.astype(">u2")), {}),
         ("0-is-white.tif", Image.fromarray(65535 - WIDE), {"tiffinfo": {262: 0}}),
         *(("8-bits-in-more.tif", GREY.convert(mode), {}) for mode in ("I", "I;16")),
-        ("12-bits-in-16.png", Image.fromarray(WIDE >> 4), {}),
+        *((f"{16 - spare}-bits.png", Image.fromarray(WIDE >> spare), {}) for spare in (2, 4, 6)),
+        (
+            "0-is-white-floats.tif",
+            Image.fromarray(1 - PAGE / np.float32(255)),
+            {"tiffinfo": {262: 0}},
+        ),
         ("floats.tif", Image.fromarray(PAGE / np.float32(255)), {}),
         ("a.tif", GREY.convert("CMYK"), {"compression": "tiff_lzw"}),
         ("misnamed.jpg", GREY, {"format": "PNG"}),

@@ -314,3 +314,14 @@ def test_what_does_not_apply_is_refused(folder, model):
         assert cause in outcome.error()
     with pytest.raises(SettingError, match="call predict"):
         model.transform(SCANS[0])
+
+
+def test_a_pillow_image_is_read_as_its_file_is(model, tmp_path):
+    negative = Image.fromarray(65535 - SCANS[0].astype(np.uint16) * 257)
+    negative.save(path := tmp_path / "a.tif", tiffinfo={262: 0})
+    with Image.open(path) as image:
+        np.testing.assert_array_equal(model.predict(image), model.predict(SCANS[0]))
+    Image.fromarray(SCANS[0]).save(path, "PNG")
+    path.write_bytes(path.read_bytes()[:200])
+    with Image.open(path) as image, pytest.raises(ab.AprilError, match="data is cut short"):
+        model.predict(image)

@@ -29,7 +29,8 @@ class ImageInMemory:
 
     def read(self) -> tuple[Grey, None]:
         if isinstance(self.image, Image.Image):
-            return images.upright_grey(self.image.copy(), self.what), None
+            with images.decoding(self.what):  # Pillow reads a file's pixels on first use
+                return images.upright_grey(self.image, self.what, may_change=False), None
         values = images.in_bytes(self.image, self.what)
         if values.ndim == 3 and values.shape[2] > 1:
             return images.upright_grey(Image.fromarray(values), self.what), None
