@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,7 @@ FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "PPM")
 MAX_PIXELS, MAX_SIDE = 80_000_000, 65_535  # A3 at 600 dpi has 70 million
 LIMITS = f"the limit is {MAX_PIXELS:,} pixels, and {MAX_SIDE:,} on a side"
 SYSTEM_FILES = ("thumbs.db", "desktop.ini", "icon\r")
+UNITS_IN_AN_INCH = {2: 1, 3: 2.54}  # by the tag ResolutionUnit
 Tag = ExifTags.Base
 
 
@@ -153,12 +155,17 @@ def _pages_in(path: Path) -> list[ImageFile]:
 
 
 def _dpi(image: Image.Image) -> Dpi | None:
-    """Return the upright image's resolution. For none, Pillow says 1 in TIFF and 72 in JPEG."""
-    exif = image.getexif()
-    is_in_exif = Tag.XResolution in exif and Tag.ResolutionUnit in exif
-    if isinstance(image, JpegImageFile) and not (image.info.get("jfif_unit") or is_in_exif):
-        return None
-    across, down = map(float, image.info.get("dpi", (0, 0)))
+    """Return the upright image's resolution.
+
+    Pillow's own answer for none is 72 in JPEG, and in TIFF 1 or that of the page before.
+    """
+    exif, stated = image.getexif(), image.info.get("dpi", (0, 0))
+    if isinstance(image, TiffImageFile | JpegImageFile) and not image.info.get("jfif_unit"):
+        units = UNITS_IN_AN_INCH.get(exif.get(Tag.ResolutionUnit, 2), 0)
+        dots = exif.get(Tag.XResolution, 0)
+        both = dots, exif.get(Tag.YResolution, dots)
+        stated = [units * float(each) if isinstance(each, Real) else 0 for each in both]
+    across, down = map(float, stated)
     if not (1 < across < 1e6 and 1 < down < 1e6):
         return None
     is_on_its_side = exif.get(Tag.Orientation) in (5, 6, 7, 8)

@@ -8,6 +8,7 @@ import zlib
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
+from PIL.TiffImagePlugin import AppendingTiffWriter
 
 from april_bp.core.errors import DataError, FormatError, StorageError, TooLargeError
 from april_bp.datasets.readers.images import image_files
@@ -89,6 +90,18 @@ def test_a_camera_s_resolution_is_kept(tmp_path):
     exif.update({ExifTags.Base.XResolution: 240, ExifTags.Base.ResolutionUnit: 2})
     GREY.save(tmp_path / "a.jpg", exif=exif)
     assert read(tmp_path / "a.jpg")[1] == (240, 240)
+    exif = Image.Exif()
+    exif.update({ExifTags.Base.XResolution: 240, ExifTags.Base.YResolution: 120})
+    GREY.save(tmp_path / "a.jpg", exif=exif)
+    assert read(tmp_path / "a.jpg")[1] == (240, 120)
+
+
+def test_each_page_of_a_tiff_file_has_its_own_resolution(tmp_path):
+    with AppendingTiffWriter(tmp_path / "a.tif", new=True) as file:
+        for unit in (3, 1):  # centimetres, and none
+            GREY.save(file, "TIFF", resolution=100, resolution_unit=unit)
+            file.newFrame()
+    assert [page.read()[1] for page in image_files(tmp_path)] == [(254, 254), None]
 
 
 def test_a_folder_has_its_files_pages_without_what_systems_put_there(tmp_path):
