@@ -10,6 +10,8 @@ import numpy as np
 from april_bp.backends.memory import HostArray
 from april_bp.core.errors import TrainingWarning
 from april_bp.core.terminal import warn
+from april_bp.datasets.contexts import Contexts
+from april_bp.datasets.patches import Patches
 from april_bp.datasets.source import Source
 from april_bp.nn.objective import Objective
 from april_bp.training import metrics
@@ -68,8 +70,12 @@ def about_result(
     state, data = loop.state, validation or train
     part = "validation" if validation else "training"
     targets = state.net._examples(data, state.options.dtype).targets.read()
-    classes = state.objective.true_classes(targets)
-    if classes is None:
+    # Pixels and words are not judged by the likeliest answer, so they get no advice on classes.
+    is_text, is_page = isinstance(train, Contexts), isinstance(train, Patches)
+    classes = None if is_text or is_page else state.objective.true_classes(targets)
+    if is_text:
+        failure = _against_frequencies(loop, data, train.y, history.best, part)
+    elif classes is None:
         failure = _against_mean(loop, data, targets, history.best, part)
     else:
         failure = _against_majority(loop, data, classes, history.best, part)
@@ -101,6 +107,22 @@ def _against_chance(loop: Loop, data: Source, part: str) -> str | None:
     if area is None or len(data) < MIN_RANKED_ROWS or area > 0.5 + LEAST_GAIN:
         return None
     return f"the net ranks the classes no better than chance: its {part} ROC-AUC is {area:.2f}"
+
+
+def _against_frequencies(
+    loop: Loop, data: Source, trained: HostArray, record: EpochRecord, part: str
+) -> str | None:
+    counts = np.bincount(trained, minlength=int(data.y.max()) + 1).clip(1)
+    baseline = float(-np.log(counts / counts.sum())[data.y].mean())
+    loss = record.train_loss if record.validation_loss is None else record.validation_loss
+    if record.validation_loss is None and loss >= baseline:  # it is a mean over the whole epoch
+        loss = loop.evaluate(data).loss
+    if loss < baseline:
+        return None
+    return (
+        f"the net is no better than the words' frequencies: its {part} loss is {loss:.4g}, "
+        f"against {baseline:.4g}"
+    )
 
 
 def _against_mean(

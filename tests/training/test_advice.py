@@ -59,3 +59,18 @@ def test_a_run_with_class_weights_is_compared_with_chance():
     warning = warning_of(0 * X, NOISE[:, 0] > 1.5, "2 softmax", class_weight="balanced")
     assert "no better than chance: its validation ROC-AUC is 0.50" in warning
     assert "--class-weight" not in warning
+
+
+def test_black_and_white_pages_get_no_advice_on_classes():
+    clean = RANDOM.random_sample((20, 20)) > 0.1
+    with pytest.warns(ab.TrainingWarning, match="the mean.*Train for longer"):
+        ab.train(0.8 * clean, target=clean, task="clean", epochs=1, learning_rate=1e-9, quiet=True)
+
+
+def test_a_language_model_is_compared_with_the_words_frequencies():
+    """After any word "a" is the likeliest, so the error cannot beat the majority class."""
+    lines = [" ".join(RANDOM.choice(["a", own], 30, p=[0.7, 0.3])) for own in "bcdefg" * 10]
+    options = {"task": "language", "embedding": 8, "hidden": 16, "quiet": True}
+    ab.train(lines, epochs=8, **options)
+    with pytest.warns(ab.TrainingWarning, match="the words' frequencies.*Train for longer"):
+        ab.train(lines[:9], epochs=1, learning_rate=1e-9, dropout=0, **options)
