@@ -284,3 +284,9 @@ def test_a_stored_model_scores_as_it_did():
     model = ab.load(DATA / "language-model-v2.safetensors")
     assert model.predict(["the café sees a cat"]) == pytest.approx([-5.29839], abs=1e-4)
     assert model.evaluate(sentences(5)).baseline_perplexity == pytest.approx(3.08545, abs=1e-4)
+
+
+@pytest.mark.parametrize("text", ["the\rcat\r\n\ufeffa dog\n", "the cat\ra dog\r"])
+def test_a_line_is_what_other_tools_count_as_one(model, tmp_path, text):
+    (tmp_path / "a").write_bytes(text.encode())
+    assert model.predict(tmp_path / "a") == pytest.approx(model.predict(["the cat", "a dog"]))

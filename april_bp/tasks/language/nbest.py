@@ -6,7 +6,7 @@ import reprlib
 from collections.abc import Iterable, Iterator
 from itertools import count
 
-from april_bp.datasets.readers.file import DataFile
+from april_bp.datasets.readers.file import MAX_LINE, DataFile
 
 BAR = "|||"
 FORM = f"id {BAR} hypothesis {BAR} features {BAR} total"
@@ -18,6 +18,14 @@ def is_nbest(file: DataFile) -> bool:
     return any(is_named or re.match(r"\d+\s*\|\|\|", line) for line in lines)
 
 
+def lines_of(file: DataFile) -> Iterator[str]:
+    """Yield them with their ends. A carriage return ends one only in a file without line feeds."""
+    with file.text(newline="\n") as text:
+        has_feeds = text.readline(2 * MAX_LINE).endswith("\n")
+    with file.text(newline="\n" if has_feeds else "") as lines:
+        yield from lines
+
+
 class NbestList:
     """It is read twice: for its hypotheses, and then to write each line again with its score."""
 
@@ -26,25 +34,23 @@ class NbestList:
         self._names: set[str] = set()  # of its features
 
     def hypotheses(self) -> Iterator[str]:
-        with self._file.text() as lines:
-            for number, line in enumerate(lines, start=1):
-                if not line.isspace():
-                    fields = line.split(BAR)
-                    if fault := self._fault(fields):
-                        raise self._file.error(number, f"{fault}; an n-best line is {FORM}")
-                    yield SEGMENT.sub("", fields[1]) if "|" in fields[1] else fields[1]
+        for number, line in enumerate(lines_of(self._file), start=1):
+            if not line.isspace():
+                fields = line.split(BAR)
+                if fault := self._fault(fields):
+                    raise self._file.error(number, f"{fault}; an n-best line is {FORM}")
+                yield SEGMENT.sub("", fields[1]) if "|" in fields[1] else fields[1]
 
     def with_scores(self, scores: Iterable[float]) -> Iterator[bytes]:
         """Yield the lines with one more feature, in their own encoding and with their own ends."""
         name, left = self._new_name(), iter(scores)
         encoder = codecs.getincrementalencoder(self._file.encoding)()
-        with self._file.text(newline="") as lines:
-            for line in lines:
-                fields = line.split(BAR)
-                if len(fields) > 1:
-                    features = fields[2].rstrip()
-                    fields[2] = f"{features} {name} {next(left):.6f}{fields[2][len(features) :]}"
-                yield encoder.encode(BAR.join(fields))
+        for line in lines_of(self._file):
+            fields = line.split(BAR)
+            if len(fields) > 1:
+                features = fields[2].rstrip()
+                fields[2] = f"{features} {name} {next(left):.6f}{fields[2][len(features) :]}"
+            yield encoder.encode(BAR.join(fields))
 
     def _fault(self, fields: list[str]) -> str | None:
         if len(fields) < 4:

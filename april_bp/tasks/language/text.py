@@ -19,9 +19,10 @@ from april_bp.core.files import as_path
 from april_bp.datasets.contexts import Contexts
 from april_bp.datasets.readers.file import DataFile
 from april_bp.datasets.readers.options import ReadOptions
-from april_bp.tasks.language.nbest import NbestList, is_nbest
+from april_bp.tasks.language.nbest import NbestList, is_nbest, lines_of
 
 UNKNOWN, START, END = "<unk>", "<s>", "</s>"
+BYTE_ORDER_MARK = "\ufeff"  # starts a line where files were joined
 MANY_UNKNOWN = 0.25  # of a text's words
 
 
@@ -51,8 +52,7 @@ class Text:
         if self.nbest:
             yield from self.nbest.hypotheses()
         elif self.file:
-            with self.file.text() as lines:
-                yield from lines
+            yield from lines_of(self.file)
         else:
             for number, sentence in enumerate(self._data, start=1):
                 if not isinstance(sentence, str):
@@ -74,7 +74,7 @@ class Text:
 
 def words_of(line: str) -> list[str]:
     """Split at white space. A text that was prepared for another toolkit has the marks already."""
-    words = unicodedata.normalize("NFC", line).split()
+    words = unicodedata.normalize("NFC", line.removeprefix(BYTE_ORDER_MARK)).split()
     if words and words[-1] == END:
         words.pop()
     return words[1:] if words and words[0] == START else words
