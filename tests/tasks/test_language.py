@@ -290,3 +290,16 @@ def test_a_stored_model_scores_as_it_did():
 def test_a_line_is_what_other_tools_count_as_one(model, tmp_path, text):
     (tmp_path / "a").write_bytes(text.encode())
     assert model.predict(tmp_path / "a") == pytest.approx(model.predict(["the cat", "a dog"]))
+
+
+@pytest.mark.parametrize(("encoding", "flags"), [("utf-16-be", []), ("utf-8", ["--encoding=utf8"])])
+def test_an_nbest_list_keeps_its_byte_order_mark(path, tmp_path, encoding, flags):
+    start = "\ufeff0 ||| the cat ||| lm: 1"
+    (tmp_path / "list").write_text(f"{start} ||| 2\n", encoding)
+    april_bp("predict", path, tmp_path / "list", "--output", tmp_path / "new", *flags)
+    assert (tmp_path / "new").read_bytes().startswith(start.encode(encoding))
+
+
+def test_an_nbest_list_with_named_ids_is_not_taken_for_sentences(path, tmp_path):
+    (tmp_path / "list").write_text("utt1 ||| the cat ||| lm: 1 ||| 2\n")
+    assert "line 1: the id 'utt1'" in april_bp("predict", path, tmp_path / "list").error()
