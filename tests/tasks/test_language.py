@@ -303,3 +303,12 @@ def test_an_nbest_list_keeps_its_byte_order_mark(path, tmp_path, encoding, flags
 def test_an_nbest_list_with_named_ids_is_not_taken_for_sentences(path, tmp_path):
     (tmp_path / "list").write_text("utt1 ||| the cat ||| lm: 1 ||| 2\n")
     assert "line 1: the id 'utt1'" in april_bp("predict", path, tmp_path / "list").error()
+
+
+def test_a_measured_text_of_unknown_words_is_said_to_be_flattered(model):
+    shouted = [line.upper() for line in NEW]
+    (warning,) = prepare(sentences(30), LANGUAGE | {"test": shouted}).warnings
+    (note,) = model.evaluate(shouted).notes
+    assert "97% of the words are unknown" in warning
+    assert "97% of the words are unknown" in note
+    assert not model.evaluate(NEW).notes

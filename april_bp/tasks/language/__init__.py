@@ -14,7 +14,7 @@ from april_bp.tasks.answers import check_csv_name, write_csv
 from april_bp.tasks.base import Prepared, Task
 from april_bp.tasks.language.model import LanguageModel, open_text
 from april_bp.tasks.language.preparing import LanguageOptions, prepare_text
-from april_bp.tasks.language.text import MANY_UNKNOWN, UNKNOWN
+from april_bp.tasks.language.text import about_unknown
 
 
 class LanguageTask(Task):
@@ -36,13 +36,9 @@ class LanguageTask(Task):
             check_csv_name(output)
             next(text.filled_lines())  # or it is refused as empty
         scores, tokens, unknown = model._scores(text, backend)
-        for line in text.notes:
+        share = unknown / max(1, tokens.sum() - len(tokens))
+        for line in text.notes + about_unknown(text.name, share):
             tell(line)
-        if (share := unknown / max(1, tokens.sum() - len(tokens))) > MANY_UNKNOWN:
-            tell(
-                f"{share:.0%} of the words are unknown, and score as {UNKNOWN}; give the text the "
-                "case and the spacing of punctuation that the training text had"
-            )
         if text.nbest:
             _write(text.nbest.with_scores(scores), output)
         else:

@@ -18,7 +18,7 @@ from april_bp.nn.network import MLP
 from april_bp.nn.topology import Topology
 from april_bp.nn.word_scores import WordScorer
 from april_bp.tasks.language.ngrams import KneserNey, distinct, grams_of
-from april_bp.tasks.language.text import END, UNKNOWN, Text, Vocabulary
+from april_bp.tasks.language.text import END, UNKNOWN, Text, Vocabulary, about_unknown
 
 TOKENS_AT_ONCE = 1 << 21  # within which a context is computed once
 CONTEXTS_AT_ONCE = 1 << 14
@@ -115,12 +115,15 @@ class LanguageModel(Model):
             own -= _log_probabilities(scorer, grams).sum()
             counted -= self._baseline.log_probabilities(grams).sum()
         tokens, sentences = int(seen.sum()), int(seen[vocabulary.end])
+        unknown_share = int(seen[vocabulary.unknown]) / max(1, tokens - sentences)
+        if not isinstance(data, Source):
+            notes = notes + about_unknown(text.name, unknown_share)
         with np.errstate(over="ignore"):
             perplexities = np.exp([own / tokens, counted / tokens]).tolist()
         return LanguageReport(
             sentences=sentences,
             tokens=tokens,
-            unknown_share=int(seen[vocabulary.unknown]) / max(1, tokens - sentences),
+            unknown_share=unknown_share,
             loss=float(own / tokens),
             perplexity=perplexities[0],
             baseline=f"Kneser-Ney {self._baseline.order}-gram",

@@ -22,7 +22,14 @@ from april_bp.tasks.base import Prepared
 from april_bp.tasks.language.model import LanguageModel, check_net
 from april_bp.tasks.language.ngrams import KneserNey
 from april_bp.tasks.language.recipe import recipe
-from april_bp.tasks.language.text import MANY_UNKNOWN, UNKNOWN, Sentences, Text, Vocabulary
+from april_bp.tasks.language.text import (
+    MANY_UNKNOWN,
+    UNKNOWN,
+    Sentences,
+    Text,
+    Vocabulary,
+    about_unknown,
+)
 
 ORDER, MAX_ORDER, MIN_COUNT, WIDTH = 5, 64, 3, 64
 HELD_OUT_TOKENS, HELD_OUT_SHARE = 20_000, 0.1  # for each part, whichever is less
@@ -79,11 +86,13 @@ def prepare_text(data: Any, options: LanguageOptions, settings: Mapping[str, Any
     if topology:
         check_net(topology, len(vocabulary))
 
-    parts = _split(whole, options, settings.get("seed", 0))
+    parts, of_others = _split(whole, options, settings.get("seed", 0)), []
     for name in PARTS[1:]:
         if (given := getattr(options, name)) is not None:
             texts.append(Text(given, options.encoding, f"the {name} text"))
             (parts[name],) = vocabulary.encoded(texts[-1].filled_lines())
+            count = int(np.sum(parts[name].words == vocabulary.unknown))
+            of_others += about_unknown(texts[-1].name, count / max(1, len(parts[name].words)))
     splits = Splits(**{name: vocabulary.contexts(part, order) for name, part in parts.items()})
 
     unknown = float(np.mean(whole.words == vocabulary.unknown))
@@ -102,7 +111,7 @@ def prepare_text(data: Any, options: LanguageOptions, settings: Mapping[str, Any
         splits,
         recipe(len(splits.train), len(vocabulary), order, options.embedding or WIDTH),
         notes=notes,
-        warnings=[warning] * (unknown > MANY_UNKNOWN),
+        warnings=[warning] if unknown > MANY_UNKNOWN else of_others,
         vocabulary=vocabulary,
         baseline=KneserNey.counted(
             splits.train, min(order, BASELINE_ORDER), len(vocabulary), vocabulary.end

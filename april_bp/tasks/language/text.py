@@ -72,6 +72,14 @@ class Text:
             raise DataError(f"{self.name}{where}: it is empty; expected a sentence to a line")
 
 
+def about_unknown(name: str, share: float) -> list[str]:
+    """For a text that is scored, and has this share of unknown words."""
+    return [
+        f"{name}: {share:.0%} of the words are unknown, and score as {UNKNOWN}, which flatters "
+        "them; give the text the case and the spacing of punctuation that the training text had"
+    ] * bool(share > MANY_UNKNOWN)
+
+
 def words_of(line: str) -> list[str]:
     """Split at white space. A text that was prepared for another toolkit has the marks already."""
     words = unicodedata.normalize("NFC", line.removeprefix(BYTE_ORDER_MARK)).split()
