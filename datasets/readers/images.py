@@ -93,6 +93,11 @@ def upright_grey(image: Image.Image, what: str, may_change: bool = True) -> Grey
     """Turn it as its EXIF tag says, and lay it on white paper."""
     tags = image.getexif() if isinstance(image, TiffImageFile) else Image.Exif()
     zero_is_white = tags.get(Tag.PhotometricInterpretation) == 0
+    if tags.get(Tag.PlanarConfiguration) == 2 and _is_deep_and_raw(tags):
+        raise FormatError(
+            f"{what} keeps its 16-bit colours in separate planes, which can be read only if they "
+            "are compressed; save it interleaved, or with LZW or ZIP"
+        )
     image = image if may_change else image.copy()
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode == "F":
@@ -126,6 +131,12 @@ def in_bytes(values: HostArray, what: str, white: int | None = None) -> Grey:
         )
     scaled = np.multiply(values, 255 / white, dtype=np.float32)
     return np.rint(scaled.clip(0, 255, out=scaled), out=scaled).astype(np.uint8)
+
+
+def _is_deep_and_raw(tags: Image.Exif) -> bool:
+    """Pillow's decoder for uncompressed planes takes each for 8 bits, and scrambles deeper ones."""
+    bits = np.ravel(tags.get(Tag.BitsPerSample, 1))
+    return bool(len(bits) > 1 and bits.max() > 8 and tags.get(Tag.Compression, 1) == 1)
 
 
 def _white(values: HostArray) -> int:

@@ -145,3 +145,14 @@ def test_bad_files_and_folders_are_named(tmp_path):
     os.mkfifo(tmp_path / "a.pipe")
     with pytest.raises(FormatError, match=r"a\.pipe is a pipe"):
         image_files(tmp_path)
+
+
+def test_uncompressed_planes_of_16_bit_colour_are_refused_and_not_scrambled(tmp_path):
+    GREY.convert("RGB").save(path := tmp_path / "a.tif")
+    planes = struct.pack("<HHIH", ExifTags.Base.PlanarConfiguration, 3, 1, 1)
+    content = path.read_bytes().replace(planes, planes[:-2] + b"\2\0")
+    path.write_bytes(
+        content.replace(struct.pack("<3H", 8, 8, 8), struct.pack("<3H", 16, 16, 16), 1)
+    )
+    with pytest.raises(FormatError, match="separate planes"):
+        read(path)
