@@ -60,7 +60,7 @@ def _read_sheet(file: DataFile) -> tuple[list[str], str, list[list[Any]]]:
         for name, sheet in zip(sheets, workbook.sheets_metadata, strict=True):
             is_visible = sheet.visible == SheetVisibleEnum.Visible
             if is_visible if wanted is None else name_key(name) == name_key(str(wanted)):
-                rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                rows = _sheet_named(workbook, name).to_python(skip_empty_area=False)
                 top = [[_as_text(cell) for cell in row if cell != ""] for row in rows[:HEAD_ROWS]]
                 is_named = not keys or any(name_key(cell) in keys for row in top for cell in row)
                 merit = bool(rows), is_named, sum(len(row) > 1 for row in top) > 1
@@ -74,6 +74,13 @@ def _read_sheet(file: DataFile) -> tuple[list[str], str, list[list[Any]]]:
         lacking = "visible sheet" if wanted is None else f"sheet {wanted!r}"
         raise DataError(f"{path} has no {lacking}; its sheets are {listing(sheets)}")
     return sheets, best[1], best[2]
+
+
+def _sheet_named(workbook: Any, name: str) -> Any:
+    try:
+        return workbook.get_sheet_by_name(name, load_merged_cells=False)
+    except TypeError:  # older releases of python-calamine lack the keyword; newer ones ask for it
+        return workbook.get_sheet_by_name(name)
 
 
 def _as_text(cell: object) -> str:
