@@ -31,11 +31,21 @@ _QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])|Q([1-4])[- /](\d{4})")
 _MONTH = re.compile(r"(1[5-9]\d\d|2[01]\d\d)[-/M](\d\d)")
 _SHEET_MONTH = re.compile(r"([A-Za-z]{3})-(\d\d)")  # Jan-24; a spreadsheet writes a day as 24-Jan
 _WEEK = re.compile(r"(\d{4})[- ]?W(\d\d)")
-_EAST_ASIAN = re.compile(r"^(\d{4})[年년] ?(\d+)[月월] ?(\d+)[日일]")
-_SERVER_LOG = re.compile(r"^\[?(\d\d/\w{3}/\d{4}):([^]]*)]?$")
+_RESPELLINGS = (
+    (re.compile(r"^(\d{4})[年년] ?(\d+)[月월] ?(\d+)[日일]"), r"\1-\2-\3 "),
+    (
+        re.compile(r"^\[?(\d\d)/?([A-Za-z]{3})/?(\d{4}):([^]]*)]?$"),
+        r"\1 \2 \3 \4",
+    ),  # server logs, SAS
+    (re.compile(r"^(\d{4}):(\d\d):(\d\d) "), r"\1-\2-\3 "),  # EXIF
+    # An offset says it all: JavaScript, Java and Go add the zone's name. dateutil would take
+    # GMT+2 as POSIX does, for two hours behind.
+    (re.compile(r"([-+]\d\d:?\d\d)(?: \(.*\)|\[.*]| [A-Z]{3,4})$"), r"\1"),
+    (re.compile(r"(?:GMT|UTC) ?(?=[-+]\d)"), ""),
+)
 # Those of RFC 2822. Other names are ambiguous, and count as UTC.
 _ZONES = {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
-_LONGEST = 64  # characters
+_LONGEST = 96  # characters
 
 
 def parse_dates(texts: Sequence[str], order: str, any_spelling: bool = True) -> HostArray:
@@ -74,7 +84,8 @@ def _spelled_otherwise(text: str, order: str) -> datetime | None:
         return datetime.fromisocalendar(int(found[1]), int(found[2]), 1)
     if (found := _SHEET_MONTH.fullmatch(text)) and found[1].lower() in _MONTHS:
         return datetime.strptime(f"{_MONTHS[found[1].lower()]} {found[2]}", "%m %y")
-    text = _SERVER_LOG.sub(r"\1 \2", _EAST_ASIAN.sub(r"\1-\2-\3 ", text))
+    for spelling, plain in _RESPELLINGS:
+        text = spelling.sub(plain, text)
     if not _YEAR.search(text):
         return None
     numbers = _DAY_AND_MONTH.search(text)

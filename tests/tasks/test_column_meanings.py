@@ -351,3 +351,19 @@ def test_the_columns_of_a_wide_file_keep_their_symbols(tmp_path):
     rows = [[f"{row}.5%", *[row + 0.5] * 300] for row in range(8)]
     profiles = prepare(write(tmp_path, [written("c{}", range(301)), *rows])).preprocessing.profiles
     assert [profiles[name].symbol for name in ("c0", "c1")] == ["%", ""]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2024/01/02 5:00:00 AM GMT+2",
+        "1 Jan 2024 22:00 UTC-05:00",
+        "Tue Jan 02 2024 04:00:00 GMT+0100 (Central European Standard Time)",
+        "2024-01-02T04:00:00+01:00[Europe/Paris]",
+        "2024-01-02 04:00:00 +0100 CET",
+        "02JAN2024:03:00:00",
+        "2024:01:02 03:00:00",
+    ],
+)
+def test_one_moment_as_programs_write_it(text):
+    assert parse_dates([text], "dmy") == datetime(2024, 1, 2, 3, tzinfo=UTC).timestamp()
