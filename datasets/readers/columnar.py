@@ -95,7 +95,8 @@ def rows_per_batch(columns: int) -> int:
 def as_cells(source: str, name: str, column: Any) -> Cells:
     if isinstance(column, pa.Array | pa.ChunkedArray):
         return column
-    if isinstance(column, str) or not hasattr(column, "__len__") or getattr(column, "ndim", 1) != 1:
+    is_list = hasattr(column, "__len__") and not isinstance(column, str | Mapping | set)
+    if not is_list or getattr(column, "ndim", 1) != 1:
         raise DataError(f"{source}: the column {name!r} must be a list with a value for each row")
     if isinstance(column, np.ndarray) and not column.dtype.isnative:
         column = column.astype(column.dtype.newbyteorder("="))

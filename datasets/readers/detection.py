@@ -3,7 +3,7 @@
 import codecs
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from april_bp.core.errors import DataError, FormatError, SettingError
@@ -14,6 +14,7 @@ from . import arff, columnar, delimited, edf, libsvm, matrices, patterns, ts, wo
 from .file import DataFile
 from .nonzeros import matrix_of_nonzeros
 from .options import ReadOptions
+from .records import columns_of_records
 from .table import Table
 
 
@@ -85,22 +86,15 @@ def _open(data: Any, options: ReadOptions, expected: Sequence[str]) -> Table:
         raise SettingError("axes and rate are for recordings, which --task sequence trains on")
     if isinstance(data, str | os.PathLike):
         return _open_file(DataFile(as_path(data), options, expected))
-    if isinstance(data, Mapping) and data and not any(map(_is_column, data.values())):
-        data = [data]  # one record
+    if (columns := columns_of_records(data, expected)) is not None:
+        return columnar.read_frame(columns)
     if columnar.is_frame(data):
         return columnar.read_frame(data)
-    if isinstance(data, list) and data and all(isinstance(record, Mapping) for record in data):
-        names = dict.fromkeys(name for record in data for name in record)
-        return columnar.read_frame({name: [record.get(name) for record in data] for name in names})
     if isinstance(data, tuple) and len(data) == 2 and _has_rows(data[0]):
         return _open_pair(*data)
     if is_sparse(data):
         return matrix_of_nonzeros("the data", data, {})
     return matrices.matrix_table("the data", matrices.as_array(data, "the data"))
-
-
-def _is_column(value: object) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str)
 
 
 def _has_rows(x: Any) -> bool:

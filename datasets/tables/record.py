@@ -14,6 +14,7 @@ import numpy as np
 from april_bp.backends.memory import HostArray
 
 from ..readers.missing import numeric_marks
+from ..readers.records import as_record
 from .bins import Bins
 from .features import Category, EmbeddedCategory, Number, compress
 from .preprocessing import Preprocessing
@@ -25,12 +26,12 @@ _EPOCH = datetime(1970, 1, 1)
 
 
 def lone_record(data: Any) -> Mapping[Any, Any] | None:
-    """Return the record of a mapping, a list of one mapping, or a pandas frame of one row."""
+    """Return the record that stands alone, in a list of one, or in a pandas frame of one row."""
     if isinstance(data, list) and len(data) == 1:
         data = data[0]
     elif hasattr(data, "iloc") and data.ndim == 2 and len(data) == 1 and data.columns.is_unique:
         return dict(zip(data.columns.tolist(), data.iloc[0].tolist(), strict=True))
-    return data if isinstance(data, Mapping) else None
+    return as_record(data)
 
 
 class RecordEncoder:

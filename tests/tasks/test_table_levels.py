@@ -139,3 +139,14 @@ def test_one_record_is_read_as_it_is_among_others(model, change):
 def test_one_record_gets_its_notices(model, change, notice):
     with pytest.warns(ab.DataWarning, match=notice):
         model.predict(NEW.iloc[0].to_dict() | change)
+
+
+def test_rows_with_names_are_matched_by_them(model):
+    rows = NEW.dropna()[:3]
+    expected, turned = model.transform(rows), rows[rows.columns[::-1]]
+    series, tuples = [row for _, row in turned.iterrows()], list(turned.itertuples())
+    for records in (series, tuples, tuple(turned.to_dict("records"))):
+        assert_array_equal(model.transform(records), expected)
+        assert_array_equal(model.transform(records[0]), expected[:1])
+    with pytest.raises(ab.AprilError, match="must be a list with a value for each row"):
+        model.transform(rows.to_dict())  # whose keys are no values
