@@ -285,7 +285,9 @@ def _encode_category(feature: Category, columns: Columns, name: str) -> Encoded:
             is_surprise=True,
         )
     if count := int((texts.codes < 0).sum()):
-        columns.table.note(f"{name!r}: {counted(count, 'missing value')}")
+        is_new = not feature.has_missing
+        fate = ", though training had none; read as no category" * is_new
+        columns.table.note(f"{name!r}: {counted(count, 'missing value')}{fate}", is_surprise=is_new)
     return Encoded.of_category(feature, hot)
 
 

@@ -89,10 +89,11 @@ class RecordEncoder:
 
 
 def _inputs_of_levels(category: Category, at: int) -> dict[str | None, tuple[int, int]]:
-    places = {level: n for n, level in enumerate(category.levels)} | {"": category.missing_input}
+    places = {level: n for n, level in enumerate(category.levels)}
+    places |= {"": category.missing_input} if category.has_missing else {}
     if isinstance(category, EmbeddedCategory):
         return {level: (at, category.first_id + n) for level, n in places.items()}
-    return {level: (at + n, 1) if n >= 0 else (at, 0) for level, n in places.items()}
+    return {level: (at + n, 1) for level, n in places.items()}
 
 
 def _level(cell: Any) -> str | None:

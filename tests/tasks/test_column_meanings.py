@@ -367,3 +367,10 @@ def test_the_columns_of_a_wide_file_keep_their_symbols(tmp_path):
 )
 def test_one_moment_as_programs_write_it(text):
     assert parse_dates([text], "dmy") == datetime(2024, 1, 2, 3, tzinfo=UTC).timestamp()
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_gaps_in_a_category_that_had_none_are_warned_of(rows):
+    model = trained({"side": SIGNS, "y": X}, epochs=5, folds=1)
+    with pytest.warns(ab.DataWarning, match=f"'side': {rows} missing .* training had none"):
+        model.predict([{"side": None}] * rows)

@@ -114,7 +114,6 @@ def test_the_short_cut_gives_the_same_bits(model):
         {"floor": 7},
         {"floor": " TOP "},
         {"floor": " top "},
-        {"floor": None},
         {"shop": np.nan},
         {"shop": ""},
         {"is_open": 1},
@@ -134,6 +133,7 @@ def test_one_record_is_read_as_it_is_among_others(model, change):
         ({"price": 40}, "outside training's range"),
         ({"price": None}, "filled 1 missing"),
         ({"floor": "cellar"}, "unseen"),
+        ({"floor": None}, "1 missing value, though training had none"),
     ],
 )
 def test_one_record_gets_its_notices(model, change, notice):
