@@ -11,6 +11,7 @@ from april_bp.backends.memory import HostArray
 
 # In spans of training's range: a value lies outside beyond MARGIN, and far outside beyond FAR.
 MARGIN, FAR = 0.25, 3
+LEAST_SHARE = 0.1  # of the smallest size in a column of one sign; less lies outside too
 OUTSIDE_SHARE = 0.1  # of the rows, which no long tail explains
 MIN_DISTINCT = 10  # values, to judge their usual size by
 SAMPLED = 20_000  # values, from which quantiles are taken
@@ -37,7 +38,11 @@ class Profile(NamedTuple):
 
     def usual_range(self) -> tuple[float, float]:
         low, high = self.widened(MARGIN)
-        return max(low, 0) if self.low >= 0 else low, min(high, 0) if self.high < 0 else high
+        if self.low >= 0:
+            low = max(low, self.low * LEAST_SHARE)
+        elif self.high < 0:
+            high = min(high, self.high * LEAST_SHARE)
+        return low, high
 
     def difference(
         self, values: HostArray, symbol: str, shown: Callable[[float], str]

@@ -56,6 +56,8 @@ def test_dates_long_after_trainings_are_warned_of_and_still_answered_well():
         (written("{:.1f}", 100 * SHARES), ["12.5%"], "is written with %, but was plain"),
         (written("${:.2f}", 100 * SHARES), ["12.50 €"], "with €, but was with \\$"),
         (100 * SHARES, SHARES, "much smaller values"),
+        (30_000 * np.exp(X), [30], "1 of 1 values well outside"),
+        (-30_000 * np.exp(X), [0, 0], "2 of 2 values well outside"),
         (X, X / 1000, "much smaller values"),
         (30 * SHARES, 32 + 54 * SHARES, "well outside training's range"),
         (np.exp(X), -np.exp(X[:3]), "3 of 3 values well outside"),
