@@ -132,8 +132,12 @@ def read_examples(
     table: Table,
     options: ReadOptions,
     group: str | None = None,
+    profiles: dict[str, Profile] | None = None,
 ) -> tuple[Examples, Columns]:
-    """Rows are weighed if the table has training's column of weights. A `group` is left to take."""
+    """Rows are weighed if the table has training's column of weights. A `group` is left to take.
+
+    `profiles` receives training's, joined with this table's numbers.
+    """
     inputs, targets = _match(preprocessing, width, table, (), needs_target=True)
     wishes = _wishes(preprocessing, inputs) | target_columns.wishes(targets)
     if group in wishes:
@@ -149,7 +153,7 @@ def read_examples(
     rows = target_columns.answered_rows(columns, y, written)
     y = preprocessing.target.encode(y) if isinstance(preprocessing.target, Values) else y
     weights = read_weights(columns, weight, rows) if weight else None
-    encoded = _encode(preprocessing, width, columns, inputs)
+    encoded = _encode(preprocessing, width, columns, inputs, profiles)
     return Examples(preprocessing.features, encoded, y, weights, rows), columns
 
 
@@ -199,7 +203,11 @@ def _wishes(preprocessing: Preprocessing, inputs: list[str]) -> dict[str, Wish]:
 
 
 def _encode(
-    preprocessing: Preprocessing, width: int, columns: Columns, inputs: list[str]
+    preprocessing: Preprocessing,
+    width: int,
+    columns: Columns,
+    inputs: list[str],
+    joined: dict[str, Profile] | None = None,
 ) -> list[Encoded]:
     if columns.table.nonzeros is not None:
         return [encode_nonzeros(columns, width)]
@@ -207,7 +215,10 @@ def _encode(
         return [encode_unchanged(columns, name) for name in inputs]
     pairs = zip(preprocessing.features, inputs, strict=True)
     profiles = preprocessing.profiles or {}
-    return [_encode_feature(each, profiles.get(each.name), columns, name) for each, name in pairs]
+    return [
+        _encode_feature(each, profiles.get(each.name), columns, name, joined)
+        for each, name in pairs
+    ]
 
 
 def encode_ids(columns: Columns, name: str, count: int) -> Encoded:
@@ -222,7 +233,11 @@ def encode_ids(columns: Columns, name: str, count: int) -> Encoded:
 
 
 def _encode_feature(
-    feature: Feature, profile: Profile | None, columns: Columns, name: str
+    feature: Feature,
+    profile: Profile | None,
+    columns: Columns,
+    name: str,
+    joined: dict[str, Profile] | None,
 ) -> Encoded:
     if isinstance(feature, Id):
         return encode_ids(columns, name, feature.count)
@@ -236,6 +251,9 @@ def _encode_feature(
         )
     if profile:
         _compare(feature, profile, columns, name, values)
+        if joined is not None:
+            present = values[~np.isnan(values)]
+            joined[feature.name] = profile.joined(present) if len(present) else profile
     return Encoded.of(feature, values)
 
 

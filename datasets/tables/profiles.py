@@ -32,6 +32,17 @@ class Profile(NamedTuple):
         small, large = sizes[[tail, -1 - tail]].tolist() if len(sizes) else (0, 0)
         return cls(len(present), float(present.min()), float(present.max()), small, large, symbol)
 
+    def joined(self, present: HostArray) -> Profile:
+        """Return the profile after training on these values too."""
+        new = Profile.of(present, self.symbol)
+        return self._replace(
+            rows=self.rows + new.rows,
+            low=min(self.low, new.low),
+            high=max(self.high, new.high),
+            small=min(self.small or new.small, new.small or self.small),
+            large=max(self.large, new.large),
+        )
+
     def widened(self, spans: float) -> tuple[float, float]:
         margin = spans * (self.high - self.low or max(abs(self.high), 1))
         return self.low - margin, self.high + margin

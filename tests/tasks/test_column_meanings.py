@@ -376,3 +376,16 @@ def test_gaps_in_a_category_that_had_none_are_warned_of(rows):
     model = trained({"side": SIGNS, "y": X}, epochs=5, folds=1)
     with pytest.warns(ab.DataWarning, match=f"'side': {rows} missing .* training had none"):
         model.predict([{"side": None}] * rows)
+
+
+def test_rows_that_training_went_on_with_are_no_longer_unlike_it():
+    old, new = (
+        {"x": X, "day": days(day, SHUFFLED), "y": X} for day in ("2020-01-01", "2024-01-01")
+    )
+    first = trained(old, epochs=5, folds=1)
+    with pytest.warns(ab.DataWarning, match="'day' has 400 of 400"):
+        second = trained(new, epochs=5, start_from=first)
+    with warnings.catch_warnings(action="error"):
+        second.predict(old), second.predict(new)
+    with pytest.warns(ab.DataWarning, match="'day' has 400 of 400"):
+        first.predict(new)

@@ -27,6 +27,7 @@ from april_bp.datasets.tables.encoding import (
 )
 from april_bp.datasets.tables.features import Feature, Id, Number
 from april_bp.datasets.tables.preprocessing import Preprocessing
+from april_bp.datasets.tables.profiles import Profile
 from april_bp.datasets.tables.targets import Target, Values
 from april_bp.models.model import Model, check_ends
 from april_bp.nn.topology import Topology, parse_topology
@@ -140,7 +141,9 @@ def from_new_rows(
         preprocessing = replace(preprocessing, weight=table.find(options.weight))
     group = table.find(options.group) if options.group else None
     width = model.net._topology.inputs
-    examples, columns = read_examples(preprocessing, width, table, options, group)
+    profiles: dict[str, Profile] = {}
+    examples, columns = read_examples(preprocessing, width, table, options, group, profiles)
+    preprocessing = replace(preprocessing, profiles=profiles or None)
     deal = _deal(columns, examples.y, examples.answered, examples.weights, options, settings)
     prepared = _dealt(columns, examples, deal, preprocessing, options, [])
     notes = [note for note in prepared.notes if note not in table.surprises]
