@@ -8,6 +8,7 @@ import numpy as np
 from april_bp.backends.memory import HostArray
 from april_bp.core.errors import DataError
 
+from ..readers.layout import looks_numeric
 from ..readers.options import DATE_ORDERS
 from ..readers.table import LISTED, counted, quoted
 from ..recipes import FIRST_RECIPE, NEWEST_RECIPE
@@ -21,6 +22,7 @@ from .totals import is_total_word
 STRAY_SHARE = 0.05  # so little text among numbers is a mistake, and not a kind of category
 MANY_NUMBERS, FEW_TEXTS = 20, 3  # distinct ones; the same holds for so few texts among so many
 NUMBERS_PER_TEXT, SOME_TEXTS = 5, 10  # and for more texts, or any limits such as <5, among more
+SAMPLED = 200  # distinct texts, which tell how a column is written
 DISTINCT_SHARE = 0.95  # of an identifier's values
 MIN_IDENTIFIED_ROWS = 8
 GAP_SHARE = 0.1  # with so many gaps a column is no key, and the gaps may say something
@@ -28,6 +30,7 @@ MAX_ROW_NUMBER = 10**8  # Unix times are larger
 _IDENTIFIER_WORDS = {"id", "uid", "uuid", "key", "no", "nr", "index", "idx", "row", "unnamed"}
 TIME_WORDS = {"year", "month", "week", "day", "date", "time", "timestamp", "hour", "age", "t"}
 _MEASURE = re.compile(r"[-+\u2212]?[\d.,]*\d\s?((?:[^\W\d]|°)(?:[^\W\d]|[/.]){0,11}[23]?)")
+_QUANTITY = re.compile(r"\W{0,3}\d[\d,]*(?:\.\d+(?:[dD][-+]\d+|\D{0,12})| [^\d\s]{1,12})")
 
 
 class Dates(NamedTuple):
@@ -65,7 +68,8 @@ def typed(columns: Columns, name: str, column: Column, advice: str, recipe: int)
                 return as_dates(columns, name, texts, order, advice, recipe)
             if is_later and (times := _as_times(columns, name, texts)):
                 return times
-            if texts.counts()[is_number].sum() * 2 > len(columns):
+            is_numbers = texts.counts()[is_number].sum() * 2 > len(columns)
+            if is_numbers or (is_later and _are_nearly_numbers(texts)):
                 row = int(texts.spread(~is_number, False).argmax())
                 columns.table.note(
                     f"the column {name!r} is not taken for numbers, because of texts such as "
@@ -76,7 +80,9 @@ def typed(columns: Columns, name: str, column: Column, advice: str, recipe: int)
     return texts
 
 
-def shared_unit(columns: Columns, column: Column, is_numeric: bool) -> str:
+def shared_unit(
+    columns: Columns, column: Column, is_numeric: bool, recipe: int = NEWEST_RECIPE
+) -> str:
     """Return the kg of a column of texts such as 12.5 kg, or "". A few such texts are levels."""
     if not isinstance(column, Texts) or column.origin.startswith("category"):
         return ""
@@ -84,9 +90,17 @@ def shared_unit(columns: Columns, column: Column, is_numeric: bool) -> str:
     for level in levels if is_numeric or len(levels) > FEW_LEVELS else ():
         found = _MEASURE.fullmatch(level.as_py())
         if not found or unit not in ("", found[1]):
-            return ""
+            return _usual_unit(levels[:SAMPLED].to_pylist()) if recipe > FIRST_RECIPE else ""
         unit = found[1]
     return unit
+
+
+def _usual_unit(texts: list[str]) -> str:
+    """Return the one unit of many texts, beside which stand only bare numbers and a few strays."""
+    units = [found[1] for text in texts if (found := _MEASURE.fullmatch(text))]
+    strays = len(texts) - len(units) - sum(map(looks_numeric, texts))
+    is_usual = len(units) > max(MANY_NUMBERS, len(texts) / 2) and len(set(units)) == 1
+    return units[0] if is_usual and strays <= FEW_TEXTS else ""
 
 
 def as_dates(
@@ -224,8 +238,16 @@ def _is_measured(texts: Texts, is_number: HostArray) -> bool:
     return bool(words <= min(SOME_TEXTS, numbers / NUMBERS_PER_TEXT) and len(others) <= numbers)
 
 
+def _are_nearly_numbers(texts: Texts) -> bool:
+    """Whether they are many quantities in several units, or in a notation that is not read."""
+    sample = texts.levels[:SAMPLED].to_pylist()
+    count = sum(bool(looks_numeric(text) or _QUANTITY.fullmatch(text)) for text in sample)
+    has_quantities = sum(bool(_QUANTITY.fullmatch(text)) for text in sample) > MANY_NUMBERS
+    return has_quantities and count >= (1 - STRAY_SHARE) * len(sample)
+
+
 def _looks_like_dates(texts: Texts, any_spelling: bool) -> bool:
-    sample = texts.levels[:200].to_pylist()
+    sample = texts.levels[:SAMPLED].to_pylist()
     return any(_most(parse_dates(sample, order, any_spelling)) for order in DATE_ORDERS)
 
 
@@ -238,7 +260,7 @@ def _as_times(columns: Columns, name: str, texts: Texts) -> Dates | Durations | 
         return None
     advice = "; mend it, or pass --missing with that text"
     try:
-        if _most(parse_durations(texts.levels[:200].to_pylist(), "h:m")):
+        if _most(parse_durations(texts.levels[:SAMPLED].to_pylist(), "h:m")):
             return as_durations(columns, name, texts, advice=advice)
         if _looks_like_dates(texts, any_spelling=True):
             return as_dates(columns, name, texts, columns.options.date_order, advice)

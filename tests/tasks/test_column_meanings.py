@@ -389,3 +389,15 @@ def test_rows_that_training_went_on_with_are_no_longer_unlike_it():
         second.predict(old), second.predict(new)
     with pytest.warns(ab.DataWarning, match="'day' has 400 of 400"):
         first.predict(new)
+
+
+def test_a_few_other_cells_do_not_turn_measures_into_a_category():
+    def table(*others):
+        return {"v": [*others, *written("{:.1f} kg", 70 + 9 * X[len(others) :])], "y": NOISE}
+
+    assert "number, in kg" in notes(table("70", "81.5"))
+    with pytest.raises(ab.AprilError, match="row 2: 'unknown' is not a number"):
+        notes(table("70", "unknown"))
+    assert "'v' is not taken for numbers" in notes(table("154 lb"))
+    seats = [f"{row % 30 + 1}{'ABCD'[row % 4]}" for row in range(ROWS)]
+    assert "not taken" not in notes({"seat": seats, "y": X})

@@ -114,7 +114,7 @@ class Fitter:
         if role == "categorical":
             return columns.take_texts(name).cleaned(columns.missing_texts), ""
         column = columns.take(name)
-        unit = kinds.shared_unit(columns, column, is_numeric=role == "numeric")
+        unit = kinds.shared_unit(columns, column, role == "numeric", self._recipe)
         if role == "numeric" or unit:
             advice = "; mend it, or pass --missing with that text" if role else ADVICE
             return columns.numbers(name, column, advice, unit), unit
