@@ -74,6 +74,7 @@ class Columns:
         self._marks = numeric_marks(missing)
         self._proven: dict[str, str] = {}  # the decimal mark of each column that shows one
         self._plain: set[str] = set()  # columns like 1.5 so far, which need no cleaning
+        self._mixed: set[str] = set()  # columns with and without %, once that is noted
         self._columns: dict[str, Column] = {}
         self.symbols: dict[str, str] = {}  # the % or $ of a column that has been read as numbers
         require_memory(8 * table.max_rows * len(wishes), f"reading {table.source}")
@@ -129,13 +130,14 @@ class Columns:
         if isinstance(column, Texts):
             texts = column.cleaned(self.missing_numbers)
             texts = texts.without(unit).cleaned(self.missing_numbers) if unit else texts
-            column = texts.spread(self.parse(name, texts), np.nan)
+            column = texts.spread(by_level := self.parse(name, texts), np.nan)
             if (is_stray := np.isnan(column) & (texts.codes >= 0)).any():
                 row = int(is_stray.argmax())
                 text = quoted(texts.text_at(row))
                 raise self.error(
                     row, f"{text} is not a number, but the column {name!r} holds numbers{advice}"
                 )
+            self._check_percentages(name, texts.levels, by_level)
         for mark in self._marks:
             column[column == mark] = np.nan
         if (is_infinite := np.isinf(column)).any():
@@ -300,7 +302,23 @@ class Columns:
                     self._plain.add(name)
         self.symbols[name] = self.symbols.get(name) or notation.symbol(cells)
         values = notation.parse_numbers(cells, decimal)
-        return values if _all_parsed(values, cells) else None
+        if not _all_parsed(values, cells):
+            return None
+        self._check_percentages(name, cells, values)
+        return values
+
+    def _check_percentages(self, name: str, cells: Cells, values: HostArray) -> None:
+        if name in self._mixed or not pc.ends_with(cells, "%").true_count:
+            return
+        present = np.where(np.isin(values, self._marks), np.nan, values)
+        if (at := notation.first_unmarked_percentage(cells, present)) is not None:
+            self._mixed.add(name)
+            self.table.note(
+                f"{name!r} holds percentages, and also plain numbers such as "
+                f"{quoted(cells[at].as_py())}; 12.5% is read as 0.125 and 12.5 as 12.5, so write "
+                "the % in every cell or in none",
+                is_surprise=True,
+            )
 
     def _as_text(self, name: str, cells: Cells) -> Cells:
         if pa.types.is_dictionary(cells.type):

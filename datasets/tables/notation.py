@@ -86,6 +86,14 @@ def symbol(cells: Cells) -> str:
     return symbol_in(first[0]) if first else ""
 
 
+def first_unmarked_percentage(cells: Cells, values: HostArray) -> int | None:
+    """Return the place of a plain 12.5 among cleaned texts such as 12.5%. A plain 0.125 is none."""
+    is_marked = pc.fill_null(pc.ends_with(cells, "%"), False).to_numpy(zero_copy_only=False)
+    sizes = np.abs(values)
+    unmarked = np.flatnonzero(sizes > np.nanmax(sizes[is_marked], initial=1))
+    return int(unmarked[0]) if len(unmarked) else None
+
+
 def symbol_in(text: str) -> str:
     found = re.search(f"{_MONEY}|%\\s*$", text)
     return _SIGN_OF.get(found[0], found[0].strip()) if found else ""

@@ -401,3 +401,10 @@ def test_a_few_other_cells_do_not_turn_measures_into_a_category():
     assert "'v' is not taken for numbers" in notes(table("154 lb"))
     seats = [f"{row % 30 + 1}{'ABCD'[row % 4]}" for row in range(ROWS)]
     assert "not taken" not in notes({"seat": seats, "y": X})
+
+
+@pytest.mark.parametrize(("cell", "is_noted"), [("12.5", True), ("0.125", False), ("-999", False)])
+@pytest.mark.parametrize("name", ["v", "y"])
+def test_a_percentage_without_its_sign_is_noted(cell, is_noted, name):
+    table = {"v": X, "y": X} | {name: [*written("{:.1%}", SHARES[1:]), cell]}
+    assert (f"{name!r} holds percentages" in notes(table, missing=-999)) == is_noted
