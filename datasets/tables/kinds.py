@@ -248,7 +248,7 @@ def _are_nearly_numbers(texts: Texts) -> bool:
 
 def _looks_like_dates(texts: Texts, any_spelling: bool) -> bool:
     sample = texts.levels[:SAMPLED].to_pylist()
-    return any(_most(parse_dates(sample, order, any_spelling)) for order in DATE_ORDERS)
+    return any(is_most(parse_dates(sample, order, any_spelling)) for order in DATE_ORDERS)
 
 
 def _as_times(columns: Columns, name: str, texts: Texts) -> Dates | Durations | None:
@@ -260,7 +260,7 @@ def _as_times(columns: Columns, name: str, texts: Texts) -> Dates | Durations | 
         return None
     advice = "; mend it, or pass --missing with that text"
     try:
-        if _most(parse_durations(texts.levels[:SAMPLED].to_pylist(), "h:m")):
+        if is_most(parse_durations(texts.levels[:SAMPLED].to_pylist(), "h:m")):
             return as_durations(columns, name, texts, advice=advice)
         if _looks_like_dates(texts, any_spelling=True):
             return as_dates(columns, name, texts, columns.options.date_order, advice)
@@ -270,5 +270,5 @@ def _as_times(columns: Columns, name: str, texts: Texts) -> Dates | Durations | 
     return None
 
 
-def _most(seconds: HostArray) -> bool:
+def is_most(seconds: HostArray) -> bool:
     return bool(np.isnan(seconds).sum() <= len(seconds) // 5)

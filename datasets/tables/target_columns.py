@@ -15,13 +15,26 @@ from ..readers.table import counted, listing, quoted
 from ..recipes import FIRST_RECIPE
 from . import notation
 from .columns import Column, Columns, Texts, Wish
+from .durations import parse_durations
 from .features import level_key, magnitude, match_levels
-from .kinds import DISTINCT_SHARE, Dates, name_words, note_merged, typed, with_one_spelling
+from .kinds import (
+    DISTINCT_SHARE,
+    SAMPLED,
+    Dates,
+    as_durations,
+    is_most,
+    name_words,
+    note_merged,
+    shared_unit,
+    typed,
+    with_one_spelling,
+)
 from .targets import Classes, Flags, Target, Values
 
 MAX_NUMBERED_CLASSES = 20  # a target with more distinct whole numbers is a quantity
 CLASS_WORDS = {"class", "category", "cluster", "digit", "letter", "species", "type"}  # unless named
 MAX_CLASSES = 10_000
+AS_QUANTITY = "--task regression predicts a quantity"
 NO_AND_YES = (("no", "yes"), ("false", "true"), ("n", "y"), ("f", "t"))
 _TRUTH = {word: truth for pair in NO_AND_YES for truth, word in enumerate(pair)}
 
@@ -43,7 +56,7 @@ def find_target(
         return _find_several(columns, names, task)
     (name,), column = names, columns.take_texts(names[0])
     if task == "regression":
-        return None, columns.numbers(name, column)[:, None]
+        return None, _quantities(columns, name, column)[:, None]
     if task is None:
         advice = "; mend it, or pass --missing with that text, or --task classification"
         # Months and times are labels here, as the first recipe reads them.
@@ -57,6 +70,15 @@ def find_target(
             if _is_quantity(found, name if recipe > FIRST_RECIPE else ""):
                 return None, found[:, None]
             column = column.cleaned(columns.missing_numbers)
+        elif (
+            isinstance(found, Texts)
+            and len(found.levels) > MAX_NUMBERED_CLASSES
+            and _are_measures(columns, column)
+        ):
+            columns.table.note(
+                f"the target {name!r} is taken for classes, though it holds texts such as "
+                f"{quoted(found.levels[0].as_py())}; {AS_QUANTITY}"
+            )
     texts = column.cleaned(columns.missing_texts)
     texts = texts if is_exact else with_one_spelling(columns, name, texts)
     keeps_apart = recipe > FIRST_RECIPE and _has_distinct_spellings(texts, is_exact)
@@ -184,9 +206,35 @@ def _spelled(columns: Columns, column: Column) -> list[str] | None:
 
 def _as_values(columns: Columns, name: str, column: Column, advice: str = "") -> HostArray:
     if (found := _yes_or_no(columns, column)) is None:
-        return columns.numbers(name, column, advice)
+        return _quantities(columns, name, column, advice)
     texts, truths = found
     return texts.spread(np.array(truths, np.float64), np.nan)
+
+
+def _quantities(columns: Columns, name: str, column: Column, advice: str = "") -> HostArray:
+    """Read numbers, or else measures in one unit, or times on a clock."""
+    try:
+        return columns.numbers(name, column, advice)
+    except DataError:
+        if not (isinstance(column, Texts) and _are_measures(columns, column)):
+            raise
+    if unit := shared_unit(columns, column, is_numeric=True):
+        values = columns.numbers(name, column, advice, unit)
+    else:
+        values, clock, _ = as_durations(columns, name, column, advice=advice)
+        unit = "seconds" + " (12:30 is minutes and seconds)" * (clock == "m:s")
+    columns.table.note(f"the target {name!r} is read in {unit}")
+    return values
+
+
+def _are_measures(columns: Columns, column: Texts) -> bool:
+    sample = column.cleaned(columns.missing_numbers).levels[:SAMPLED].to_pylist()
+    are_times = (
+        bool(sample)
+        and all(":" in text for text in sample)
+        and is_most(parse_durations(sample, "h:m"))
+    )
+    return are_times or bool(shared_unit(columns, column, is_numeric=True))
 
 
 def _read_values(columns: Columns, names: Sequence[str]) -> HostArray:
@@ -245,6 +293,8 @@ def _find_classes(
         raise DataError(
             f"{source}: the target {name!r} has {count:,} distinct values in {rows:,} rows, too "
             "many for classes; name another column with --target"
+            + f"; {AS_QUANTITY}"
+            * _are_measures(columns, texts)
         )
     labels: list[str] = texts.levels.to_pylist()
     keys = {label: level_key(label) for label in labels}

@@ -408,3 +408,13 @@ def test_a_few_other_cells_do_not_turn_measures_into_a_category():
 def test_a_percentage_without_its_sign_is_noted(cell, is_noted, name):
     table = {"v": X, "y": X} | {name: [*written("{:.1%}", SHARES[1:]), cell]}
     assert (f"{name!r} holds percentages" in notes(table, missing=-999)) == is_noted
+
+
+@pytest.mark.parametrize(("form", "offset"), [("{} kg", 0), ("1:00:{}", 3600)])
+def test_a_target_with_a_unit_or_a_clock_can_be_a_quantity(form, offset):
+    amounts = 10 + SHUFFLED % 50
+    table = {"x": amounts, "y": written(form, amounts)}
+    assert "--task regression predicts a quantity" in notes(table)
+    model = trained(table, task="regression", epochs=10, folds=1)
+    assert np.abs(model.predict(table) - offset - amounts).mean() < 2
+    assert model.evaluate(table).mae[0] < 2
