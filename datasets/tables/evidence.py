@@ -52,9 +52,19 @@ def _codes_at_start(distinct: HostArray, counts: HostArray) -> list[float]:
 
 def is_ordered(values: HostArray) -> bool:
     """Whether a column rises from row to row, or falls."""
+    rises, falls = _steps(values)
+    return max(rises, falls) >= ORDERED_SHARE * (rises + falls) > 0
+
+
+def falling_share(values: HostArray) -> float:
+    """Of the steps at which an ordered column changes."""
+    rises, falls = _steps(values)
+    return falls / (rises + falls)
+
+
+def _steps(values: HostArray) -> tuple[int, int]:
     present = values[~np.isnan(values)]
-    rises, falls = (present[1:] > present[:-1]).sum(), (present[1:] < present[:-1]).sum()
-    return bool(max(rises, falls) >= ORDERED_SHARE * (rises + falls) > 0)
+    return int((present[1:] > present[:-1]).sum()), int((present[1:] < present[:-1]).sum())
 
 
 def has_alike_neighbours(answers: HostArray) -> bool:

@@ -315,6 +315,8 @@ def test_a_random_split_of_rows_in_time_order_is_warned_of(y):
     assert "oldest row first" in prepare(table | {"day": table["day"][::-1]}).warnings[0]
     assert "'timestamp'" in prepare({"timestamp": 1.7e9 + 60 * rows, "y": y}).warnings[0]
     assert not prepare(table, {"split": "ordered"}).warnings
+    (warning,) = prepare(table | {"day": table["day"][::-1]}, {"split": "ordered"}).warnings
+    assert "holds out the oldest rows" in warning
     assert not prepare(table | {"y": y[SHUFFLED]}).warnings
 
 

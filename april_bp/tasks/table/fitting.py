@@ -121,6 +121,8 @@ def from_table(
     warnings = notices.about_codes(fitter.codes | codes)
     if deal.is_at_random:
         warnings += notices.about_time_order(fitter.timelines, y[answered])
+    elif options.split == "ordered":
+        warnings += notices.about_reversed_time(fitter.timelines)
     examples = Examples(features, encoded, y, weights, answered)
     prepared = _dealt(columns, examples, deal, preprocessing, options, lines)
     warnings = [f"{table.source}: {warning}" for warning in warnings]

@@ -41,7 +41,7 @@ class Fitter:
         self.profiles: dict[str, Profile] = {}
         self.spellings: dict[str, list[str]] = {}
         self.codes: dict[str, list[str]] = {}  # values that seem to stand for a gap
-        self.timelines: dict[str, bool] = {}  # columns of times in order, and if they never fall
+        self.timelines: dict[str, float] = {}  # times in order, with their share of steps that fall
 
     def fit(self, names: list[str], may_embed: bool) -> tuple[list[Feature], list[Encoded]]:
         self._may_embed, self._ids = may_embed, 0
@@ -147,7 +147,7 @@ class Fitter:
         is_named = (kinds.TIME_WORDS - {"age"}).intersection(kinds.name_words(name)[-1:])
         is_time = isinstance(column, Dates) or is_named
         if is_time and evidence.is_ordered(values):
-            self.timelines[name] = not (values[1:] < values[:-1]).any()
+            self.timelines[name] = evidence.falling_share(values)
 
     def _fit_category(
         self, name: str, texts: Texts, written: Texts, missing: int

@@ -20,13 +20,23 @@ def about_codes(codes: Mapping[str, Sequence[str]]) -> list[str]:
     ]
 
 
-def about_time_order(timelines: Mapping[str, bool], answers: HostArray) -> list[str]:
+def about_time_order(timelines: Mapping[str, float], answers: HostArray) -> list[str]:
     """Warn of a random split of rows in time order, if a row's neighbours give its answer away."""
     if not timelines or not has_alike_neighbours(answers):
         return []
-    name = max(timelines, key=timelines.__getitem__)
-    first = "" if timelines[name] else "sort them with the oldest row first, and "
+    name = min(timelines, key=timelines.__getitem__)
+    first = "sort them with the oldest row first, and " * (timelines[name] > 0)
     return [
         f"the rows are in the order of {name!r} and neighbours have similar targets, so rows held "
         f"out at random score better than later ones will; {first}pass --split ordered"
+    ]
+
+
+def about_reversed_time(timelines: Mapping[str, float]) -> list[str]:
+    """Warn of an ordered split if the rows, as in many downloads, start with the newest."""
+    if not timelines or min(timelines.values()) < 0.5:
+        return []
+    return [
+        f"{next(iter(timelines))!r} falls from row to row, so --split ordered holds out the oldest "
+        "rows; to judge the model on later ones, sort them with the oldest row first"
     ]
