@@ -202,6 +202,9 @@ def _hot_inputs(category: Category, preprocessing: Preprocessing) -> dict[str, i
     marks = {"", *(preprocessing.missing or MISSING_TEXTS)}
     cases = (str, str.lower, str.upper, str.title, str.capitalize)
     cells = {case(level) for level in category.levels for case in cases}
+    # A frame with gaps holds whole numbers as floats, and many programs write booleans as numbers.
+    cells |= {"0", "1", *(level.removesuffix(".0") for level in category.levels)}
+    cells |= {f"{cell}.0" for cell in cells if cell.lstrip("-").isdigit()}
     texts = sorted(cells.union(marks, (preprocessing.spellings or {}).get(category.name, ())))
     places = match_levels(category.levels, [text.strip() for text in texts]).tolist()
     hot = {text: place for text, place in zip(texts, places, strict=True) if place >= 0}

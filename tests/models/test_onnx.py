@@ -94,3 +94,20 @@ def test_gaps_dates_durations_and_respelled_levels_give_pythons_answers(tmp_path
     }
     (prediction,) = session_of(model, tmp_path).run(None, feed)
     np.testing.assert_allclose(prediction, model.predict(table), atol=1e-5)
+
+
+def test_a_frame_s_own_numbers_give_pythons_answers(tmp_path):
+    table = {
+        "depth": np.float32(np.where(X > 1, -999.9, X)),
+        "floor": np.where(X < -1, np.nan, TIMES % 3),
+        "is_open": X > 0,
+    }
+    options = {"categorical": "floor", "missing": -999.9, "folds": 1, "epochs": 2}
+    model = ab.train(table | {"y": X}, quiet=True, **options)
+    floors = ["" if np.isnan(floor) else str(floor) for floor in table["floor"]]
+    feed = {
+        "numbers": np.float64(table["depth"][:, None]),
+        "categories": np.array([floors, (1 * table["is_open"]).astype(str).tolist()], object).T,
+    }
+    (prediction,) = session_of(model, tmp_path).run(None, feed)
+    np.testing.assert_allclose(prediction, model.predict(table), atol=1e-5)
