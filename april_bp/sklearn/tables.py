@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -13,9 +13,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from april_bp.backends.memory import HostArray
 from april_bp.core.errors import SettingError
-from april_bp.datasets.readers.table import numbered
+from april_bp.datasets.readers.missing import numeric_marks
+from april_bp.datasets.readers.table import name_key, numbered
 from april_bp.runs.run import train
 from april_bp.sklearn.solver import share_of_cores
+from april_bp.tasks.table.options import texts_of
+
+CLASS_DIGITS = 6  # with leading zeros, a class's number is text that no mark spells
 
 
 class _TableEstimator(BaseEstimator):  # type: ignore[misc]
@@ -61,7 +65,7 @@ class _TableEstimator(BaseEstimator):  # type: ignore[misc]
             rows = np.array(X, object) if isinstance(X, list | tuple) else X  # of mixed types
             X = check_array(rows, dtype=None, ensure_all_finite=False)
         validate_data(self, X, reset=reset, skip_check_array=True)
-        columns = [X[name] for name in X.columns] if is_frame else list(X.T)
+        columns = [X[name] for name in getattr(X, "column_names", X.columns)] if is_frame else X.T
         columns = [each.to_arrow() if hasattr(each, "to_arrow") else each for each in columns]
         names = getattr(self, "feature_names_in_", map(numbered, range(len(columns))))
         return dict(zip(names, columns, strict=True))
@@ -99,13 +103,21 @@ class TableClassifier(ClassifierMixin, _TableEstimator):  # type: ignore[misc]
         weights = self.class_weight
         if isinstance(weights, Mapping):
             weights = compute_class_weight(dict(weights), classes=classes, y=y).tolist()
+        marks = numeric_marks(texts_of("missing", (self.options or {}).get("missing")))
+        if set(marks) & set(range(len(classes))):  # which are for X, and must not hide a class
+            numbers = np.char.zfill(numbers.astype(str), CLASS_DIGITS)
         self._train(X, numbers[:, None], sample_weight, task="classification", class_weight=weights)
+        if (count := len(cast(HostArray, self.model_.classes))) != len(classes):
+            del self.model_
+            raise SettingError(
+                f"y holds {len(classes)} classes, but start_from's model has {count}"
+            )
         self.classes_ = classes
         return self
 
     def predict(self, X: Any) -> HostArray:
         records = self._records(X)
-        return np.asarray(self.classes_[self.model_.predict(records)])
+        return np.asarray(self.classes_[self.model_.predict(records).astype(np.intp)])
 
     def predict_proba(self, X: Any) -> HostArray:
         records = self._records(X)
@@ -163,4 +175,4 @@ def _checked_targets(y: Any, dtype: Any) -> HostArray:
 
 
 def _unused(name: str, table: Mapping[str, Any]) -> str:
-    return _unused(f"{name}'", table) if name in table else name
+    return _unused(f"{name}'", table) if name_key(name) in map(name_key, table) else name

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -69,3 +70,21 @@ def test_options_reach_train_but_do_not_overrule_parameters():
     assert fitted.model_.columns == ["city", "size"]
     with pytest.raises(ValueError, match="options names epochs"):
         TableRegressor(options={"epochs": 3}, **QUICK).fit(X, PRICE)
+
+
+def test_no_class_is_lost_or_renumbered():
+    x, brief = np.arange(90.0)[:, None], QUICK | {"epochs": 40}
+    y = np.repeat(["a", "b", "c"], 30)
+    fitted = TableClassifier(options={"missing": 0}, **brief).fit(x, y)
+    assert fitted.predict_proba(x).shape == (90, 3)
+    assert fitted.score(x, y) > 0.8
+    further = TableClassifier(options={"start_from": fitted.model_}, epochs=1)
+    with pytest.raises(ab.AprilError, match="2 classes, but start_from's model has 3"):
+        further.fit(x[30:], y[30:])
+
+
+def test_an_arrow_table_may_have_columns_named_like_the_target_and_the_weights():
+    x = np.random.RandomState(0).normal(size=200)
+    table = pa.table({"Target_1": x, "Weight": x**2})
+    fitted = TableRegressor(**QUICK).fit(table, x, sample_weight=np.ones(200))
+    assert fitted.score(table, x) > 0.8
