@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -41,7 +42,8 @@ class Texts:
 
     def without(self, unit: str) -> Texts:
         """Take a unit off the texts that end in it."""
-        bare = [level.rstrip().removesuffix(unit) or level for level in self.levels.to_pylist()]
+        ending = re.compile(f"(?<=.)(?:{re.escape(unit)}|{re.escape(singular(unit))})$")
+        bare = [ending.sub("", level.rstrip()) for level in self.levels.to_pylist()]
         return Texts(pa.array(bare, pa.string()), self.codes, self.origin)
 
     def spread(self, by_level: HostArray, missing: object) -> HostArray:
@@ -53,6 +55,11 @@ class Texts:
 
     def text_at(self, row: int) -> str:
         return str(self.levels[int(self.codes[row])].as_py())
+
+
+def singular(unit: str) -> str:
+    """Turn days into day, but not ms into m."""
+    return unit.removesuffix("s") if unit.isalpha() and len(unit) > 3 else unit
 
 
 Column: TypeAlias = "HostArray | Texts"  # numbers are floats, with NaN where one is missing

@@ -13,7 +13,7 @@ from ..readers.options import DATE_ORDERS
 from ..readers.table import LISTED, counted, quoted
 from ..recipes import FIRST_RECIPE, NEWEST_RECIPE
 from . import evidence, notation
-from .columns import Column, Columns, Texts
+from .columns import Column, Columns, Texts, singular
 from .dates import parse_dates
 from .durations import parse_durations, usual_clock
 from .features import FEW_LEVELS, level_key
@@ -22,6 +22,7 @@ from .totals import is_total_word
 STRAY_SHARE = 0.05  # so little text among numbers is a mistake, and not a kind of category
 MANY_NUMBERS, FEW_TEXTS = 20, 3  # distinct ones; the same holds for so few texts among so many
 NUMBERS_PER_TEXT, SOME_TEXTS = 5, 10  # and for more texts, or any limits such as <5, among more
+MAX_FORMS = 5  # of one quantity, such as kg and lb; the months of 11 Jun are more
 SAMPLED = 200  # distinct texts, which tell how a column is written
 DISTINCT_SHARE = 0.95  # of an identifier's values
 MIN_IDENTIFIED_ROWS = 8
@@ -30,7 +31,9 @@ MAX_ROW_NUMBER = 10**8  # Unix times are larger
 _IDENTIFIER_WORDS = {"id", "uid", "uuid", "key", "no", "nr", "index", "idx", "row", "unnamed"}
 TIME_WORDS = {"year", "month", "week", "day", "date", "time", "timestamp", "hour", "age", "t"}
 _MEASURE = re.compile(r"[-+\u2212]?[\d.,]*\d\s?((?:[^\W\d]|°)(?:[^\W\d]|[/.]){0,11}[23]?)")
-_QUANTITY = re.compile(r"\W{0,3}\d[\d,]*(?:\.\d+(?:[dD][-+]\d+|\D{0,12})| [^\d\s]{1,12})")
+_QUANTITY = re.compile(
+    r"(?:[A-Z]{1,2}\$)?\W{0,3}\d[\d,]*(?:\.\d+(?:[dD][-+]\d+|\D{0,12})| [^\d\s]{1,12})"
+)
 
 
 class Dates(NamedTuple):
@@ -99,8 +102,8 @@ def _usual_unit(texts: list[str]) -> str:
     """Return the one unit of many texts, beside which stand only bare numbers and a few strays."""
     units = [found[1] for text in texts if (found := _MEASURE.fullmatch(text))]
     strays = len(texts) - len(units) - sum(map(looks_numeric, texts))
-    is_usual = len(units) > max(MANY_NUMBERS, len(texts) / 2) and len(set(units)) == 1
-    return units[0] if is_usual and strays <= FEW_TEXTS else ""
+    is_usual = len(units) > max(MANY_NUMBERS, len(texts) / 2) and len({*map(singular, units)}) == 1
+    return max(units) if is_usual and strays <= FEW_TEXTS else ""
 
 
 def as_dates(
@@ -241,9 +244,10 @@ def _is_measured(texts: Texts, is_number: HostArray) -> bool:
 def _are_nearly_numbers(texts: Texts) -> bool:
     """Whether they are many quantities in several units, or in a notation that is not read."""
     sample = texts.levels[:SAMPLED].to_pylist()
-    count = sum(bool(looks_numeric(text) or _QUANTITY.fullmatch(text)) for text in sample)
-    has_quantities = sum(bool(_QUANTITY.fullmatch(text)) for text in sample) > MANY_NUMBERS
-    return has_quantities and count >= (1 - STRAY_SHARE) * len(sample)
+    forms = [re.sub(r"[\d.,+-]", "", text) for text in sample if _QUANTITY.fullmatch(text)]
+    strays = sum(not (looks_numeric(text) or _QUANTITY.fullmatch(text)) for text in sample)
+    is_regular = len(set(forms)) <= MAX_FORMS and strays <= STRAY_SHARE * len(sample)
+    return is_regular and len(forms) > MANY_NUMBERS
 
 
 def _looks_like_dates(texts: Texts, any_spelling: bool) -> bool:

@@ -402,7 +402,10 @@ def test_a_few_other_cells_do_not_turn_measures_into_a_category():
         notes(table("70", "unknown"))
     assert "'v' is not taken for numbers" in notes(table("154 lb"))
     seats = [f"{row % 30 + 1}{'ABCD'[row % 4]}" for row in range(ROWS)]
-    assert "not taken" not in notes({"seat": seats, "y": X})
+    dates = [f"{row % 28 + 1} {datetime(2024, row % 11 + 1, 1):%b}" for row in range(ROWS)]
+    assert "not taken" not in notes({"seat": seats, "birthday": dates, "y": X})
+    terms = ["1 month", *written("{} months", 2 + SHUFFLED[1:] % 40)]
+    assert "number, in months" in notes({"term": terms, "y": X})
 
 
 @pytest.mark.parametrize(("cell", "is_noted"), [("12.5", True), ("0.125", False), ("-999", False)])
