@@ -42,7 +42,9 @@ def _codes_at_start(distinct: HostArray, counts: HostArray) -> list[float]:
         if all(_NINES.fullmatch(f"{code:.7g}") for code in codes):
             is_apart = gap > span or (is_measured and gap > span / (20 if is_heap else 5))
         elif codes[-1] < 0 <= near and count == 1:  # the only negative number
-            is_apart = is_common and (gap > span or (is_measured and (is_heap or gap > span / 5)))
+            is_typed = f"{codes[-1]:.4g}" == f"{codes[-1]:.7g}"  # a logarithm of 1/2 is not
+            stands_out = is_measured and is_typed and (is_heap or gap > span / 5)
+            is_apart = is_common and (gap > span or stands_out)
         else:
             is_apart = is_measured and gap > 2 * abs(float(rest[-1]) - near)
         if is_apart:

@@ -423,3 +423,8 @@ def test_a_target_with_a_unit_or_a_clock_can_be_a_quantity(form, offset):
     model = trained(table, task="regression", epochs=10, folds=1)
     assert np.abs(model.predict(table) - offset - amounts).mean() < 2
     assert model.evaluate(table).mae[0] < 2
+
+
+def test_the_logarithm_of_a_common_fraction_is_no_code():
+    weeks = np.where(SHARES < 0.1, 0.25, 1 + SHUFFLED % 50)
+    assert not prepare({"log_weeks": np.log(weeks), "y": X}).warnings
