@@ -26,9 +26,11 @@ MAX_FORMS = 5  # of one quantity, such as kg and lb; the months of 11 Jun are mo
 SAMPLED = 200  # distinct texts, which tell how a column is written
 DISTINCT_SHARE = 0.95  # of an identifier's values
 MIN_IDENTIFIED_ROWS = 8
+MIN_RUN = 20  # rows that an index counts, on average, before it starts again
 GAP_SHARE = 0.1  # with so many gaps a column is no key, and the gaps may say something
 MAX_ROW_NUMBER = 10**8  # Unix times are larger
 _IDENTIFIER_WORDS = {"id", "uid", "uuid", "key", "no", "nr", "index", "idx", "row", "unnamed"}
+_INDEX_NAMES = ("index", "Unnamed: 0")  # as pandas writes one, and reads that back
 TIME_WORDS = {"year", "month", "week", "day", "date", "time", "timestamp", "hour", "age", "t"}
 _MEASURE = re.compile(r"[-+\u2212]?[\d.,]*\d\s?((?:[^\W\d]|°)(?:[^\W\d]|[/.]){0,11}[23]?)")
 _QUANTITY = re.compile(
@@ -212,8 +214,10 @@ def is_identifier(
     counts_rows = values.max() < MAX_ROW_NUMBER and np.ptp(values) < 1.1 * len(values)
     if not (is_named or (counts_rows and not TIME_WORDS & set(words))):
         return False
-    if (values % 1 != 0).any() or len(np.unique(values)) < len(values):
+    if (values % 1 != 0).any():
         return False
+    if len(np.unique(values)) < len(values):  # joined frames keep their own row numbers
+        return is_later and name in _INDEX_NAMES and _counts_in_runs(values)
     if not is_later:
         return True
     if len(values) <= (1 - GAP_SHARE) * len(column):
@@ -223,6 +227,11 @@ def is_identifier(
     # Shuffled, they may be a measure. Row numbers start at 0 or 1, and say nothing of the target.
     in_order = answers[np.argsort(column[rows])]
     return values.min() in (0, 1) and not evidence.has_alike_neighbours(in_order)
+
+
+def _counts_in_runs(values: HostArray) -> bool:
+    starts = values[np.diff(values, prepend=np.nan) != 1]
+    return bool(len(starts) * MIN_RUN <= len(values) and np.isin(starts, (0, 1)).all())
 
 
 def _has_only_strays(texts: Texts, fits: HostArray) -> bool:

@@ -428,3 +428,9 @@ def test_a_target_with_a_unit_or_a_clock_can_be_a_quantity(form, offset):
 def test_the_logarithm_of_a_common_fraction_is_no_code():
     weeks = np.where(SHARES < 0.1, 0.25, 1 + SHUFFLED % 50)
     assert not prepare({"log_weeks": np.log(weeks), "y": X}).warnings
+
+
+@pytest.mark.parametrize("name", ["", "Unnamed: 0", "trial"])
+def test_the_index_of_joined_frames_is_left_out(name):
+    table = {name: np.arange(ROWS) % 250, "x": X, "y": NOISE}
+    assert ("identifier" in notes(table)) == (name != "trial")
