@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
+from itertools import takewhile
 
 import numpy as np
 from dateutil import parser
@@ -27,6 +28,7 @@ _WRITTEN = re.compile(
 # The rest is left to dateutil, which would find a date in nearly any number.
 _YEAR = re.compile(r"(?<![\d.])(?:1[89]|2[01])\d\d(?!\d|\.\d+$)|\.\d{4} |^\d{8}T\d{4}")
 _DAY_AND_MONTH = re.compile(r"(?<![\d:])(\d\d?)([-/.])(\d\d?)\2\d{4}")
+_SHORT = re.compile(r"(\d\d)[-/.]\d\d[-/.](\d\d)(?!\d)")
 _QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])|Q([1-4])[- /](\d{4})")
 _MONTH = re.compile(r"(1[5-9]\d\d|2[01]\d\d)[-/M](\d\d)")
 _SHEET_MONTH = re.compile(r"([A-Za-z]{3})-(\d\d)")  # Jan-24; a spreadsheet writes a day as 24-Jan
@@ -55,6 +57,16 @@ def parse_dates(texts: Sequence[str], order: str, any_spelling: bool = True) -> 
     Without `any_spelling`, only ISO 8601 and a day, month and year with a plain time are dates.
     """
     return np.array([_seconds(text, order, any_spelling) for text in texts], np.float64)
+
+
+def may_start_with_years(texts: Sequence[str]) -> bool:
+    """Whether dates such as 24-03-17 end in what varies as days do, and start with few numbers."""
+    found = [*takewhile(bool, map(_SHORT.match, texts))]
+    if len(found) < len(texts):
+        return False
+    firsts, lasts = ({int(each[at]) for each in found if each} for at in (1, 2))
+    could_be_swapped = len(lasts) > 10 and min(lasts) >= 1 and max(lasts) <= 31
+    return could_be_swapped and min(firsts) > 12 and 2 * len(firsts) < len(lasts)
 
 
 def _seconds(text: str, order: str, any_spelling: bool) -> float:

@@ -14,7 +14,7 @@ from ..readers.table import LISTED, counted, quoted
 from ..recipes import FIRST_RECIPE, NEWEST_RECIPE
 from . import evidence, notation
 from .columns import Column, Columns, Texts, singular
-from .dates import parse_dates
+from .dates import may_start_with_years, parse_dates
 from .durations import parse_durations, usual_clock
 from .features import FEW_LEVELS, level_key
 from .totals import is_total_word
@@ -134,6 +134,12 @@ def as_dates(
             row,
             f"the date {quoted(texts.text_at(row))}, in the column {name!r}, could start with its "
             "day or its month; say which with --date-order dmy or --date-order mdy",
+        )
+    if may_start_with_years(levels):
+        columns.table.note(
+            f"{name!r}: the last number of dates such as {quoted(levels[0])} is taken for the "
+            "year; if the first one is, write it with four digits",
+            is_surprise=True,
         )
     return Dates(texts.spread(readings[best], np.nan), best if differs.any() else order, texts)
 

@@ -434,3 +434,9 @@ def test_the_logarithm_of_a_common_fraction_is_no_code():
 def test_the_index_of_joined_frames_is_left_out(name):
     table = {name: np.arange(ROWS) % 250, "x": X, "y": NOISE}
     assert ("identifier" in notes(table)) == (name != "trial")
+
+
+@pytest.mark.parametrize(("form", "is_noted"), [("{:%y-%m-%d}", True), ("{:%d-%m-%y}", False)])
+def test_dates_that_seem_to_start_with_a_short_year_are_noted(form, is_noted):
+    moments = [datetime(2023, 1, 1) + timedelta(days=day) for day in range(ROWS)]
+    assert ("taken for the year" in notes({"day": written(form, moments), "y": X})) == is_noted
