@@ -8,12 +8,13 @@ import numpy as np
 from april_bp.backends.memory import HostArray
 from april_bp.core.errors import DataError
 
+from ..readers.layout import looks_numeric
 from ..readers.options import DATE_ORDERS
 from ..readers.table import LISTED, counted, quoted
 from ..recipes import FIRST_RECIPE, NEWEST_RECIPE
 from . import evidence, notation
-from .columns import Column, Columns, Texts
-from .dates import parse_dates
+from .columns import Column, Columns, Texts, singular
+from .dates import may_start_with_years, parse_dates
 from .durations import parse_durations, usual_clock
 from .features import FEW_LEVELS, level_key
 from .totals import is_total_word
@@ -21,13 +22,20 @@ from .totals import is_total_word
 STRAY_SHARE = 0.05  # so little text among numbers is a mistake, and not a kind of category
 MANY_NUMBERS, FEW_TEXTS = 20, 3  # distinct ones; the same holds for so few texts among so many
 NUMBERS_PER_TEXT, SOME_TEXTS = 5, 10  # and for more texts, or any limits such as <5, among more
+MAX_FORMS = 5  # of one quantity, such as kg and lb; the months of 11 Jun are more
+SAMPLED = 200  # distinct texts, which tell how a column is written
 DISTINCT_SHARE = 0.95  # of an identifier's values
 MIN_IDENTIFIED_ROWS = 8
+MIN_RUN = 20  # rows that an index counts, on average, before it starts again
 GAP_SHARE = 0.1  # with so many gaps a column is no key, and the gaps may say something
 MAX_ROW_NUMBER = 10**8  # Unix times are larger
 _IDENTIFIER_WORDS = {"id", "uid", "uuid", "key", "no", "nr", "index", "idx", "row", "unnamed"}
+_INDEX_NAMES = ("index", "Unnamed: 0")  # as pandas writes one, and reads that back
 TIME_WORDS = {"year", "month", "week", "day", "date", "time", "timestamp", "hour", "age", "t"}
 _MEASURE = re.compile(r"[-+\u2212]?[\d.,]*\d\s?((?:[^\W\d]|°)(?:[^\W\d]|[/.]){0,11}[23]?)")
+_QUANTITY = re.compile(
+    r"(?:[A-Z]{1,2}\$)?\W{0,3}\d[\d,]*(?:\.\d+(?:[dD][-+]\d+|\D{0,12})| [^\d\s]{1,12})"
+)
 
 
 class Dates(NamedTuple):
@@ -65,7 +73,8 @@ def typed(columns: Columns, name: str, column: Column, advice: str, recipe: int)
                 return as_dates(columns, name, texts, order, advice, recipe)
             if is_later and (times := _as_times(columns, name, texts)):
                 return times
-            if texts.counts()[is_number].sum() * 2 > len(columns):
+            is_numbers = texts.counts()[is_number].sum() * 2 > len(columns)
+            if is_numbers or (is_later and _are_nearly_numbers(texts)):
                 row = int(texts.spread(~is_number, False).argmax())
                 columns.table.note(
                     f"the column {name!r} is not taken for numbers, because of texts such as "
@@ -76,7 +85,9 @@ def typed(columns: Columns, name: str, column: Column, advice: str, recipe: int)
     return texts
 
 
-def shared_unit(columns: Columns, column: Column, is_numeric: bool) -> str:
+def shared_unit(
+    columns: Columns, column: Column, is_numeric: bool, recipe: int = NEWEST_RECIPE
+) -> str:
     """Return the kg of a column of texts such as 12.5 kg, or "". A few such texts are levels."""
     if not isinstance(column, Texts) or column.origin.startswith("category"):
         return ""
@@ -84,9 +95,17 @@ def shared_unit(columns: Columns, column: Column, is_numeric: bool) -> str:
     for level in levels if is_numeric or len(levels) > FEW_LEVELS else ():
         found = _MEASURE.fullmatch(level.as_py())
         if not found or unit not in ("", found[1]):
-            return ""
+            return _usual_unit(levels[:SAMPLED].to_pylist()) if recipe > FIRST_RECIPE else ""
         unit = found[1]
     return unit
+
+
+def _usual_unit(texts: list[str]) -> str:
+    """Return the one unit of many texts, beside which stand only bare numbers and a few strays."""
+    units = [found[1] for text in texts if (found := _MEASURE.fullmatch(text))]
+    strays = len(texts) - len(units) - sum(map(looks_numeric, texts))
+    is_usual = len(units) > max(MANY_NUMBERS, len(texts) / 2) and len({*map(singular, units)}) == 1
+    return max(units) if is_usual and strays <= FEW_TEXTS else ""
 
 
 def as_dates(
@@ -115,6 +134,12 @@ def as_dates(
             row,
             f"the date {quoted(texts.text_at(row))}, in the column {name!r}, could start with its "
             "day or its month; say which with --date-order dmy or --date-order mdy",
+        )
+    if may_start_with_years(levels):
+        columns.table.note(
+            f"{name!r}: the last number of dates such as {quoted(levels[0])} is taken for the "
+            "year; if the first one is, write it with four digits",
+            is_surprise=True,
         )
     return Dates(texts.spread(readings[best], np.nan), best if differs.any() else order, texts)
 
@@ -195,8 +220,10 @@ def is_identifier(
     counts_rows = values.max() < MAX_ROW_NUMBER and np.ptp(values) < 1.1 * len(values)
     if not (is_named or (counts_rows and not TIME_WORDS & set(words))):
         return False
-    if (values % 1 != 0).any() or len(np.unique(values)) < len(values):
+    if (values % 1 != 0).any():
         return False
+    if len(np.unique(values)) < len(values):  # joined frames keep their own row numbers
+        return is_later and name in _INDEX_NAMES and _counts_in_runs(values)
     if not is_later:
         return True
     if len(values) <= (1 - GAP_SHARE) * len(column):
@@ -206,6 +233,11 @@ def is_identifier(
     # Shuffled, they may be a measure. Row numbers start at 0 or 1, and say nothing of the target.
     in_order = answers[np.argsort(column[rows])]
     return values.min() in (0, 1) and not evidence.has_alike_neighbours(in_order)
+
+
+def _counts_in_runs(values: HostArray) -> bool:
+    starts = values[np.diff(values, prepend=np.nan) != 1]
+    return bool(len(starts) * MIN_RUN <= len(values) and np.isin(starts, (0, 1)).all())
 
 
 def _has_only_strays(texts: Texts, fits: HostArray) -> bool:
@@ -224,9 +256,18 @@ def _is_measured(texts: Texts, is_number: HostArray) -> bool:
     return bool(words <= min(SOME_TEXTS, numbers / NUMBERS_PER_TEXT) and len(others) <= numbers)
 
 
+def _are_nearly_numbers(texts: Texts) -> bool:
+    """Whether they are many quantities in several units, or in a notation that is not read."""
+    sample = texts.levels[:SAMPLED].to_pylist()
+    forms = [re.sub(r"[\d.,+-]", "", text) for text in sample if _QUANTITY.fullmatch(text)]
+    strays = sum(not (looks_numeric(text) or _QUANTITY.fullmatch(text)) for text in sample)
+    is_regular = len(set(forms)) <= MAX_FORMS and strays <= STRAY_SHARE * len(sample)
+    return is_regular and len(forms) > MANY_NUMBERS
+
+
 def _looks_like_dates(texts: Texts, any_spelling: bool) -> bool:
-    sample = texts.levels[:200].to_pylist()
-    return any(_most(parse_dates(sample, order, any_spelling)) for order in DATE_ORDERS)
+    sample = texts.levels[:SAMPLED].to_pylist()
+    return any(is_most(parse_dates(sample, order, any_spelling)) for order in DATE_ORDERS)
 
 
 def _as_times(columns: Columns, name: str, texts: Texts) -> Dates | Durations | None:
@@ -238,7 +279,7 @@ def _as_times(columns: Columns, name: str, texts: Texts) -> Dates | Durations | 
         return None
     advice = "; mend it, or pass --missing with that text"
     try:
-        if _most(parse_durations(texts.levels[:200].to_pylist(), "h:m")):
+        if is_most(parse_durations(texts.levels[:SAMPLED].to_pylist(), "h:m")):
             return as_durations(columns, name, texts, advice=advice)
         if _looks_like_dates(texts, any_spelling=True):
             return as_dates(columns, name, texts, columns.options.date_order, advice)
@@ -248,5 +289,5 @@ def _as_times(columns: Columns, name: str, texts: Texts) -> Dates | Durations | 
     return None
 
 
-def _most(seconds: HostArray) -> bool:
+def is_most(seconds: HostArray) -> bool:
     return bool(np.isnan(seconds).sum() <= len(seconds) // 5)

@@ -11,6 +11,7 @@ from april_bp.backends.memory import HostArray
 
 # In spans of training's range: a value lies outside beyond MARGIN, and far outside beyond FAR.
 MARGIN, FAR = 0.25, 3
+LEAST_SHARE = 0.1  # of the smallest size in a column of one sign; less lies outside too
 OUTSIDE_SHARE = 0.1  # of the rows, which no long tail explains
 MIN_DISTINCT = 10  # values, to judge their usual size by
 SAMPLED = 20_000  # values, from which quantiles are taken
@@ -31,13 +32,28 @@ class Profile(NamedTuple):
         small, large = sizes[[tail, -1 - tail]].tolist() if len(sizes) else (0, 0)
         return cls(len(present), float(present.min()), float(present.max()), small, large, symbol)
 
+    def joined(self, present: HostArray) -> Profile:
+        """Return the profile after training on these values too."""
+        new = Profile.of(present, self.symbol)
+        return self._replace(
+            rows=self.rows + new.rows,
+            low=min(self.low, new.low),
+            high=max(self.high, new.high),
+            small=min(self.small or new.small, new.small or self.small),
+            large=max(self.large, new.large),
+        )
+
     def widened(self, spans: float) -> tuple[float, float]:
         margin = spans * (self.high - self.low or max(abs(self.high), 1))
         return self.low - margin, self.high + margin
 
     def usual_range(self) -> tuple[float, float]:
         low, high = self.widened(MARGIN)
-        return max(low, 0) if self.low >= 0 else low, min(high, 0) if self.high < 0 else high
+        if self.low >= 0:
+            low = max(low, self.low * LEAST_SHARE)
+        elif self.high < 0:
+            high = min(high, self.high * LEAST_SHARE)
+        return low, high
 
     def difference(
         self, values: HostArray, symbol: str, shown: Callable[[float], str]

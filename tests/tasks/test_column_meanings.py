@@ -56,6 +56,8 @@ def test_dates_long_after_trainings_are_warned_of_and_still_answered_well():
         (written("{:.1f}", 100 * SHARES), ["12.5%"], "is written with %, but was plain"),
         (written("${:.2f}", 100 * SHARES), ["12.50 €"], "with €, but was with \\$"),
         (100 * SHARES, SHARES, "much smaller values"),
+        (30_000 * np.exp(X), [30], "1 of 1 values well outside"),
+        (-30_000 * np.exp(X), [0, 0], "2 of 2 values well outside"),
         (X, X / 1000, "much smaller values"),
         (30 * SHARES, 32 + 54 * SHARES, "well outside training's range"),
         (np.exp(X), -np.exp(X[:3]), "3 of 3 values well outside"),
@@ -313,6 +315,8 @@ def test_a_random_split_of_rows_in_time_order_is_warned_of(y):
     assert "oldest row first" in prepare(table | {"day": table["day"][::-1]}).warnings[0]
     assert "'timestamp'" in prepare({"timestamp": 1.7e9 + 60 * rows, "y": y}).warnings[0]
     assert not prepare(table, {"split": "ordered"}).warnings
+    (warning,) = prepare(table | {"day": table["day"][::-1]}, {"split": "ordered"}).warnings
+    assert "holds out the oldest rows" in warning
     assert not prepare(table | {"y": y[SHUFFLED]}).warnings
 
 
@@ -351,3 +355,88 @@ def test_the_columns_of_a_wide_file_keep_their_symbols(tmp_path):
     rows = [[f"{row}.5%", *[row + 0.5] * 300] for row in range(8)]
     profiles = prepare(write(tmp_path, [written("c{}", range(301)), *rows])).preprocessing.profiles
     assert [profiles[name].symbol for name in ("c0", "c1")] == ["%", ""]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2024/01/02 5:00:00 AM GMT+2",
+        "1 Jan 2024 22:00 UTC-05:00",
+        "Tue Jan 02 2024 04:00:00 GMT+0100 (Central European Standard Time)",
+        "2024-01-02T04:00:00+01:00[Europe/Paris]",
+        "2024-01-02 04:00:00 +0100 CET",
+        "02JAN2024:03:00:00",
+        "2024:01:02 03:00:00",
+    ],
+)
+def test_one_moment_as_programs_write_it(text):
+    assert parse_dates([text], "dmy") == datetime(2024, 1, 2, 3, tzinfo=UTC).timestamp()
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_gaps_in_a_category_that_had_none_are_warned_of(rows):
+    model = trained({"side": SIGNS, "y": X}, epochs=5, folds=1)
+    with pytest.warns(ab.DataWarning, match=f"'side': {rows} missing .* training had none"):
+        model.predict([{"side": None}] * rows)
+
+
+def test_rows_that_training_went_on_with_are_no_longer_unlike_it():
+    old, new = (
+        {"x": X, "day": days(day, SHUFFLED), "y": X} for day in ("2020-01-01", "2024-01-01")
+    )
+    first = trained(old, epochs=5, folds=1)
+    with pytest.warns(ab.DataWarning, match="'day' has 400 of 400"):
+        second = trained(new, epochs=5, start_from=first)
+    with warnings.catch_warnings(action="error"):
+        second.predict(old), second.predict(new)
+    with pytest.warns(ab.DataWarning, match="'day' has 400 of 400"):
+        first.predict(new)
+
+
+def test_a_few_other_cells_do_not_turn_measures_into_a_category():
+    def table(*others):
+        return {"v": [*others, *written("{:.1f} kg", 70 + 9 * X[len(others) :])], "y": NOISE}
+
+    assert "number, in kg" in notes(table("70", "81.5"))
+    with pytest.raises(ab.AprilError, match="row 2: 'unknown' is not a number"):
+        notes(table("70", "unknown"))
+    assert "'v' is not taken for numbers" in notes(table("154 lb"))
+    seats = [f"{row % 30 + 1}{'ABCD'[row % 4]}" for row in range(ROWS)]
+    dates = [f"{row % 28 + 1} {datetime(2024, row % 11 + 1, 1):%b}" for row in range(ROWS)]
+    assert "not taken" not in notes({"seat": seats, "birthday": dates, "y": X})
+    terms = ["1 month", *written("{} months", 2 + SHUFFLED[1:] % 40)]
+    assert "number, in months" in notes({"term": terms, "y": X})
+
+
+@pytest.mark.parametrize(("cell", "is_noted"), [("12.5", True), ("0.125", False), ("-999", False)])
+@pytest.mark.parametrize("name", ["v", "y"])
+def test_a_percentage_without_its_sign_is_noted(cell, is_noted, name):
+    table = {"v": X, "y": X} | {name: [*written("{:.1%}", SHARES[1:]), cell]}
+    assert (f"{name!r} holds percentages" in notes(table, missing=-999)) == is_noted
+
+
+@pytest.mark.parametrize(("form", "offset"), [("{} kg", 0), ("1:00:{}", 3600)])
+def test_a_target_with_a_unit_or_a_clock_can_be_a_quantity(form, offset):
+    amounts = 10 + SHUFFLED % 50
+    table = {"x": amounts, "y": written(form, amounts)}
+    assert "--task regression predicts a quantity" in notes(table)
+    model = trained(table, task="regression", epochs=10, folds=1)
+    assert np.abs(model.predict(table) - offset - amounts).mean() < 2
+    assert model.evaluate(table).mae[0] < 2
+
+
+def test_the_logarithm_of_a_common_fraction_is_no_code():
+    weeks = np.where(SHARES < 0.1, 0.25, 1 + SHUFFLED % 50)
+    assert not prepare({"log_weeks": np.log(weeks), "y": X}).warnings
+
+
+@pytest.mark.parametrize("name", ["", "Unnamed: 0", "trial"])
+def test_the_index_of_joined_frames_is_left_out(name):
+    table = {name: np.arange(ROWS) % 250, "x": X, "y": NOISE}
+    assert ("identifier" in notes(table)) == (name != "trial")
+
+
+@pytest.mark.parametrize(("form", "is_noted"), [("{:%y-%m-%d}", True), ("{:%d-%m-%y}", False)])
+def test_dates_that_seem_to_start_with_a_short_year_are_noted(form, is_noted):
+    moments = [datetime(2023, 1, 1) + timedelta(days=day) for day in range(ROWS)]
+    assert ("taken for the year" in notes({"day": written(form, moments), "y": X})) == is_noted

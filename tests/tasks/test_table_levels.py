@@ -114,7 +114,6 @@ def test_the_short_cut_gives_the_same_bits(model):
         {"floor": 7},
         {"floor": " TOP "},
         {"floor": " top "},
-        {"floor": None},
         {"shop": np.nan},
         {"shop": ""},
         {"is_open": 1},
@@ -134,8 +133,20 @@ def test_one_record_is_read_as_it_is_among_others(model, change):
         ({"price": 40}, "outside training's range"),
         ({"price": None}, "filled 1 missing"),
         ({"floor": "cellar"}, "unseen"),
+        ({"floor": None}, "1 missing value, though training had none"),
     ],
 )
 def test_one_record_gets_its_notices(model, change, notice):
     with pytest.warns(ab.DataWarning, match=notice):
         model.predict(NEW.iloc[0].to_dict() | change)
+
+
+def test_rows_with_names_are_matched_by_them(model):
+    rows = NEW.dropna()[:3]
+    expected, turned = model.transform(rows), rows[rows.columns[::-1]]
+    series, tuples = [row for _, row in turned.iterrows()], list(turned.itertuples())
+    for records in (series, tuples, tuple(turned.to_dict("records"))):
+        assert_array_equal(model.transform(records), expected)
+        assert_array_equal(model.transform(records[0]), expected[:1])
+    with pytest.raises(ab.AprilError, match="must be a list with a value for each row"):
+        model.transform(rows.to_dict())  # whose keys are no values
