@@ -48,11 +48,11 @@ def read_parts(data: Any, options: ForecastOptions) -> Parts:
     wishes |= dict.fromkeys(named["target"], "number")
     sheet = Sheet(table, wishes, options, options.missing)
     free = [name for name in wishes if not any(name in named[role] for role in ROLES[:4])]
-    timing = Timing.of(sheet, named["time"] or time_columns(sheet, free))
+    series, names = read_series(sheet, named["series"])
+    timing = Timing.of(sheet, named["time"] or time_columns(sheet, free, series))
     free = [name for name in free if name not in timing.columns]
     targets = named["target"] or [_usual_target(sheet, free)]
     free = [name for name in free if name not in targets]
-    series, names = read_series(sheet, named["series"])
     stamps = timing.read(sheet, timing.columns, series)
     _refuse_mixed_series(sheet, stamps, series, free)
 

@@ -29,6 +29,7 @@ PARTS = PAIRS | {
     "hhmm": (0, 2400),
 }
 MAX_COUNT = 1e100
+STRAY_REPEATS = 0.1  # of the rows
 SECONDS = {"hour": 3600, "minute": 60, "second": 1}
 _SPELLINGS = {name: name for name in PARTS} | {"yr": "year", "qtr": "quarter", "hr": "hour"}
 _SPELLINGS |= {"mo": "month", "mnth": "month", "wk": "week", "dy": "day"}
@@ -107,8 +108,11 @@ class Timing:
         return Stamps(instants, offsets)
 
 
-def time_columns(sheet: Sheet, candidates: Sequence[str]) -> list[str]:
-    """Choose among the columns: a date, else a year with its parts, else a count named as one."""
+def time_columns(sheet: Sheet, candidates: Sequence[str], series: HostArray) -> list[str]:
+    """Choose among the columns: a date, else a year with its parts, else a count named as one.
+
+    A time of day is a part only where days repeat. Elsewhere it is a measurement, as a sunrise is.
+    """
     typed = {name: sheet.typed(name) for name in candidates if not sheet.unit(name, False)}
     by_role = {role: name for name in reversed(typed) if (role := _role(sheet, name))}
     finer = sorted(by_role.keys() & {"clock", "hhmm"})[:1] or list(SECONDS)
@@ -121,12 +125,14 @@ def time_columns(sheet: Sheet, candidates: Sequence[str]) -> list[str]:
     }
     if dates:
         name = max(dates, key=lambda name: len(np.unique(dates[name])))
-        is_day = not (dates[name] % DAY > 0).any()
-        return [name, *(by_role[role] for role in finer if is_day and role in by_role)]
+        is_coarse = not (dates[name] % DAY > 0).any() and _repeats(dates[name], series)
+        return [name, *(by_role[role] for role in finer if is_coarse and role in by_role)]
     if "year" in by_role:
         coarse = [role for role in ("month", "week", "quarter") if role in by_role][:1]
         is_weekday = coarse in (["week"], ["quarter"])
-        roles = ["year", *coarse, *([] if is_weekday else ["day", *finer])]
+        roles = [role for role in ("year", *coarse, *["day"] * (not is_weekday)) if role in by_role]
+        days = _composed(sheet, {role: _part(sheet, by_role[role], role) for role in roles})
+        roles += finer if not is_weekday and _repeats(days, series) else []
         return [by_role[role] for role in roles if role in by_role]
     for name, column in typed.items():
         if not isinstance(column, Texts) and _word(name) in _COUNTING_WORDS | PARTS.keys():
@@ -141,6 +147,13 @@ def ranks_within(series: HostArray) -> HostArray:
     order, ranks = np.argsort(series, kind="stable"), np.empty(len(series), np.int64)
     ranks[order] = np.arange(len(series)) - np.searchsorted(series[order], series[order])
     return ranks
+
+
+def _repeats(times: HostArray, series: HostArray) -> bool:
+    """Whether more than a few rows share their time with another of their series."""
+    order = np.lexsort((times, series))
+    is_repeat = (np.diff(times[order]) == 0) & (np.diff(series[order]) == 0)
+    return bool(is_repeat.sum() > STRAY_REPEATS * len(times))
 
 
 def _word(name: str) -> str:

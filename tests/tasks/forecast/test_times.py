@@ -136,6 +136,17 @@ def test_repairs_are_told():
         assert text in said
 
 
+@pytest.mark.parametrize("is_composed", [False, True])
+@pytest.mark.parametrize("other", [{"sunrise": ["05:58", "19:03"] * 50}, {"hour": [1, 23] * 50}])
+def test_a_time_of_day_is_no_part_of_days_that_do_not_repeat(other, is_composed):
+    days = pd.date_range("2024-01-01", periods=100)
+    time = {"year": days.year, "month": days.month, "day": days.day}
+    shop = pd.DataFrame((time if is_composed else {"date": days}) | other | {"y": FRAME.temp[:100]})
+    said = notes(pd.concat([shop.assign(shop="a"), shop.assign(shop="b")]), series="shop")
+    assert "200 rows in 2 series, every day\n" in said
+    assert "train       2024-01-01 to" in said
+
+
 def test_a_season_is_found_without_dates():
     assert train(FRAME.temp.to_numpy()).report.season == 24
     growing = 1.03 ** np.arange(100) * np.tile([1, 1.05, 1, 0.95], 25)
