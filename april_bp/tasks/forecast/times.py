@@ -37,7 +37,10 @@ _DAY_WORDS = {"date", "datetime", "day", "week", "month"}
 _COUNTING_WORDS = {"time", "timestamp", "date", "datetime", "t", "ts", "ds", "step", "period"}
 _ONE_NUMBER = re.compile(r"[1-9]\d*([.,]\d+)?(e\+?\d+)?")
 _MONTHS = {name.lower()[:3]: number for number, name in enumerate(calendar.month_abbr) if name}
-_OFFSET = r":\d\d(?:\.\d+)? ?(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?|Z)$"
+_ZONE = (  # an offset or a name that `parse_dates` knows, after a time of day
+    r"(?P<before>^.*?:\d\d(?:\.\d+)?(?: ?[AaPp][Mm])?) ?"
+    r"(?P<zone>(?:UTC|GMT)?[-+]\d\d?(?::?\d\d)?|Z|UTC|GMT|[ECMP][SD]T)(?P<after>$|[] ].*)"
+)
 
 
 @dataclass(frozen=True)
@@ -256,10 +259,14 @@ def _offsets(sheet: Sheet, name: str, dates: kinds.Dates) -> HostArray:
         whole = np.nan_to_num(dates.seconds).astype(np.int64)
         wall = pc.local_timestamp(pa.array(whole, pa.timestamp("s", zone))).cast(pa.int64())
         return np.asarray(wall.to_numpy() - whole, np.float64)
-    found = pc.extract_regex(dates.texts.levels, _OFFSET)
-    by_level = np.full(len(found), np.nan)
-    by_level[found.is_valid().to_numpy(zero_copy_only=False)] = [
-        int(f"{each['sign']}1") * (3600 * int(each["hours"] or 0) + 60 * int(each["minutes"] or 0))
-        for each in found.drop_null().to_pylist()
-    ]
+    found = pc.extract_regex(dates.texts.levels, _ZONE)
+    zones, by_level = pc.struct_field(found, "zone"), np.full(len(found), np.nan)
+    for (
+        zone
+    ) in zones.drop_null().unique():  # one date, read without it and with it, shows its offset
+        is_in_zone = pc.equal(zones, zone).fill_null(False).to_numpy(zero_copy_only=False)
+        example = found[at := int(is_in_zone.argmax())].as_py()
+        texts = [example["before"] + example["after"], dates.texts.levels[at].as_py()]
+        wall, instant = parse_dates(texts, dates.order or "dmy")
+        by_level[is_in_zone] = np.round(wall - instant)
     return dates.texts.spread(by_level, np.nan)

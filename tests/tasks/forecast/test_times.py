@@ -119,6 +119,15 @@ def test_daylight_saving(start):
     assert f"looks like daylight saving, such as {day} 02:00:00" in said
 
 
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d %H:%M %Z", "%a %b %d %H:%M:%S %Z %Y", "%m/%d/%Y %I:%M %p %z"]
+)
+def test_the_clock_stays_local_however_the_zone_is_written(form):
+    frame = hourly(120, start="2024-03-09", tz="America/New_York")
+    written = frame.assign(date=frame.date.dt.strftime(form))
+    assert next_times(written) == ["2024-03-14 01:00:00-04:00", "2024-03-14 02:00:00-04:00"]
+
+
 def test_repairs_are_told():
     frame = pd.concat([FRAME, FRAME[7:8]]).drop([20, 21, *range(100, 200)]).reset_index(drop=True)
     frame.loc[3, "temp"], frame.loc[50, "date"] = np.nan, pd.NaT
