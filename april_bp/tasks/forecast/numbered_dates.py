@@ -8,6 +8,8 @@ from april_bp.datasets.tables.cycles import DAY
 # The pairs of digits that may follow a year, each with its least and largest value.
 PAIRS = {"month": (1, 12), "day": (1, 31), "hour": (0, 24), "minute": (0, 59), "second": (0, 60)}
 YEARS = 1500, 2200
+# 202405 may be a month, so only a column's name tells these. Each has its base and largest value.
+PERIODS = {"week": (100, 53), "quarter": (10, 4)}
 UNIX_TIMES = 1e8, 1e10  # seconds, from 1973 to 2286
 SERIAL_DAYS, SERIAL_EPOCH = (20_000, 80_000), 25_569  # from 1954 on; and 1970's number
 
@@ -33,6 +35,15 @@ def date_parts(values: HostArray, may_count_days: bool) -> dict[str, HostArray] 
     ):
         return {"second": ((values - SERIAL_EPOCH) * DAY).round()}
     return None
+
+
+def period_parts(values: HostArray, period: str) -> dict[str, HostArray] | None:
+    """Return the year and the week of 202452, or the quarter of 20244. None for other numbers."""
+    base, largest = PERIODS[period]
+    years, numbers = divmod(values, base)
+    is_right = (YEARS[0] <= years) & (years < YEARS[1]) & np.isin(numbers, range(1, largest + 1))
+    is_all = is_right.any() and (is_right | np.isnan(values)).all()
+    return {"year": years, period: numbers} if is_all else None
 
 
 def _has_minutes(days: HostArray) -> bool:

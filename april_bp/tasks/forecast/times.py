@@ -17,7 +17,7 @@ from april_bp.datasets.tables.columns import Texts
 from april_bp.datasets.tables.cycles import DAY
 from april_bp.datasets.tables.dates import parse_dates
 from april_bp.datasets.tables.durations import parse_durations
-from april_bp.tasks.forecast.numbered_dates import PAIRS, date_parts
+from april_bp.tasks.forecast.numbered_dates import PAIRS, PERIODS, date_parts, period_parts
 from april_bp.tasks.forecast.sheet import Sheet
 
 # A part of a time, with its least and largest value.
@@ -26,6 +26,7 @@ PARTS = PAIRS | {
     "quarter": (1, 4),
     "week": (1, 53),
     "day": (1, 366),
+    "yday": (1, 366),  # of the year
     "hhmm": (0, 2400),
 }
 MAX_COUNT = 1e100
@@ -33,6 +34,7 @@ STRAY_REPEATS = 0.1  # of the rows
 SECONDS = {"hour": 3600, "minute": 60, "second": 1}
 _SPELLINGS = {name: name for name in PARTS} | {"yr": "year", "qtr": "quarter", "hr": "hour"}
 _SPELLINGS |= {"mo": "month", "mnth": "month", "wk": "week", "dy": "day"}
+_SPELLINGS |= {"doy": "yday", "dayofyear": "yday", "yearweek": "week", "yearquarter": "quarter"}
 _DAY_WORDS = {"date", "datetime", "day", "week", "month"}
 _COUNTING_WORDS = {"time", "timestamp", "date", "datetime", "t", "ts", "ds", "step", "period"}
 _ONE_NUMBER = re.compile(r"[1-9]\d*([.,]\d+)?(e\+?\d+)?")
@@ -123,7 +125,7 @@ def time_columns(sheet: Sheet, candidates: Sequence[str], series: HostArray) -> 
     dates = dates or {
         name: _composed(sheet, parts)
         for name in typed
-        if (_COUNTING_WORDS | _DAY_WORDS).intersection(kinds.name_words(name))
+        if (_COUNTING_WORDS | _DAY_WORDS).intersection(kinds.name_words(name)) or _period(name)
         if (parts := _numbered(sheet, name, _counts_days(name)))
     }
     if dates:
@@ -131,12 +133,7 @@ def time_columns(sheet: Sheet, candidates: Sequence[str], series: HostArray) -> 
         is_coarse = not (dates[name] % DAY > 0).any() and _repeats(dates[name], series)
         return [name, *(by_role[role] for role in finer if is_coarse and role in by_role)]
     if "year" in by_role:
-        coarse = [role for role in ("month", "week", "quarter") if role in by_role][:1]
-        is_weekday = coarse in (["week"], ["quarter"])
-        roles = [role for role in ("year", *coarse, *["day"] * (not is_weekday)) if role in by_role]
-        days = _composed(sheet, {role: _part(sheet, by_role[role], role) for role in roles})
-        roles += finer if not is_weekday and _repeats(days, series) else []
-        return [by_role[role] for role in roles if role in by_role]
+        return _year_and_parts(sheet, by_role, finer, series)
     for name, column in typed.items():
         if not isinstance(column, Texts) and _word(name) in _COUNTING_WORDS | PARTS.keys():
             values = column.seconds if isinstance(column, kinds.Durations) else column
@@ -152,6 +149,24 @@ def ranks_within(series: HostArray) -> HostArray:
     return ranks
 
 
+def _year_and_parts(
+    sheet: Sheet, by_role: Mapping[str, str], finer: Sequence[str], series: HostArray
+) -> list[str]:
+    """Take the finest parts. A day beside a week or a quarter may be one of the week."""
+
+    def repeats(roles: Sequence[str]) -> bool:
+        parts = {role: _part(sheet, by_role[role], role) for role in ("year", *roles)}
+        return _repeats(_composed(sheet, parts), series)
+
+    choices = ("month", "day"), ("yday",), ("month",), ("week",), ("quarter",), ("day",)
+    roles: Sequence[str] = next((each for each in choices if by_role.keys() >= set(each)), ())
+    if roles == ("month",) and "week" in by_role and repeats(roles) and not repeats(["week"]):
+        roles = ["week"]
+    elif not PERIODS.keys() & roles and repeats(roles):
+        roles = [*roles, *(role for role in finer if role in by_role)]
+    return [by_role[role] for role in ("year", *roles)]
+
+
 def _repeats(times: HostArray, series: HostArray) -> bool:
     """Whether more than a few rows share their time with another of their series."""
     order = np.lexsort((times, series))
@@ -160,8 +175,14 @@ def _repeats(times: HostArray, series: HostArray) -> bool:
 
 
 def _word(name: str) -> str:
+    """Return a name's one word. Day of year counts as one."""
     words = kinds.name_words(name)
-    return words[0] if len(words) == 1 else ""
+    return "".join(words) if len(words) == 1 or "".join(words) in _SPELLINGS else ""
+
+
+def _period(name: str) -> str:
+    roles = map(_SPELLINGS.get, kinds.name_words(name))
+    return next((role for role in roles if role and role in PERIODS), "")
 
 
 def _counts_days(name: str) -> bool:
@@ -205,7 +226,10 @@ def _numbered(sheet: Sheet, name: str, may_count_days: bool = True) -> dict[str,
         levels = sheet.texts(name).levels
         if not all(_ONE_NUMBER.fullmatch(level.as_py()) for level in levels):
             return None
-    return date_parts(sheet.numbers(name), may_count_days)
+    values = sheet.numbers(name)
+    if (period := _period(name)) and (parts := period_parts(values, period)):
+        return parts
+    return date_parts(values, may_count_days)
 
 
 def _composed(sheet: Sheet, parts: Mapping[str, HostArray]) -> HostArray:
@@ -216,6 +240,8 @@ def _composed(sheet: Sheet, parts: Mapping[str, HostArray]) -> HostArray:
         return np.asarray(seconds)
     year, ones = parts["year"], np.ones(len(sheet))
     month, day = parts.get("month", 3 * parts.get("quarter", ones) - 2), parts.get("day", ones)
+    if "yday" in parts:
+        return np.asarray(_composed(sheet, {"year": year}) + (parts["yday"] - 1) * DAY + seconds)
     months = np.nan_to_num(12 * (year - 1970) + month - 1).astype(np.int64)
     start, end = ((months + n).astype("M8[M]").astype("M8[D]").astype(np.int64) for n in (0, 1))
     if "month" in parts and (is_wrong := (day > end - start) & ~np.isnan(year + month)).any():

@@ -23,6 +23,7 @@ SPELLINGS = {
     "yyyymmddhh": {"date": DATE.strftime("%Y%m%d%H")},
     "yyyymmddhhmm": {"TIMESTAMP_START": DATE.strftime("%Y%m%d%H%M")},
     "short parts": {"YR": DATE.year, "MO": DATE.month, "DY": DATE.day, "HR": DATE.hour},
+    "day of year": {"YEAR": DATE.year, "DOY": DATE.day_of_year, "HR": DATE.hour},
     "yyyymmdd and hour": {"date": DATE.strftime("%Y%m%d").astype(int), "hour": DATE.hour},
 }
 
@@ -63,6 +64,27 @@ def test_a_model_reads_dates_in_another_spelling_than_it_was_trained_on(clean):
 def test_months_and_weeks_as_people_write_them(start, rule, form):
     times = pd.date_range(start, periods=102, freq=rule)
     frame = pd.DataFrame({"date": times[:-2].strftime(form), "y": FRAME.temp[:100]})
+    assert list(map(pd.Timestamp, next_times(frame))) == list(times[-2:])
+
+
+WEEKS = pd.date_range("2019-01-07", periods=106, freq="7D")
+QUARTERS = pd.date_range("1990-01-01", periods=106, freq="QS")
+DAYS = pd.date_range("2023-11-01", periods=106)
+ISO = WEEKS.isocalendar()
+
+
+@pytest.mark.parametrize(
+    ("times", "columns"),
+    [
+        (WEEKS, {"week": WEEKS.strftime("%G%V")}),
+        (WEEKS, {"YearWeek": 100 * ISO.year + ISO.week}),
+        (WEEKS, {"year": ISO.year, "month": WEEKS.month, "week": ISO.week}),
+        (QUARTERS, {"qtr": 10 * QUARTERS.year + QUARTERS.quarter}),
+        (DAYS, {"year": DAYS.year, "month": DAYS.month, "day_of_year": DAYS.day_of_year}),
+    ],
+)
+def test_numbered_weeks_quarters_and_days_go_on_into_the_next_year(times, columns):
+    frame = pd.DataFrame(columns)[:-2].assign(y=FRAME.temp[:104].to_numpy())
     assert list(map(pd.Timestamp, next_times(frame))) == list(times[-2:])
 
 
