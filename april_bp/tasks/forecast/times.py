@@ -37,6 +37,7 @@ _SPELLINGS |= {"mo": "month", "mnth": "month", "wk": "week", "dy": "day"}
 _SPELLINGS |= {"doy": "yday", "dayofyear": "yday", "yearweek": "week", "yearquarter": "quarter"}
 _DAY_WORDS = {"date", "datetime", "day", "week", "month"}
 _COUNTING_WORDS = {"time", "timestamp", "date", "datetime", "t", "ts", "ds", "step", "period"}
+_TIME_WORDS = _COUNTING_WORDS | PARTS.keys()
 _ONE_NUMBER = re.compile(r"[1-9]\d*([.,]\d+)?(e\+?\d+)?")
 _MONTHS = {name.lower()[:3]: number for number, name in enumerate(calendar.month_abbr) if name}
 _ZONE = (  # an offset or a name that `parse_dates` knows, after a time of day
@@ -135,10 +136,16 @@ def time_columns(sheet: Sheet, candidates: Sequence[str], series: HostArray) -> 
     if "year" in by_role:
         return _year_and_parts(sheet, by_role, finer, series)
     for name, column in typed.items():
-        if not isinstance(column, Texts) and _word(name) in _COUNTING_WORDS | PARTS.keys():
+        if not isinstance(column, Texts) and _word(name) in _TIME_WORDS:
             values = column.seconds if isinstance(column, kinds.Durations) else column
-            if _word(name) in _COUNTING_WORDS or (np.diff(np.asarray(values)) > 0).all():
+            if _word(name) in _COUNTING_WORDS or _is_in_order(np.asarray(values), series):
                 return [name]
+    for name in [name for name in candidates if _word(name) in _TIME_WORDS][:1]:
+        sheet.table.note(
+            f"found no time in {name!r}, so the rows are taken as steps, with the oldest first; "
+            "write its dates as 2024-01-31, name it with --time, or leave it out with --ignore",
+            is_surprise=True,
+        )
     return []
 
 
@@ -165,6 +172,13 @@ def _year_and_parts(
     elif not PERIODS.keys() & roles and repeats(roles):
         roles = [*roles, *(role for role in finer if role in by_role)]
     return [by_role[role] for role in ("year", *roles)]
+
+
+def _is_in_order(values: HostArray, series: HostArray) -> bool:
+    """Whether they only rise within each series, or only fall. Hours of a day do neither."""
+    order = np.argsort(series, kind="stable")
+    changes = np.diff(values[order])[np.diff(series[order]) == 0]
+    return bool((changes > 0).all() or (changes < 0).all())
 
 
 def _repeats(times: HostArray, series: HostArray) -> bool:

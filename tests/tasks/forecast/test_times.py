@@ -127,6 +127,21 @@ def test_counts_periods_and_plain_rows_go_on():
     assert next_times(months) == ["2008-05-01", "2008-06-01"]
 
 
+def test_a_count_may_fall_and_start_anew_in_each_series():
+    newest_first = pd.DataFrame({"day": np.arange(100, 0, -1), "y": FRAME.temp[:100]})
+    assert next_times(newest_first) == ["101", "102"]
+    shops = pd.concat([newest_first.assign(shop="a"), newest_first.assign(shop="b")])
+    assert "in 2 series, at steps of 1" in notes(shops, series="shop")
+
+
+def test_a_time_that_cannot_be_read_is_warned_of():
+    seasons = [f"{year}/{year % 100 + 1}" for year in range(1998, 1918, -1)]
+    frame = pd.DataFrame({"Year": seasons, "y": FRAME.temp[:80]})
+    with pytest.warns(ab.DataWarning, match="found no time in 'Year', so the rows are taken as"):
+        train(frame)
+    train(frame, ignore="Year")
+
+
 @pytest.mark.parametrize("start", ["2024-03-20", "2024-10-15"])
 def test_daylight_saving(start):
     frame = hourly(400, start=start, tz="Europe/Madrid")
