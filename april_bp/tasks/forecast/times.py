@@ -37,6 +37,7 @@ _SPELLINGS |= {"mo": "month", "mnth": "month", "wk": "week", "dy": "day"}
 _SPELLINGS |= {"doy": "yday", "dayofyear": "yday", "yearweek": "week", "yearquarter": "quarter"}
 _DAY_WORDS = {"date", "datetime", "day", "week", "month"}
 _COUNTING_WORDS = {"time", "timestamp", "date", "datetime", "t", "ts", "ds", "step", "period"}
+_RECORD_WORDS = {"created", "updated", "modified", "loaded", "exported", "inserted", "ingested"}
 _TIME_WORDS = _COUNTING_WORDS | PARTS.keys()
 _ONE_NUMBER = re.compile(r"[1-9]\d*([.,]\d+)?(e\+?\d+)?")
 _MONTHS = {name.lower()[:3]: number for number, name in enumerate(calendar.month_abbr) if name}
@@ -130,7 +131,9 @@ def time_columns(sheet: Sheet, candidates: Sequence[str], series: HostArray) -> 
         if (parts := _numbered(sheet, name, _counts_days(name)))
     }
     if dates:
-        name = max(dates, key=lambda name: len(np.unique(dates[name])))
+        name = max(dates, key=lambda name: (not _is_of_record(name), len(np.unique(dates[name]))))
+        if len(dates) > 1:
+            sheet.table.note(f"took {name!r} for the time; name another column with --time")
         is_coarse = not (dates[name] % DAY > 0).any() and _repeats(dates[name], series)
         return [name, *(by_role[role] for role in finer if is_coarse and role in by_role)]
     if "year" in by_role:
@@ -197,6 +200,11 @@ def _word(name: str) -> str:
 def _period(name: str) -> str:
     roles = map(_SPELLINGS.get, kinds.name_words(name))
     return next((role for role in roles if role and role in PERIODS), "")
+
+
+def _is_of_record(name: str) -> bool:
+    """Whether it says when a row was stored, which may be in any order."""
+    return bool(_RECORD_WORDS.intersection(kinds.name_words(name)))
 
 
 def _counts_days(name: str) -> bool:

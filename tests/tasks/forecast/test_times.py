@@ -134,6 +134,11 @@ def test_a_count_may_fall_and_start_anew_in_each_series():
     assert "in 2 series, at steps of 1" in notes(shops, series="shop")
 
 
+def test_of_two_dates_the_one_that_says_when_a_row_was_stored_is_not_the_time():
+    frame = pd.concat([FRAME.date[::-1].reset_index(drop=True).rename("updated_at"), FRAME], axis=1)
+    assert "took 'date' for the time; name another column with --time" in notes(frame)
+
+
 def test_a_time_that_cannot_be_read_is_warned_of():
     seasons = [f"{year}/{year % 100 + 1}" for year in range(1998, 1918, -1)]
     frame = pd.DataFrame({"Year": seasons, "y": FRAME.temp[:80]})
