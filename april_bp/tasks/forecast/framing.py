@@ -11,7 +11,7 @@ from april_bp.backends.memory import HostArray
 from april_bp.core import checks
 from april_bp.core.errors import DataError
 from april_bp.datasets.tables.cycles import DAY, cycle
-from april_bp.tasks.forecast.frequency import WEEK, YEAR, Frequency
+from april_bp.tasks.forecast.frequency import HALF_MONTH, WEEK, YEAR, Frequency
 from april_bp.tasks.forecast.grid import Grid
 from april_bp.tasks.forecast.records import Records, Schema
 
@@ -125,6 +125,7 @@ class Framing:
             checks.whole_number("a number of steps", count, 1)
         for count in (self.named, step.day, *step.open_slots):
             checks.whole_number("a count", count)
+        checks.whole_number("the lead", step.lead, -HALF_MONTH, HALF_MONTH)
         checks.real_number("the step", step.step, positive=True)
         arrays = [np.array(each) for each in (self.scales, self.levels, self.effects, step.phase)]
         known = sum(each.width for each in self.schema.known)

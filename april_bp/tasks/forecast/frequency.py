@@ -19,7 +19,8 @@ ROUND_STEPS = np.array(
 )
 REGULAR_SHARE = 0.9  # of the distances between stamps, which a step must divide
 MAX_STEPS = 2.0**52  # float64 tells so many apart
-MONTH_END = 31
+MONTH_END, HALF_MONTH = 31, 14
+EARLY_SHARE = 1 / 3  # of stamps near a month's end; with so many after it, all mean a month's start
 MIN_WEEKS, MIN_CLOSED_SHARE, MIN_OPEN_SHARE = 3, 0.1, 0.7
 STRAY_SHARE = 0.1  # of the weeks; a slot that has rows in fewer is closed
 
@@ -33,6 +34,7 @@ class Frequency:
     phase: float = 0.0
     open_slots: Sequence[int] = ()  # such as business days; empty if no slot is closed
     day: int = 1  # of the month, for steps of months
+    lead: int = 0  # days added to a stamp to find its month, where stamps straddle the months' ends
 
     @classmethod
     def of(cls, stamps: Stamps, series: HostArray, is_calendar: bool) -> "Frequency | None":
@@ -47,7 +49,7 @@ class Frequency:
             distances = distances[distances > 0]
             if _is_monthly(distances):
                 step = max(1, _commonest((distances / MONTH).round()))
-                return cls("month", step).aligned(stamps)
+                return cls("month", step)._with_lead(stamps, is_within).aligned(stamps)
         found = cls("second" if is_calendar else "number", _step(distances, is_calendar))
         return found.aligned(stamps)._with_closed_slots(stamps)
 
@@ -59,9 +61,9 @@ class Frequency:
             phase = round(np.angle(turn) / (2 * np.pi) * 12) / 12 % 1 * self.step
         if self.unit == "month":
             days = (stamps.wall // DAY).astype("M8[D]")
-            in_month = (days - days.astype("M8[M]")).view(np.int64) + 1
+            in_month = (days - self._times(stamps).astype("M8[M]")).view(np.int64) + 1
             is_end = in_month.min() > 25 and np.ptp(in_month)
-            day = MONTH_END if is_end else int(_commonest(in_month))
+            day = MONTH_END if is_end else max(1, int(_commonest(in_month)))
         if self.open_slots:  # which keep their numbers
             phase -= self.step * np.floor((phase - self.phase) / self.step + 0.5)
         return replace(self, phase=float(phase), day=day)
@@ -146,7 +148,7 @@ class Frequency:
 
     def _times(self, stamps: Stamps) -> HostArray:
         if self.unit == "month":
-            return (stamps.wall // DAY).astype("M8[D]").astype("M8[M]").view(np.int64)
+            return (stamps.wall // DAY + self.lead).astype("M8[D]").astype("M8[M]").view(np.int64)
         return stamps.wall if self._follows_the_wall else stamps.instants
 
     def _slots(self, stamps: Stamps) -> HostArray:
@@ -156,6 +158,17 @@ class Frequency:
                 f"a time of {farthest:g} is too large to count in steps of {self.step:g}"
             )
         return np.floor(times / self.step + 0.5).astype(np.int64)
+
+    def _with_lead(self, stamps: Stamps, is_within: HostArray) -> "Frequency":
+        """Part the months at their middle, if more rows are then a step apart."""
+
+        def regular(frequency: Frequency) -> int:
+            return int((np.diff(frequency._times(stamps))[is_within] == self.step).sum())
+
+        early = replace(self, lead=HALF_MONTH)
+        is_mostly_early = (early._times(stamps) == self._times(stamps)).mean() > EARLY_SHARE
+        parted = early if is_mostly_early else replace(self, lead=-HALF_MONTH)
+        return parted if regular(parted) > regular(self) else self
 
     def _with_closed_slots(self, stamps: Stamps) -> "Frequency":
         """Close the times of the week that hardly ever have a row, if the others mostly do."""

@@ -108,6 +108,22 @@ def test_shuffled_repeated_and_jittering_rows_give_the_same_forecast(clean):
 
 
 @pytest.mark.parametrize(
+    ("times", "following"),
+    [
+        (pd.date_range("2010", periods=96, freq="MS", tz="Europe/London").tz_convert("UTC"), "01"),
+        (
+            pd.date_range("2010", periods=96, freq="ME") + pd.to_timedelta([0, 0, 2, 0] * 24, "D"),
+            "31",
+        ),
+    ],
+)
+def test_months_whose_stamps_fall_on_either_side_of_their_ends(times, following):
+    frame = pd.DataFrame({"date": times, "y": FRAME.temp[:96]})
+    assert "filled" not in notes(frame)
+    assert next_times(frame)[0] == f"2018-01-{following}"
+
+
+@pytest.mark.parametrize(
     "rule", ["15min", "D", "B", "W-WED", "MS", "ME", "QS", "QE", "YS", "bh", "500ms", "30D"]
 )
 def test_the_next_times_follow_the_calendar(rule):
