@@ -54,6 +54,13 @@ def note_repairs(records: Records, grid: Grid, framing: Framing) -> None:
     lacks = np.isnan(records.past).sum(axis=1) + np.isnan(records.known).sum(axis=1)
     if count := int(np.count_nonzero(lacks[is_past])):
         note(f"{counted(count, 'row')} with a missing input, which keeps its last value")
+    starts = np.cumsum([0, *(each.width for each in framing.schema.known)])[:-1]
+    shares = np.isnan(records.known[is_past][:, starts]).sum(axis=0) / max(1, is_past.sum())
+    for each, share in zip(framing.schema.known, shares, strict=True):
+        if share > MANY:
+            advice = "if that means none, write 0 there"
+            text = f"{each.name!r} is empty in {share:.0%} of the rows, and keeps its last value"
+            note(f"{text}; {advice}", is_surprise=True)
 
 
 def _clock_changes(grid: Grid, frequency: Frequency, steps: HostArray) -> HostArray:

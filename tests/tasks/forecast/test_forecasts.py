@@ -152,6 +152,12 @@ def test_another_column_or_target_that_leads_is_used():
     assert both.report.mae_by_target["follow"]["model"] < 100
 
 
+def test_a_known_number_that_is_mostly_empty_is_warned_of():
+    frame = hourly(200).assign(sky=["sun", "rain"] * 100, offer=[1, None, None, None] * 50)
+    with pytest.warns(ab.DataWarning, match="'offer' is empty in 75% .* write 0 there"):
+        train(frame, target="temp", known=["sky", "offer"])
+
+
 def test_a_known_column_is_read_ahead_and_must_be_there():
     frame = hourly().assign(offer=np.random.default_rng(0).choice(["no", "yes"], 600))
     frame["temp"] += 10 * (frame.offer == "yes")
