@@ -29,23 +29,16 @@ def _forecasts(model: ForecastModel, flags: Flags, reading: Flags) -> dict[str, 
     count, origins = len(origins) * windows.targets, origins[:MOST_FORECASTS]
     coverage, framing, grid = flags["coverage"] or COVERAGE, model._framing, windows.grid
     found = model._forecasts(windows, origins, coverage, registry.fastest_cpu_backend())
-    back, frequency = (
-        np.arange(1 - min(model.window, max(48, 4 * model.horizon)), 1),
-        framing.frequency,
-    )
+    steps = range(1 - min(model.window, max(48, 4 * model.horizon)), model.horizon + 1)
     curves = []
     for at, row in enumerate(windows.rows(origins)[:MOST_FORECASTS]):
         origin, target = divmod(row, windows.targets)
-        past = frequency.stamps(
-            grid.positions[origin] + back, grid.offsets[origin].repeat(len(back))
-        )
-        ahead = grid.times_after(frequency, np.array([origin]), model.horizon)
         middle, lower, upper = map(_listed, found[:, at // windows.targets, :, target])
         curves.append(
             {
                 "name": framing.schema.targets[target] + grid.called(grid.series[origin]),
-                "times": [*frequency.written(past), *ahead],
-                "past": _listed(windows.history(np.array([row]), back[0])[0]),
+                "times": grid.times_from(framing.frequency, np.array([origin]), steps),
+                "past": _listed(windows.history(np.array([row]), steps.start)[0]),
                 "forecast": middle,
                 "lower": lower,
                 "upper": upper,

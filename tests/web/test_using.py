@@ -89,6 +89,7 @@ def test_a_forecast_is_drawn_with_its_band(page, folder):
     ]
     legend = page.locator(".u-legend .u-value")
     expect(legend.first).to_have_text("2024-01-13 17:00:00")
+    expect(legend.nth(1)).to_have_text("–")  # noqa: RUF001
     np.testing.assert_allclose(list(map(float, legend.all_text_contents()[2:])), last, rtol=1e-3)
     press(page, "Download as ONNX")
     expect(page.locator(".error")).to_contain_text("cannot be written as ONNX")

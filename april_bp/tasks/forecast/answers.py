@@ -27,7 +27,8 @@ def forecast_columns(
     }
     time = "".join(schema.timing.columns) or "step"
     time = time if len(schema.timing.columns) < 2 else "time"
-    answers = {time: np.array(grid.times_after(frequency, origins, model.horizon), object)}
+    times = grid.times_from(frequency, origins, range(1, model.horizon + 1))
+    answers = {time: np.array(times, object)}
     for at, target in enumerate(schema.targets):
         suffix, values = f"_{target}" * (len(schema.targets) > 1), found[..., at].reshape(3, -1)
         names = (name + suffix for name in ("prediction", "lower", "upper"))

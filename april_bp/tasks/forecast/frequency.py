@@ -68,11 +68,11 @@ class Frequency:
             phase -= self.step * np.floor((phase - self.phase) / self.step + 0.5)
         return replace(self, phase=float(phase), day=day)
 
-    def following(self, stamps: Stamps, count: int) -> list[str]:
-        """Spell the times that follow one series' latest stamps, which are in order."""
+    def times_from(self, stamps: Stamps, steps: range) -> list[str]:
+        """Spell the times so many steps from the last of one series' stamps, which are in order."""
         own, last = self.aligned(stamps), stamps[-1:]
-        positions = own.positions(last)[0] + np.arange(1, count + 1)
-        return own.written(own.stamps(positions, last.offsets.repeat(count)))
+        positions = own.positions(last)[0] + np.array(steps)
+        return own.written(own.stamps(positions, last.offsets.repeat(len(steps))))
 
     @property
     def seconds(self) -> float | None:

@@ -80,12 +80,12 @@ class Grid:
     def stamps(self, frequency: Frequency, steps: HostArray, ahead: int = 0) -> Stamps:
         return frequency.stamps(self.positions[steps] + ahead, self.offsets[steps])
 
-    def times_after(self, frequency: Frequency, origins: HostArray, count: int) -> list[str]:
-        """Spell `count` times for each origin. Each series goes on as it is stamped itself."""
+    def times_from(self, frequency: Frequency, origins: HostArray, steps: range) -> list[str]:
+        """Spell the times so many steps from each origin, as its series is stamped itself."""
         order = np.argsort(self.cells, kind="stable")
         starts, ends = np.searchsorted(self.cells[order], [self.first[origins], origins + 1])
         latest = (order[start:end][-LATEST_ROWS:] for start, end in zip(starts, ends, strict=True))
-        return [time for rows in latest for time in frequency.following(self.given[rows], count)]
+        return [time for rows in latest for time in frequency.times_from(self.given[rows], steps)]
 
     def series_ends(self) -> HostArray:
         return np.flatnonzero(np.diff(self.series, append=-1))

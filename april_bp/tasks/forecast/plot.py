@@ -30,7 +30,7 @@ def forecast_picture(report: ForecastReport, forecaster: Forecaster, sample: Sam
     example.plot(ahead, forecast.values[0], "C0", marker=marker, label="forecast")
     ends = forecast.lower[0], forecast.upper[0]
     example.fill_between(ahead, *ends, color="C0", alpha=0.2, label=f"{COVERAGE:.0%} interval")
-    (time,) = framing.frequency.written(windows.grid.stamps(framing.frequency, np.array([origin])))
+    (time,) = windows.grid.times_from(framing.frequency, np.array([origin]), range(1))
     example.set_xlabel(f"steps after {time}")
     name = framing.schema.targets[target] + windows.grid.called(windows.grid.series[origin])
     example.set_ylabel(printable(name, keep="")[:48], parse_math=False)

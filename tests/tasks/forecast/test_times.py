@@ -6,6 +6,7 @@ import pytest
 
 import april_bp as ab
 from april_bp.tasks.forecast.answers import forecast_columns
+from april_bp.web.views import VIEWS
 from tests.tasks.forecast.series import hourly, notes, train
 
 FRAME = hourly(400)
@@ -95,8 +96,11 @@ def test_each_series_goes_on_as_it_is_stamped(rules):
         pd.DataFrame({"date": own[:-2], "shop": name, "y": FRAME.temp[:100]})
         for name, own in zip("ab", times, strict=True)
     )
-    columns, _ = forecast_columns(train(frame, 2, series="shop"), frame, backend="auto")
+    columns, _ = forecast_columns(model := train(frame, 2, series="shop"), frame, backend="auto")
     assert list(map(pd.Timestamp, columns["date"])) == [*times[0][-2:], *times[1][-2:]]
+    curves = VIEWS["forecast"](model, {"file": frame, "coverage": None}, {})["curves"]
+    for curve, own in zip(curves, times, strict=True):
+        assert list(map(pd.Timestamp, curve["times"][-9:])) == list(own[-9:])
 
 
 def test_shuffled_repeated_and_jittering_rows_give_the_same_forecast(clean):

@@ -68,7 +68,7 @@ export class Chart {
 
   #build() {
     if (!this.#data || !this.element.clientWidth) return;
-    const { x, xText, xTick, xSpace = 70, yText, height, series, band } = this.#options;
+    const { x, xText, xTick, xSpace = 70, yText, height, series, band, showsLastX } = this.#options;
     const axis = (text, more) => ({
       stroke: colour("--quiet"),
       font: `12px ${colour("--sans")}`,
@@ -77,9 +77,11 @@ export class Chart {
       values: (plot, ticks) => ticks.map((tick) => (tick == null ? "" : text(tick))),
       ...more,
     });
-    // Without a pointer on the chart, the legend shows the last values.
+    // Without a pointer on the chart, the legend shows the last values. With `showsLastX` they
+    // are those at the last x, so that a line that ended earlier shows none.
     const legend = (text) => (plot, value, at, point) => {
-      const shown = point == null ? plot.data[at].findLast((each) => each != null) : value;
+      const last = () => plot.data[at].findLast((each) => showsLastX || each != null);
+      const shown = point == null ? last() : value;
       return shown == null ? "–" : text(shown);
     };
     const line = (each, at) => ({

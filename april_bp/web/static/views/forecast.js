@@ -18,7 +18,7 @@ export function forecastView({ view: { curves, coverage, count } }, signal) {
     const xText = (at) => times[at] ?? "";
     const xTick = (at) => xText(at).replace(" ", "\n"); // the date above the hour
     const options = { series, band: [4, 3], x: "Time", xText, xTick, xSpace: 100 };
-    const chart = new Chart({ ...options, height: 320 }, signal);
+    const chart = new Chart({ ...options, height: 320, showsLastX: true }, signal);
     // Each line ahead starts from the last value, so that the chart has no gap.
     const ahead = (values) => [...past.slice(1).fill(null), past.at(-1), ...values];
     chart.show([
