@@ -168,11 +168,15 @@ class ForecastModel(Model):
             counts = np.cumsum(grid.is_known)
             ahead = counts[np.minimum(origins + self.horizon, grid.last[origins])] - counts[origins]
             for series in np.flatnonzero(ahead < self.horizon)[:1]:
+                origin = origins[series]
+                is_there = grid.is_known[origin + 1 : grid.last[origin] + 1]
+                step = 1 + int(np.append(is_there, False).argmin())
+                times = grid.times_from(self._framing.frequency, origins[[series]], range(step + 1))
                 raise DataError(
                     f"the model needs {listing([each.name for each in schema.known])} for each of "
                     f"the {counted(self.horizon, 'step')} ahead, and {table.source}"
-                    f"{grid.called(series)} has that for {ahead[series]}; add those rows, with "
-                    "their times and with the targets left empty"
+                    f"{grid.called(series)} has that for {ahead[series]}; add the others, such as "
+                    f"{times[-1]}, with their times and with the targets left empty"
                 )
         if (history := grid.history_at(origins)).max() < self.window:
             raise DataError(

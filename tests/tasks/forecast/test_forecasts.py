@@ -167,6 +167,8 @@ def test_a_known_column_is_read_ahead_and_must_be_there():
     np.testing.assert_allclose(model.predict(planned), model.backtest(frame)[-1], atol=1e-4)
     with pytest.raises(ab.AprilError, match=r"needs 'offer' for each of the 6 steps.* that for 4"):
         model.predict(planned[:-2])
+    with pytest.raises(ab.AprilError, match="add the others, such as 2024-01-25 20:00:00"):
+        model.predict(planned.drop(596))
 
 
 def test_series_share_a_model_and_keep_their_sizes():
