@@ -25,6 +25,7 @@ MIN_WINDOWS = 8  # to train on
 HELD_HORIZONS, HELD_STEPS, HELD_SHARE = 4, 60, 0.15
 MAX_CROSSED = 8  # so many targets are also past inputs of each other
 REPEATED_SHARE = 0.3  # of the rows, beyond which repeated times are no accident
+STRAY_SHARE = 0.01  # so few repeats say nothing
 MAX_KEYS = 8  # columns, which are tried for telling them apart
 _KINDS = {"numeric", "categorical"}  # which go with another role
 _WISHES: dict[str, Wish] = {"series": "text", "categorical": "text", "numeric": "number"}
@@ -125,11 +126,19 @@ def _usual_target(sheet: Sheet, free: Sequence[str]) -> str:
 def _refuse_mixed_series(
     sheet: Sheet, stamps: Stamps, series: HostArray, free: Sequence[str]
 ) -> None:
-    """Times that mostly repeat, and that other columns tell apart, belong to several series."""
+    """Times that mostly repeat, and that other columns tell apart, belong to several series.
+
+    Fewer repeats get a warning, if columns of text tell them apart: one series may be short.
+    """
     times = _codes(_codes(stamps.instants) * (series.max() + 2) + series)
-    if (distinct := times.max() + 1) > (1 - REPEATED_SHARE) * len(times):
+    repeats = len(times) - (distinct := times.max() + 1)
+    is_certain = repeats >= REPEATED_SHARE * len(times)
+    if not is_certain and repeats < max(MIN_WINDOWS, STRAY_SHARE * len(times)):
         return
     columns = {name: sheet.columns.peek(name) for name in free}
+    columns = {
+        name: each for name, each in columns.items() if is_certain or isinstance(each, Texts)
+    }
     keys = {
         n: _codes(each.codes if isinstance(each, Texts) else each) for n, each in columns.items()
     }
@@ -140,12 +149,15 @@ def _refuse_mixed_series(
         parted = _codes(times * len(times) + keys[name])
         if parted.max() > times.max():
             times, found = parted, [*found, name]
-        if times.max() + 1 > 0.99 * len(times):
-            raise DataError(
-                f"{sheet.table.source} has {len(times):,} rows at {distinct:,} times, told apart "
-                f"by {listing(found)}; pass what names a series to --series, or all columns of "
-                "the time to --time"
+        if len(times) - times.max() - 1 < STRAY_SHARE * (len(times) if is_certain else repeats):
+            text = (
+                f"{len(times):,} rows at {distinct:,} times, told apart by {listing(found)}; pass "
+                "what names a series to --series, or all columns of the time to --time"
             )
+            if is_certain:
+                raise DataError(f"{sheet.table.source} has {text}")
+            sheet.table.note(text, is_surprise=True)
+            return
 
 
 def _codes(values: HostArray) -> HostArray:

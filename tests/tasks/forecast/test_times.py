@@ -190,6 +190,11 @@ def test_the_clock_stays_local_however_the_zone_is_written(form):
     assert next_times(written) == ["2024-03-14 01:00:00-04:00", "2024-03-14 02:00:00-04:00"]
 
 
+def test_a_short_second_series_is_warned_of():
+    with pytest.warns(ab.DataWarning, match="430 rows at 400 times, told apart by 'shop'; pass"):
+        train(pd.concat([FRAME[-30:].assign(shop="new"), FRAME.assign(shop="old")]))
+
+
 def test_repairs_are_told():
     frame = pd.concat([FRAME, FRAME[7:8]]).drop([20, 21, *range(100, 200)]).reset_index(drop=True)
     frame.loc[3, "temp"], frame.loc[50, "date"] = np.nan, pd.NaT
