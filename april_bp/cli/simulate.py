@@ -71,6 +71,7 @@ def simulate(
         refuse_existing(out, folder.FILES, "pass --overwrite to replace, or another --out")
 
     network = open_network(synapses, neurons, spikes, options, **placement)
+    recorder = network._recorder(steps, record, watch or None)
     files = {"synapses": synapses, "neurons": neurons, "spikes": spikes}
     flags: dict[str, Any] = {"steps": steps, "record": None if record else False, "watch": watch}
     flags |= {
@@ -89,7 +90,7 @@ def simulate(
     journal, signals = Journal(out), HeldSignals()
     with claimed(out), journal.kept(status, signals.interrupt):
         activity = folder.simulate_into(
-            out, network, steps, record, watch or [], quiet, journal, signals
+            out, network, recorder, record, watch or [], quiet, journal, signals
         )
         status.measures = {"neurons": len(activity.counts), "spikes": int(activity.counts.sum())}
     facts = {

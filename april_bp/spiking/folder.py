@@ -15,6 +15,7 @@ from april_bp.core.terminal import Bar, is_terminal, tell
 from april_bp.runs.journal import Journal
 from april_bp.spiking.activity import Activity
 from april_bp.spiking.network import Network
+from april_bp.spiking.recorder import Recorder
 from april_bp.training.events import Advanced, Interrupted, Started
 
 NETWORK, COUNTS, SPIKES, POTENTIALS, RASTER, RATES = FILES = (
@@ -30,7 +31,7 @@ NETWORK, COUNTS, SPIKES, POTENTIALS, RASTER, RATES = FILES = (
 def simulate_into(
     folder: Path,
     network: Network,
-    steps: int,
+    recorder: Recorder,
     record: bool,
     watch: list[int],
     quiet: bool,
@@ -41,7 +42,7 @@ def simulate_into(
 
     Spikes and potentials are written as they come, so that little is left to do then.
     """
-    recorder = network._recorder(steps, record, watch or None)
+    steps = recorder.steps
     headers = {COUNTS: ["neuron", "count", "rate"]}
     if record:
         headers[SPIKES] = ["step", "neuron"]

@@ -174,9 +174,10 @@ def _simulation(order: Order, found: Preview) -> None:
     flags = order.flags()
     checks.whole_number("steps", flags["steps"], 1, 2**53)
     options = ReadOptions(**{name: flags[name] for name in ReadOptions.names()})
-    network = open_network(
-        flags["synapses"], flags["neurons"], flags["spikes"], options, backend="numpy"
-    )
+    tables = flags["synapses"], flags["neurons"], flags["spikes"]
+    network = open_network(*tables, options, backend="numpy", threads=flags["threads"])
+    with blaming("watch"):
+        network._recorder(flags["steps"], flags["record"], flags["watch"] or None)
     found.notes = [f"{counted(network._count, 'neuron')}, at step {network.step:,}"]
     found.cores = flags["threads"] or usable_cores()
     found.on_gpu = flags["backend"] == "cupy" or flags["device"] is not None

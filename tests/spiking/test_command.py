@@ -106,6 +106,11 @@ def test_a_bad_table_is_refused_with_its_line(simulate, tables, message, tmp_pat
     assert not (tmp_path / "out").exists()
 
 
+def test_a_bad_neuron_to_watch_leaves_no_failed_run(simulate, tmp_path):
+    assert "watch[0] is 3" in simulate("--watch", 3).error()
+    assert not (tmp_path / "out").exists()
+
+
 def test_a_column_that_is_not_used_is_named(simulate):
     assert "left out 'lek'" in simulate(neurons="threshold,lek\n1,0\n1,0\n1,0\n").err
 
