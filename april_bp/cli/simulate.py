@@ -9,9 +9,10 @@ from april_bp.cli import flags as shared
 from april_bp.cli.export import refuse_to_replace
 from april_bp.cli.output import print_facts, print_json
 from april_bp.core import checks
-from april_bp.core.errors import SettingError
+from april_bp.core.errors import DataWarning, SettingError
 from april_bp.core.interrupts import HeldSignals
 from april_bp.core.machine import usable_cores
+from april_bp.core.terminal import warn
 from april_bp.datasets.readers.options import ReadOptions
 from april_bp.runs.folder import claimed, refuse_existing
 from april_bp.runs.journal import Journal, spelled_arguments
@@ -123,4 +124,7 @@ def open_network(
         network = tables.read_network(synapses, neurons, options, **placement)
     if spikes:
         tables.read_spikes(network, spikes, options)
+    if network._is_at_rest:
+        advice = "give the neurons a column 'value' that drives some, or pass --spikes"
+        warn(f"no neuron will fire, since nothing stirs the network; {advice}", DataWarning)
     return network

@@ -165,6 +165,14 @@ class Network:
         return MemoryBlock.of(to_raster(rows, self._given_neurons[:due], shape))
 
     @property
+    def _is_at_rest(self) -> bool:
+        """Whether no neuron can ever fire, as things stand."""
+        circuit = self._circuit
+        has_input = len(self._given_times) or circuit.period.read().any()
+        is_ready = (self.potentials >= self._neurons.threshold).any()
+        return not (has_input or is_ready or circuit.ring.read().any())
+
+    @property
     def _words(self) -> int:
         return self._circuit.potential.shape[0] // WORD
 

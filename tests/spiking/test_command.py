@@ -111,6 +111,11 @@ def test_a_bad_neuron_to_watch_leaves_no_failed_run(simulate, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_network_that_nothing_stirs_is_warned_of(simulate):
+    assert "no neuron will fire" in simulate(neurons="threshold,period\n1,3\n1,3\n1,3\n").err
+    assert simulate("--overwrite", neurons="threshold\n0\n1\n1\n").err == ""
+
+
 def test_a_column_that_is_not_used_is_named(simulate):
     assert "left out 'lek'" in simulate(neurons="threshold,lek\n1,0\n1,0\n1,0\n").err
 
