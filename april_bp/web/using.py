@@ -42,6 +42,7 @@ def describe(workspace: Workspace, run: str) -> dict[str, Any]:
         "inputs": model.net._topology.inputs,
         "targets": list(target.columns),
         "options": TASKS[model._task].keywords(training=False),
+        "reading": ReadOptions.names(),
     }
 
 

@@ -6,6 +6,7 @@ import zipfile
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 from PIL import Image
 
 import april_bp as ab
@@ -75,17 +76,18 @@ def test_a_table_answers_for_a_record_and_a_file_and_is_downloaded(page, folder,
 
 
 def test_a_forecast_is_drawn_with_its_band(page, folder):
-    hourly(300).to_csv("weather.csv", index=False)
+    with pd.ExcelWriter("weather.xlsx") as book:
+        for sheet, steps in {"north": 250, "south": 300}.items():
+            hourly(steps).to_excel(book, sheet_name=sheet, index=False)
     follow(page, "Train")
-    fill(page, data="weather.csv")
+    fill(page, data="weather.xlsx")
     field(page, "Task").select_option("forecast")
     fill(page, horizon=6)
     expect(column(page, 3)).to_have_text(["time", "target"])
-    model = trained(page, folder, "weather")
+    model = trained(page, folder, "weather", sheet="south")
     press(page, "Forecast")
     last = [
-        each[-1, 0]
-        for each in (model.predict("weather.csv"), *model.predict_interval("weather.csv"))
+        each[-1, 0] for each in (model.predict(hourly(300)), *model.predict_interval(hourly(300)))
     ]
     legend = page.locator(".u-legend .u-value")
     expect(legend.first).to_have_text("2024-01-13 17:00:00")

@@ -50,7 +50,9 @@ async function cards(run, signal) {
 
 function fileCard(run, model, task, fields, signal) {
   // Where nothing can be typed in, the training data gives a first look.
-  const form = new Form({ file: task.view ? [run.arguments.data ?? ""].flat()[0] : "" });
+  const data = [run.arguments.data ?? ""].flat()[0];
+  const form = new Form({ file: task.view ? data : "" });
+  const reading = Object.entries(run.arguments).filter(([name]) => model.reading.includes(name));
   const [state, results] = [el(".stack"), el(".stack")];
   const submit = el("button.primary", task.verb);
 
@@ -60,7 +62,10 @@ function fileCard(run, model, task, fields, signal) {
     submit.ariaBusy = "true";
     fill(state, waiting("Working…"));
     try {
-      const answers = await post("answers", { run: run.name, arguments: form.values });
+      // The training data is read as it was then, such as from the same sheet.
+      const typed = Object.entries(form.values).filter(([, value]) => value?.length);
+      const values = Object.fromEntries([...(form.values.file === data ? reading : []), ...typed]);
+      const answers = await post("answers", { run: run.name, arguments: values });
       form.showProblem(null);
       fill(state);
       if (answers.table) answers.table.rows = answers.table.rows.map((row) => row.map(plainCell));
