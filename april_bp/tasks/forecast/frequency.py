@@ -148,7 +148,8 @@ class Frequency:
 
     def _times(self, stamps: Stamps) -> HostArray:
         if self.unit == "month":
-            return (stamps.wall // DAY + self.lead).astype("M8[D]").astype("M8[M]").view(np.int64)
+            days: HostArray = (stamps.wall // DAY + self.lead).astype("M8[D]")
+            return days.astype("M8[M]").view(np.int64)
         return stamps.wall if self._follows_the_wall else stamps.instants
 
     def _slots(self, stamps: Stamps) -> HostArray:
