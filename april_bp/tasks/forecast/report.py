@@ -74,7 +74,12 @@ class ForecastReport(Measures):
 
 
 def _rows(errors: Mapping[str, Mapping[str, float]]) -> list[list[str]]:
-    return [[name, *(f"{each:.4g}" for each in own.values())] for name, own in errors.items()]
+    return [[name, *map(_figure, own.values())] for name, own in errors.items()]
+
+
+def _figure(error: float) -> str:
+    """Sums of money are hard to compare as 8433 and 1.03e+04."""
+    return f"{error:,.0f}" if 1e3 <= error < 1e12 else f"{error:.4g}"
 
 
 def score(

@@ -152,6 +152,11 @@ def test_another_column_or_target_that_leads_is_used():
     assert both.report.mae_by_target["follow"]["model"] < 100
 
 
+def test_large_errors_are_written_out():
+    report = train(hourly(200).assign(temp=lambda frame: 1e4 * frame.temp)).report
+    assert f" {report.baselines['last_value']['mae']:,.0f} " in str(report)
+
+
 def test_a_known_number_that_is_mostly_empty_is_warned_of():
     frame = hourly(200).assign(sky=["sun", "rain"] * 100, offer=[1, None, None, None] * 50)
     with pytest.warns(ab.DataWarning, match="'offer' is empty in 75% .* write 0 there"):
