@@ -17,7 +17,7 @@ from april_bp.datasets.tables.columns import Texts
 from april_bp.datasets.tables.cycles import DAY
 from april_bp.datasets.tables.dates import parse_dates
 from april_bp.datasets.tables.durations import parse_durations
-from april_bp.tasks.forecast.numbered_dates import PAIRS, date_parts
+from april_bp.tasks.forecast.numbered_dates import PAIRS, PERIODS, date_parts, period_parts
 from april_bp.tasks.forecast.sheet import Sheet
 
 # A part of a time, with its least and largest value.
@@ -26,17 +26,25 @@ PARTS = PAIRS | {
     "quarter": (1, 4),
     "week": (1, 53),
     "day": (1, 366),
+    "yday": (1, 366),  # of the year
     "hhmm": (0, 2400),
 }
 MAX_COUNT = 1e100
+STRAY_REPEATS = 0.1  # of the rows
 SECONDS = {"hour": 3600, "minute": 60, "second": 1}
 _SPELLINGS = {name: name for name in PARTS} | {"yr": "year", "qtr": "quarter", "hr": "hour"}
 _SPELLINGS |= {"mo": "month", "mnth": "month", "wk": "week", "dy": "day"}
+_SPELLINGS |= {"doy": "yday", "dayofyear": "yday", "yearweek": "week", "yearquarter": "quarter"}
 _DAY_WORDS = {"date", "datetime", "day", "week", "month"}
 _COUNTING_WORDS = {"time", "timestamp", "date", "datetime", "t", "ts", "ds", "step", "period"}
+_RECORD_WORDS = {"created", "updated", "modified", "loaded", "exported", "inserted", "ingested"}
+_TIME_WORDS = _COUNTING_WORDS | PARTS.keys()
 _ONE_NUMBER = re.compile(r"[1-9]\d*([.,]\d+)?(e\+?\d+)?")
 _MONTHS = {name.lower()[:3]: number for number, name in enumerate(calendar.month_abbr) if name}
-_OFFSET = r":\d\d(?:\.\d+)? ?(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?|Z)$"
+_ZONE = (  # an offset or a name that `parse_dates` knows, after a time of day
+    r"(?P<before>^.*?:\d\d(?:\.\d+)?(?: ?[AaPp][Mm])?) ?"
+    r"(?P<zone>(?:UTC|GMT)?[-+]\d\d?(?::?\d\d)?|Z|UTC|GMT|[ECMP][SD]T)(?P<after>$|[] ].*)"
+)
 
 
 @dataclass(frozen=True)
@@ -107,8 +115,11 @@ class Timing:
         return Stamps(instants, offsets)
 
 
-def time_columns(sheet: Sheet, candidates: Sequence[str]) -> list[str]:
-    """Choose among the columns: a date, else a year with its parts, else a count named as one."""
+def time_columns(sheet: Sheet, candidates: Sequence[str], series: HostArray) -> list[str]:
+    """Choose among the columns: a date, else a year with its parts, else a count named as one.
+
+    A time of day is a part only where days repeat. Elsewhere it is a measurement, as a sunrise is.
+    """
     typed = {name: sheet.typed(name) for name in candidates if not sheet.unit(name, False)}
     by_role = {role: name for name in reversed(typed) if (role := _role(sheet, name))}
     finer = sorted(by_role.keys() & {"clock", "hhmm"})[:1] or list(SECONDS)
@@ -116,23 +127,28 @@ def time_columns(sheet: Sheet, candidates: Sequence[str]) -> list[str]:
     dates = dates or {
         name: _composed(sheet, parts)
         for name in typed
-        if (_COUNTING_WORDS | _DAY_WORDS).intersection(kinds.name_words(name))
+        if (_COUNTING_WORDS | _DAY_WORDS).intersection(kinds.name_words(name)) or _period(name)
         if (parts := _numbered(sheet, name, _counts_days(name)))
     }
     if dates:
-        name = max(dates, key=lambda name: len(np.unique(dates[name])))
-        is_day = not (dates[name] % DAY > 0).any()
-        return [name, *(by_role[role] for role in finer if is_day and role in by_role)]
+        name = max(dates, key=lambda name: (not _is_of_record(name), len(np.unique(dates[name]))))
+        if len(dates) > 1:
+            sheet.table.note(f"took {name!r} for the time; name another column with --time")
+        is_coarse = not (dates[name] % DAY > 0).any() and _repeats(dates[name], series)
+        return [name, *(by_role[role] for role in finer if is_coarse and role in by_role)]
     if "year" in by_role:
-        coarse = [role for role in ("month", "week", "quarter") if role in by_role][:1]
-        is_weekday = coarse in (["week"], ["quarter"])
-        roles = ["year", *coarse, *([] if is_weekday else ["day", *finer])]
-        return [by_role[role] for role in roles if role in by_role]
+        return _year_and_parts(sheet, by_role, finer, series)
     for name, column in typed.items():
-        if not isinstance(column, Texts) and _word(name) in _COUNTING_WORDS | PARTS.keys():
+        if not isinstance(column, Texts) and _word(name) in _TIME_WORDS:
             values = column.seconds if isinstance(column, kinds.Durations) else column
-            if _word(name) in _COUNTING_WORDS or (np.diff(np.asarray(values)) > 0).all():
+            if _word(name) in _COUNTING_WORDS or _is_in_order(np.asarray(values), series):
                 return [name]
+    for name in [name for name in candidates if _word(name) in _TIME_WORDS][:1]:
+        sheet.table.note(
+            f"found no time in {name!r}, so the rows are taken as steps, with the oldest first; "
+            "write its dates as 2024-01-31, name it with --time, or leave it out with --ignore",
+            is_surprise=True,
+        )
     return []
 
 
@@ -143,9 +159,52 @@ def ranks_within(series: HostArray) -> HostArray:
     return ranks
 
 
+def _year_and_parts(
+    sheet: Sheet, by_role: Mapping[str, str], finer: Sequence[str], series: HostArray
+) -> list[str]:
+    """Take the finest parts. A day beside a week or a quarter may be one of the week."""
+
+    def repeats(roles: Sequence[str]) -> bool:
+        parts = {role: _part(sheet, by_role[role], role) for role in ("year", *roles)}
+        return _repeats(_composed(sheet, parts), series)
+
+    choices = ("month", "day"), ("yday",), ("month",), ("week",), ("quarter",), ("day",)
+    roles: Sequence[str] = next((each for each in choices if by_role.keys() >= set(each)), ())
+    if roles == ("month",) and "week" in by_role and repeats(roles) and not repeats(["week"]):
+        roles = ["week"]
+    elif not PERIODS.keys() & roles and repeats(roles):
+        roles = [*roles, *(role for role in finer if role in by_role)]
+    return [by_role[role] for role in ("year", *roles)]
+
+
+def _is_in_order(values: HostArray, series: HostArray) -> bool:
+    """Whether they only rise within each series, or only fall. Hours of a day do neither."""
+    order = np.argsort(series, kind="stable")
+    changes = np.diff(values[order])[np.diff(series[order]) == 0]
+    return bool((changes > 0).all() or (changes < 0).all())
+
+
+def _repeats(times: HostArray, series: HostArray) -> bool:
+    """Whether more than a few rows share their time with another of their series."""
+    order = np.lexsort((times, series))
+    is_repeat = (np.diff(times[order]) == 0) & (np.diff(series[order]) == 0)
+    return bool(is_repeat.sum() > STRAY_REPEATS * len(times))
+
+
 def _word(name: str) -> str:
+    """Return a name's one word. Day of year counts as one."""
     words = kinds.name_words(name)
-    return words[0] if len(words) == 1 else ""
+    return "".join(words) if len(words) == 1 or "".join(words) in _SPELLINGS else ""
+
+
+def _period(name: str) -> str:
+    roles = map(_SPELLINGS.get, kinds.name_words(name))
+    return next((role for role in roles if role and role in PERIODS), "")
+
+
+def _is_of_record(name: str) -> bool:
+    """Whether it says when a row was stored, which may be in any order."""
+    return bool(_RECORD_WORDS.intersection(kinds.name_words(name)))
 
 
 def _counts_days(name: str) -> bool:
@@ -189,7 +248,10 @@ def _numbered(sheet: Sheet, name: str, may_count_days: bool = True) -> dict[str,
         levels = sheet.texts(name).levels
         if not all(_ONE_NUMBER.fullmatch(level.as_py()) for level in levels):
             return None
-    return date_parts(sheet.numbers(name), may_count_days)
+    values = sheet.numbers(name)
+    if (period := _period(name)) and (parts := period_parts(values, period)):
+        return parts
+    return date_parts(values, may_count_days)
 
 
 def _composed(sheet: Sheet, parts: Mapping[str, HostArray]) -> HostArray:
@@ -200,6 +262,8 @@ def _composed(sheet: Sheet, parts: Mapping[str, HostArray]) -> HostArray:
         return np.asarray(seconds)
     year, ones = parts["year"], np.ones(len(sheet))
     month, day = parts.get("month", 3 * parts.get("quarter", ones) - 2), parts.get("day", ones)
+    if "yday" in parts:
+        return np.asarray(_composed(sheet, {"year": year}) + (parts["yday"] - 1) * DAY + seconds)
     months = np.nan_to_num(12 * (year - 1970) + month - 1).astype(np.int64)
     start, end = ((months + n).astype("M8[M]").astype("M8[D]").astype(np.int64) for n in (0, 1))
     if "month" in parts and (is_wrong := (day > end - start) & ~np.isnan(year + month)).any():
@@ -243,10 +307,14 @@ def _offsets(sheet: Sheet, name: str, dates: kinds.Dates) -> HostArray:
         whole = np.nan_to_num(dates.seconds).astype(np.int64)
         wall = pc.local_timestamp(pa.array(whole, pa.timestamp("s", zone))).cast(pa.int64())
         return np.asarray(wall.to_numpy() - whole, np.float64)
-    found = pc.extract_regex(dates.texts.levels, _OFFSET)
-    by_level = np.full(len(found), np.nan)
-    by_level[found.is_valid().to_numpy(zero_copy_only=False)] = [
-        int(f"{each['sign']}1") * (3600 * int(each["hours"] or 0) + 60 * int(each["minutes"] or 0))
-        for each in found.drop_null().to_pylist()
-    ]
+    found = pc.extract_regex(dates.texts.levels, _ZONE)
+    zones, by_level = pc.struct_field(found, "zone"), np.full(len(found), np.nan)
+    for (
+        zone
+    ) in zones.drop_null().unique():  # one date, read without it and with it, shows its offset
+        is_in_zone = pc.equal(zones, zone).fill_null(False).to_numpy(zero_copy_only=False)
+        example = found[at := int(is_in_zone.argmax())].as_py()
+        texts = [example["before"] + example["after"], dates.texts.levels[at].as_py()]
+        wall, instant = parse_dates(texts, dates.order or "dmy")
+        by_level[is_in_zone] = np.round(wall - instant)
     return dates.texts.spread(by_level, np.nan)

@@ -152,6 +152,17 @@ def test_another_column_or_target_that_leads_is_used():
     assert both.report.mae_by_target["follow"]["model"] < 100
 
 
+def test_large_errors_are_written_out():
+    report = train(hourly(200).assign(temp=lambda frame: 1e4 * frame.temp)).report
+    assert f" {report.baselines['last_value']['mae']:,.0f} " in str(report)
+
+
+def test_a_known_number_that_is_mostly_empty_is_warned_of():
+    frame = hourly(200).assign(sky=["sun", "rain"] * 100, offer=[1, None, None, None] * 50)
+    with pytest.warns(ab.DataWarning, match="'offer' is empty in 75% .* write 0 there"):
+        train(frame, target="temp", known=["sky", "offer"])
+
+
 def test_a_known_column_is_read_ahead_and_must_be_there():
     frame = hourly().assign(offer=np.random.default_rng(0).choice(["no", "yes"], 600))
     frame["temp"] += 10 * (frame.offer == "yes")
@@ -161,6 +172,8 @@ def test_a_known_column_is_read_ahead_and_must_be_there():
     np.testing.assert_allclose(model.predict(planned), model.backtest(frame)[-1], atol=1e-4)
     with pytest.raises(ab.AprilError, match=r"needs 'offer' for each of the 6 steps.* that for 4"):
         model.predict(planned[:-2])
+    with pytest.raises(ab.AprilError, match="add the others, such as 2024-01-25 20:00:00"):
+        model.predict(planned.drop(596))
 
 
 def test_series_share_a_model_and_keep_their_sizes():
