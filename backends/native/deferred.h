@@ -48,9 +48,7 @@ class alignas(128) DeferredSteps {
         strip.add(
             rows, [&](size_t row) INLINED { return values[row * kPanel]; }, deltas,
             delta.panel_size);
-        const size_t start = weights.offset(used_[i], j), panel_size = weights.values.panel_size;
-        UNROLLED for (int v = 0; v < vectors.value; ++v)
-          weights.apply<Rule>(step, start + strip.place(v, panel_size), strip.sums[v]);
+        strip.template descend<Rule>(step, weights, used_[i], j);
       }
     });
   }

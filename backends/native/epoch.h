@@ -1,18 +1,9 @@
 // The fused epoch: many steps in one call, on a crew of workers that meet at barriers.
-//
-// The first `split` layers are divided by neurons. A worker owns some of their columns, runs all
-// rows through them and updates them, so those weights never leave its cache. Going backward it
-// contributes a partial sum to the layer below. The remaining layers, too narrow for that, are
-// divided by rows and need no barrier until their update. No sum's order depends on timing.
+// division.h has each one's part.
 //
 // Behind an embedding the first layer hands back its inputs' gradient, and embedding.h takes over.
 // On sparse rows it also updates the first layer's weights: see nonzeros.h.
 // A tied softmax is divided by words, and stands in for the loss of the last layer: see tied.h.
-
-// A worker's columns are whole pairs of cache lines, which processors fetch together, and whole
-// panels: a core that streams down half a panel also prefetches its neighbour's half, and the two
-// then take those lines from each other in every step.
-constexpr int kColumnGrain = std::max(32, kPanel);
 
 class Epoch final : public FusedEpoch {
  public:
@@ -21,7 +12,7 @@ class Epoch final : public FusedEpoch {
         arena_(wants_huge_pages(plan.stack) || plan.stack.is_tied),
         layers_(make_layers(arena_, plan.stack, slots_of(plan.rule))),
         last_(plan.stack.count() - 1),
-        split_(layers_split_by_neurons()),
+        split_(layers_split_by_neurons(plan)),
         // A worker must have its columns of the first layer to itself, and an input gradient reads
         // the weights of zero inputs too.
         defers_(!has_table() && plan.rule != kAdamW && plan.bunch_size <= kMostDeferringRows &&
@@ -61,6 +52,8 @@ class Epoch final : public FusedEpoch {
       const size_t lookups = most_nonzeros_in_a_bunch(stretch, plan_.bunch_size);
       for (TableOwner& owner : table_owners_) owner.make_room(arena_, lookups);
     }
+    if (!ListedBunch::suits(plan_, stretch)) listed_.reset();
+    else if (!listed_) listed_.reset(new ListedBunch(plan_.bunch_size, layers_[0].inputs));
     Barrier barrier(stretch.threads);
     run_crew(stretch.threads, [&](int member) {
       const Shift shift = {barrier, member, share(plan_.threads, 1, member, stretch.threads)};
@@ -129,27 +122,6 @@ class Epoch final : public FusedEpoch {
     return dense_end() + plan_.stack.is_tied * plan_.stack.table.ids;
   }
 
-  // The part of a layer's weights that one worker updates.
-  struct Part {
-    Range inputs, columns;
-    bool has_bias;
-  };
-
-  int layers_split_by_neurons() const {
-    const int threads = plan_.threads;
-    int count = 0;
-    for (; threads > 1 && count <= last_; ++count) {
-      // By neurons, the busiest worker sets the pace. By rows, each step costs about as much as
-      // 24 more rows to fetch the weights that others have changed.
-      const int outputs = layers_[count].outputs;
-      const int grains = pieces(pieces(outputs, kColumnGrain), threads);
-      const int64_t by_neurons = int64_t(grains) * kColumnGrain * plan_.bunch_size;
-      const int64_t by_rows = int64_t(outputs) * (pieces(plan_.bunch_size, threads) + 24);
-      if (outputs <= kColumnGrain || by_neurons > by_rows) break;
-    }
-    return count;
-  }
-
   Range own_columns(const Worker& worker, int l) const {
     return share(layers_[l].outputs, kColumnGrain, worker.index, plan_.threads);
   }
@@ -161,23 +133,27 @@ class Epoch final : public FusedEpoch {
   Part own_part(const Worker& worker, int l) const {
     const Layer& layer = layers_[l];
     if (l < split_) return {{0, layer.inputs}, own_columns(worker, l), true};
-    // A grid of workers, with as many columns as divide both the crew and the layer's strips.
-    const int strips = pieces(layer.outputs, kStripVectors * kLanes);
-    const int across = std::gcd(strips, plan_.threads), down = plan_.threads / across;
-    return {share(layer.inputs, kLanes, worker.index / across, down),
-            share(layer.outputs, kStripVectors * kLanes, worker.index % across, across),
-            worker.index < across};
+    return part_in_grid(layer, worker.index, plan_.threads);
   }
 
   void take_step(const Shift& shift, const Bunch& bunch) const {
     const Range all_rows = {0, bunch.step.rows};
     bool sparse = false;  // a guess for all rows is enough, since both kernels give the same sums
     const auto forward = [&](const Worker& worker, int l, Range rows, Range columns) {
-      if (l == 0) sparse = forward_inputs(worker, bunch, rows, columns);
-      else layers_[l].forward(outputs_[l - 1], rows, columns, outputs_[l]);
+      const Layer& layer = layers_[l];
+      if (l > 0) layer.forward(outputs_[l - 1], rows, columns, outputs_[l]);
+      else if (!listed_) sparse = forward_inputs(worker, bunch, rows, columns);
+      else listed_->forward(rows, layer.weights.values, layer.bias.values, columns, outputs_[0]);
       if (l < last_) activate_hidden(bunch.step, l, rows, columns);
     };
 
+    if (listed_) {
+      phase(shift, [&](const Worker& worker) {
+        listed_->gather(bunch.stretch.inputs, bunch.stretch.order + bunch.first, bunch.step.rows,
+                        worker.index, plan_.threads);
+      });
+      shift.meet();
+    }
     for (int l = 0; l < split_; ++l) {
       phase(shift,
             [&](const Worker& worker) { forward(worker, l, all_rows, own_columns(worker, l)); });
@@ -222,7 +198,7 @@ class Epoch final : public FusedEpoch {
       if (l > 1) shift.meet();  // before the partial sums are overwritten
     }
     // Otherwise the meetings above and in the next step already keep the workers apart.
-    if (split_ < 2 || has_table()) shift.meet();
+    if (split_ < 2 || has_table() || listed_) shift.meet();
     if (!has_table()) return;
     phase(shift, [&](const Worker& worker) { update_table(worker, bunch); });
     shift.meet();
@@ -352,7 +328,9 @@ class Epoch final : public FusedEpoch {
     const Panels& inputs = l == 0 ? worker.inputs : outputs_[l - 1];
     const Part part = own_part(worker, l);
     with_rule([&](auto rule) {
-      if (sparse && defers_)
+      if (l == 0 && listed_)
+        listed_->update<rule>(deltas_[l], step, layer.weights, part.inputs, part.columns);
+      else if (sparse && defers_)
         worker.deferred.update<rule>(inputs, deltas_[l], step, layer.weights, part.columns);
       else if (l == 0 && rectifies_)
         rectified_update<rule>(inputs, deltas_[l], step, layer.weights, part.inputs, part.columns,
@@ -393,6 +371,7 @@ class Epoch final : public FusedEpoch {
   std::vector<Panels> outputs_, deltas_;  // (bunch, a layer's outputs); the same for the last
   std::vector<Worker> workers_;
   std::vector<Panels> input_gradients_;  // (bunch, inputs): parts to add up, if split by neurons
+  std::unique_ptr<ListedBunch> listed_;  // while the stretches suit it
   mutable std::vector<TableOwner> table_owners_;
   mutable std::vector<TiedOwner> tied_;
 };

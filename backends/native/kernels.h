@@ -5,6 +5,7 @@
 // the instruction sets by the linker, so they must stay runnable on any processor.
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <numeric>
 #include <type_traits>
@@ -35,9 +36,11 @@ namespace {
 #include "gather.h"
 #include "dense.h"
 #include "sparse.h"
+#include "lists.h"
 #include "rectified.h"
 #include "deferred.h"
 #include "layer.h"
+#include "division.h"
 #include "nonzeros.h"
 #include "embedding.h"
 #include "outputs.h"

@@ -17,6 +17,15 @@ FORMULA Real splat(Real value) { return value; }
 FORMULA Real load(const float* from) { return *reinterpret_cast<const Unaligned*>(from); }
 FORMULA void store(float* to, Real value) { *reinterpret_cast<Unaligned*>(to) = value; }
 
+// For a value with two uses, each of which GCC would have load it again.
+FORMULA Real load_once(const float* from) {
+  Real value = load(from);
+#if defined(__x86_64__)
+  asm("" : "+v"(value));
+#endif
+  return value;
+}
+
 // For the end of a row in the caller's memory: touches min(count, kLanes) floats.
 FORMULA Real load_up_to(const float* from, int count) {
   if (count >= kLanes) return load(from);

@@ -1,4 +1,4 @@
-// The first layer's products when most inputs are zero.
+// The first layer's products when most inputs are zero. Large bunches go by lists.h instead.
 //
 // They read the same panels as the dense kernels, and add the same terms in the same order less
 // the zeros. There is no index: a 64-bit mask of the non-zeros is made for each block of 64 inputs
@@ -24,6 +24,14 @@ struct Strip {
   FORMULA void write(float* to, size_t panel_size) const {
     UNROLLED for (int v = 0; v < Vectors; ++v)
       store(to + place(v, panel_size), sums[v]);
+  }
+
+  // Takes a step for the weights of one input, whose gradient these sums are.
+  template <int Rule>
+  FORMULA void descend(const Step& step, const Trainable& weights, int input, int column) const {
+    const size_t start = weights.offset(input, column), panel_size = weights.values.panel_size;
+    UNROLLED for (int v = 0; v < Vectors; ++v)
+      weights.apply<Rule>(step, start + place(v, panel_size), sums[v]);
   }
 
   // sums += factor(i) * (row i of b), for each bit i of the mask
@@ -114,9 +122,7 @@ void update_sparse_strip(const Panels x, const Panels delta, const Step step,
             carried[i].sums[v] = strip.sums[v];
           continue;
         }
-        const size_t start = weights.offset(k + i, column), panel_size = weights.values.panel_size;
-        UNROLLED for (int v = 0; v < Vectors; ++v)
-          weights.apply<Rule>(step, start + strip.place(v, panel_size), strip.sums[v]);
+        strip.template descend<Rule>(step, weights, k + i, column);
       }
     }
   }

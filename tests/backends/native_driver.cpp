@@ -138,6 +138,10 @@ int main() {
   for (const DenseStack& layers : nets)
     for (const int bunch_size : {1, 13, 70})
       for (const int threads : {1, 2, 3, 4, 5}) run_case(layers, bunch_size, threads, number++);
+  // Even numbers give sparse rows, which in such bunches are listed.
+  for (const int threads : {1, 2, 3})
+    for (const int units : {20, 128})
+      run_case({{259, units, 64, 3}, {3, 3, 0}}, 263, threads, 2 * number++);
   for (const bool channels_first : {false, true})
     for (const int width : {1, 19}) run_distortion(5, width, 3, channels_first);
   for (const int kind : {0, 1})

@@ -17,9 +17,10 @@ from april_bp.backends.formulas import ACTIVATIONS, activated
 from april_bp.backends.native import backend as native
 from april_bp.backends.native.backend import instruction_sets
 from april_bp.backends.native.crowding import Crowding
+from april_bp.backends.rows import Rows
 from april_bp.training.loop import Loop
 from tests import CHECKOUT
-from tests.trajectories import assert_close, assert_follows_reference, assert_same_bits, train
+from tests.trajectories import Case, assert_close, assert_follows_reference, assert_same_bits, train
 from tests.trajectory_cases import CASES, EVERYTHING, RARE_INPUTS
 
 TESTS = Path(__file__).parent
@@ -140,6 +141,20 @@ def test_steps_that_were_put_off_give_the_same_bits(instruction_set, threads, mo
     whole = assert_follows_reference(RARE_INPUTS, "native", threads=threads)
     monkeypatch.setattr(Loop, "stretch_steps", 1)  # so that no step can wait
     assert_same_bits(train(RARE_INPUTS, "native", threads=threads).weights, whole.weights)
+
+
+@pytest.mark.parametrize(("units", "threads"), [(131, 1), (256, 2), (20, 3), (70, 5)])
+def test_listed_non_zeros_give_the_bits_of_the_other_kernels(
+    instruction_set, units, threads, monkeypatch
+):
+    case = Case(
+        f"259 inputs {units} tanh 3 softmax", bunch_size=263, rows=600, epochs=1, density=0.2
+    )
+    listed = assert_follows_reference(case, "native", threads=threads)
+    # Rows that are gathered in several runs are never listed.
+    read = Rows.read
+    monkeypatch.setattr(Rows, "read", lambda *given: read(*given)._replace(runs=7, run_stride=37))
+    assert_same_bits(train(case, "native", threads=threads).weights, listed.weights)
 
 
 # Each is (rows, seconds, those in which the caller ran, preemptions).
