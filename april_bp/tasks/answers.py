@@ -1,7 +1,7 @@
 """Writes a task's answers as CSV, to a file or to standard output."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,15 @@ from april_bp.backends.memory import HostArray
 from april_bp.core.errors import SettingError
 from april_bp.core.files import csv_bytes, replacing
 from april_bp.core.terminal import spreadsheet_text, tell
+from april_bp.datasets.readers.compression import SUFFIXES, deflating
 
-OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".parquet", ".json", ".npy", ".npz", ".tsv", ".gz"}
+OTHER_FORMATS = {".xlsx", ".xls", ".ods", ".parquet", ".json", ".npy", ".npz", ".tsv", ".zip"}
 WRITTEN_AT_ONCE = 1 << 18  # cells
 
 
 def check_csv_name(output: Path | None) -> None:
+    if output and output.suffix.lower() in SUFFIXES:
+        output = output.with_suffix("")
     if output and output.suffix.lower() in OTHER_FORMATS:
         raise SettingError(f"predictions are written as CSV; name {output.with_suffix('.csv')}")
 
@@ -30,12 +33,17 @@ def write_csv(columns: dict[str, HostArray], notes: Sequence[str], output: Path 
     """The `notes` go to standard error."""
     for line in notes:
         tell(line)
+    write_bytes(_parts(columns), output)
+
+
+def write_bytes(parts: Iterable[bytes], output: Path | None) -> None:
+    """A file is compressed if its suffix says so."""
     if output is None:
-        sys.stdout.buffer.writelines(_parts(columns))
+        sys.stdout.buffer.writelines(parts)
         sys.stdout.buffer.flush()
     else:
-        with replacing(output) as written:
-            written.writelines(_parts(columns))
+        with replacing(output) as file, deflating(file, output.suffix) as written:
+            written.writelines(parts)
 
 
 def _parts(columns: dict[str, HostArray]) -> Iterator[bytes]:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import lzma
 
 import numpy as np
 import pytest
@@ -124,6 +125,15 @@ def test_several_yes_or_no_targets_are_each_classified(tmp_path, capsys):
     confusions = [part["confusion"] for part in report.as_dict()["parts"]]
     assert confusions == [[[0, 1], [0, 1]], [[1, 0], [0, 1]]]
     assert str(report).split()[-6:] == ["music", "0.0%", "50.0%", "100.0%", "100.0%", "1.0000"]
+
+
+def test_answers_are_compressed_as_their_name_says(folder, tmp_path):
+    model, new = folder / "model.safetensors", folder / "new.csv"
+    for name, status in {"a.csv": 0, "a.csv.xz": 0, "a.json.gz": 1}.items():
+        assert command("predict", model, new, "--out", tmp_path / name) == status
+    assert (
+        lzma.decompress((tmp_path / "a.csv.xz").read_bytes()) == (tmp_path / "a.csv").read_bytes()
+    )
 
 
 def test_a_wrong_kind_of_path_is_told_the_right_one(folder, capsys):

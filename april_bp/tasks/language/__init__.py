@@ -1,16 +1,13 @@
 """A feed-forward n-gram language model, on text with a sentence to a line."""
 
-import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from april_bp.core.files import replacing
 from april_bp.core.terminal import tell
-from april_bp.datasets.readers.compression import deflating
 from april_bp.models.model import Model
 from april_bp.nn.network import MLP
-from april_bp.tasks.answers import check_csv_name, write_csv
+from april_bp.tasks.answers import check_csv_name, write_bytes, write_csv
 from april_bp.tasks.base import Prepared, Task
 from april_bp.tasks.language.model import LanguageModel, open_text
 from april_bp.tasks.language.preparing import LanguageOptions, prepare_text
@@ -40,15 +37,6 @@ class LanguageTask(Task):
         for line in text.notes + about_unknown(text.name, share):
             tell(line)
         if text.nbest:
-            _write(text.nbest.with_scores(scores), output)
+            write_bytes(text.nbest.with_scores(scores), output)
         else:
             write_csv({"log10_probability": scores.round(6), "tokens": tokens}, (), output)
-
-
-def _write(lines: Iterable[bytes], output: Path | None) -> None:
-    if output is None:
-        sys.stdout.buffer.writelines(lines)
-        sys.stdout.buffer.flush()
-    else:
-        with replacing(output) as file, deflating(file, output.suffix) as written:
-            written.writelines(lines)
