@@ -13,6 +13,8 @@ from .compression import inflated
 from .file import DataFile
 from .table import CELLS_PER_BATCH, Batch, Cells, Table, check_width, listing
 
+BAD_METADATA = ValueError, TypeError, AttributeError, KeyError, OverflowError
+
 
 def is_frame(data: object) -> bool:
     return isinstance(data, Mapping) or hasattr(data, "columns")
@@ -59,7 +61,15 @@ def read_parquet(file: DataFile) -> Table:
         stored, rows = parquet.schema_arrow.names, parquet.metadata.num_rows
         indices = (parquet.schema_arrow.pandas_metadata or {}).get("index_columns", [])
         index = [name for name in stored if name in indices or name.startswith("__index_level_")]
+        # An index of evenly spaced numbers is described, and not stored.
+        ranges = {
+            str(each["name"]): numbers
+            for each in indices
+            if isinstance(each, dict) and each["name"] not in (None, *stored)
+            if len(numbers := range(each["start"], each["stop"], each["step"])) == rows
+        }
     names = [name for name in stored if name not in index]
+    index += ranges
 
     def batches() -> Iterator[Batch]:
         done, kept = 0, names + table.names[len(names) :]
@@ -68,6 +78,8 @@ def read_parquet(file: DataFile) -> Table:
                 batch.validate(full=True)
                 if done + len(batch) > rows:
                     raise ValueError(f"it has more than the {rows} rows that it declares")
+                for name, numbers in ranges.items():
+                    batch = batch.append_column(name, pa.array(numbers[done : done + len(batch)]))
                 yield Batch(batch.select(kept).columns, np.arange(done, done + len(batch)) + 1)
                 done += len(batch)
 
@@ -84,7 +96,7 @@ def _opened_parquet(file: DataFile) -> Iterator[Any]:
     with inflated(file.path) as content:
         try:
             yield parquet.ParquetFile(content, buffer_size=1 << 16, pre_buffer=False)
-        except (pa.ArrowException, OSError, ValueError, TypeError, AttributeError) as error:
+        except (pa.ArrowException, OSError, *BAD_METADATA) as error:
             raise FormatError(f"{file.path} is a cut or damaged Parquet file: {error}") from error
 
 

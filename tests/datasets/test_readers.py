@@ -14,7 +14,9 @@ from pyarrow import parquet
 
 from april_bp.core.errors import DataError, FormatError
 from april_bp.datasets.readers import columnar, delimited
+from april_bp.datasets.readers.detection import open_table
 from april_bp.datasets.readers.idx import read_idx
+from april_bp.datasets.readers.options import ReadOptions
 from april_bp.tasks import prepare
 from tests import DATA
 from tests.sample_files import CITIES, NAMES, csv_text, customers, idx_bytes, write
@@ -91,6 +93,7 @@ VARIANTS = {
     "totals below an empty row": CLEAN + f",,,,,\nTotal,,{SPENT:.2f},,,\n",
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "totals": CLEAN + f"Total,,{SPENT:.2f},,,\n",
+    "means": CLEAN + f"Average,,{SPENT / len(ROWS):.2f},,,\n",
     "totals without a word": CLEAN + f",{YEARS},{SPENT:.0f},,,\n",
     "totals without saved values": CLEAN + "Grand Total,,,,,\n",
     "a row of units": csv_text([NAMES, ["", "[years]", "EUR", "-", "", "yes/no"], *ROWS]),
@@ -157,6 +160,17 @@ def test_the_index_that_pandas_stores_in_parquet_is_not_the_target(clean, tmp_pa
     frame = pytest.importorskip("pandas").DataFrame(typed_columns(), np.arange(len(ROWS)) ** 2)
     frame.to_parquet(path := tmp_path / "table.parquet")
     assert essence(prepared(path)) == clean
+
+
+def test_an_index_of_evenly_spaced_numbers_can_be_asked_for(tmp_path):
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame(
+        {"x": [1, 5, 2], "y": [0, 1, 0]}, pd.RangeIndex(2020, 2005, -5, name="year")
+    )
+    frame.to_parquet(path := tmp_path / "table.parquet")
+    table = open_table(path, ReadOptions())
+    assert table.find("year") == table.names[-1]
+    assert next(table.batches()).columns[-1].to_pylist() == [2020, 2015, 2010]
 
 
 @pytest.mark.parametrize("unit", ["s", "us", "ns"])
