@@ -21,6 +21,10 @@ class Measures(ABC):
     def __str__(self) -> str:
         """Return the text for a terminal."""
 
+    @abstractmethod
+    def _headline(self) -> dict[str, float]:
+        """Return the one figure for a list of runs, or nothing where the share of errors is it."""
+
     def _html(self) -> str:
         """Return the markup for a run's page."""
         return page.preformatted(str(self))

@@ -89,6 +89,9 @@ class Report(Measures):
             parts=[cls._restored(part) for part in stored.get("parts", ())] or None,
         )
 
+    def _headline(self) -> dict[str, float]:
+        return {"rmse": self.rmse[0]} if self.rmse and len(self.rmse) == 1 else {}
+
     def __str__(self) -> str:
         return report_layout.as_text(self)
 

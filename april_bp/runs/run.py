@@ -220,7 +220,8 @@ def train_run(
             pictures, curves = prepared.pictures(run.model), learning_curves(run.history)
             page = report_page(f"Run: {folder.absolute().name}", run, curves, pictures)
             finish(folder, run.history, pictures | {CURVES: curves, REPORT: page})
-            status.measures, status.warnings = run.measures(), [*prepared.warnings, *run.warnings]
+            status.measures = run.measures() | (run.report._headline() if run.report else {})
+            status.warnings = [*prepared.warnings, *run.warnings]
     return run
 
 

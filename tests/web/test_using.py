@@ -7,6 +7,7 @@ import zipfile
 import numpy as np
 import onnxruntime
 import pandas as pd
+import pytest
 from PIL import Image
 
 import april_bp as ab
@@ -95,6 +96,8 @@ def test_a_forecast_is_drawn_with_its_band(page, folder):
     np.testing.assert_allclose(list(map(float, legend.all_text_contents()[2:])), last, rtol=1e-3)
     press(page, "Download as ONNX")
     expect(page.locator(".error")).to_contain_text("cannot be written as ONNX")
+    follow(page, "Curves")
+    assert float(figure(page, "MAE").inner_text()) == pytest.approx(model.report.mae, rel=1e-3)
 
 
 def test_recordings_are_drawn_with_their_labels(page, folder):

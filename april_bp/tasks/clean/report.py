@@ -34,6 +34,9 @@ class PageReport(Measures):
     unchanged: dict[str, float | None]
     threshold: dict[str, float | None]
 
+    def _headline(self) -> dict[str, float]:
+        return {"rmse": self.rmse}
+
     def __str__(self) -> str:
         rows = {"cleaned": vars(self), "unchanged": self.unchanged, "threshold": self.threshold}
         header = [f"{self.pages:,} page{'s' * (self.pages > 1)}", "RMSE", "PSNR, dB", "F-measure"]

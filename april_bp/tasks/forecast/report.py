@@ -11,7 +11,7 @@ from april_bp.core import page
 from april_bp.core.errors import DataError
 from april_bp.datasets.readers.table import LISTED, Table, counted, listing
 from april_bp.models.intervals import COVERAGE
-from april_bp.models.measures import Measures, aligned
+from april_bp.models.measures import Measures, aligned, written
 from april_bp.tasks.forecast.forecaster import Forecaster
 from april_bp.tasks.forecast.windows import Windows
 
@@ -41,6 +41,9 @@ class ForecastReport(Measures):
     mae_by_target: dict[str, dict[str, float]]  # the same
     part: str | None = None  # that a run's report is on: test, else validation, else train
     notes: Sequence[str] = field(default=(), compare=False)
+
+    def _headline(self) -> dict[str, float]:
+        return {"mae": self.mae}
 
     def __str__(self) -> str:
         tables = "\n\n".join(map(aligned, self._tables()))
@@ -74,12 +77,7 @@ class ForecastReport(Measures):
 
 
 def _rows(errors: Mapping[str, Mapping[str, float]]) -> list[list[str]]:
-    return [[name, *map(_figure, own.values())] for name, own in errors.items()]
-
-
-def _figure(error: float) -> str:
-    """Sums of money are hard to compare as 8433 and 1.03e+04."""
-    return f"{error:,.0f}" if 1e3 <= error < 1e12 else f"{error:.4g}"
+    return [[name, *(written(e, ".4g") for e in own.values())] for name, own in errors.items()]
 
 
 def score(

@@ -35,6 +35,9 @@ class LanguageReport(Measures):
     baseline_perplexity: float
     notes: Sequence[str] = ()
 
+    def _headline(self) -> dict[str, float]:
+        return {"perplexity": self.perplexity}
+
     def __str__(self) -> str:
         table = [
             ["", "perplexity"],

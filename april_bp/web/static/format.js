@@ -21,9 +21,12 @@ export function number(value) {
 /** "validation_roc_auc" becomes "Validation ROC-AUC". */
 export function title(name) {
   if (Object.hasOwn(NAMES, name)) return NAMES[name];
-  const words = name.replace("roc_auc", "ROC-AUC").replace(/rmse|gpu/, (s) => s.toUpperCase());
+  const words = name.replace("roc_auc", "ROC-AUC").replace(/rmse|^mae$|gpu/, (s) => s.toUpperCase());
   return (words.charAt(0).toUpperCase() + words.slice(1)).replaceAll("_", " ");
 }
+
+/** A finished run has one of these from its report, unless it tells classes apart. */
+export const HEADLINES = ["mae", "rmse", "perplexity"];
 
 /** Write a measure by its name, such as "test_error". */
 export function measure(name, value) {

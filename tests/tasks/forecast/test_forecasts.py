@@ -154,7 +154,7 @@ def test_another_column_or_target_that_leads_is_used():
 
 def test_large_errors_are_written_out():
     report = train(hourly(200).assign(temp=lambda frame: 1e4 * frame.temp)).report
-    assert f" {report.baselines['last_value']['mae']:,.0f} " in str(report)
+    assert f" {round(report.baselines['last_value']['mae'], -1):.0f} " in str(report)
 
 
 def test_a_known_number_that_is_mostly_empty_is_warned_of():

@@ -2,7 +2,7 @@
 
 import { about, get, oneAtATime } from "../api.js";
 import { el, fill, link, refill, select } from "../dom.js";
-import { measure, title } from "../format.js";
+import { HEADLINES, measure, title } from "../format.js";
 import { Chart, logarithmSwitch, swatch } from "../parts/chart.js";
 import { Epochs } from "../parts/epochs.js";
 import { empty, failure, heading, statePill } from "../parts/states.js";
@@ -11,6 +11,7 @@ import { follow, runs } from "../store.js";
 import { axisText } from "./progress.js";
 
 const RESULTS = [
+  ...HEADLINES,
   "validation_error",
   "validation_loss",
   "test_error",

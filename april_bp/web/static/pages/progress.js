@@ -1,7 +1,7 @@
 // How far a run is: its figures, and its curves.
 
 import { el, refill } from "../dom.js";
-import { duration, measure, number, short, title, whole } from "../format.js";
+import { duration, HEADLINES, measure, number, short, title, whole } from "../format.js";
 import { Chart, logarithmSwitch } from "../parts/chart.js";
 import { Epochs } from "../parts/epochs.js";
 import { empty, figures } from "../parts/states.js";
@@ -39,7 +39,7 @@ export function progressFigures(run) {
   const rows = [
     [`${title(unit)}s`, `${whole(done)} of ${whole(run.total)}`, ending],
     first([...CHECKED, "train_loss"], run.command === "sweep" ? "Best " : ""),
-    first(["test_error", "test_loss"]),
+    first([...HEADLINES, "test_error", "test_loss"]),
     first(["neurons"]),
     first(["spikes"]),
     isRunning ? ["Time left", timeLeft(run)] : ["Took", duration(run.updated - run.began)],

@@ -2,13 +2,14 @@
 
 import { post } from "../api.js";
 import { button, el, fill, link, refill } from "../dom.js";
-import { counted, measure, moment, title, whole } from "../format.js";
+import { counted, HEADLINES, measure, moment, title, whole } from "../format.js";
 import { action, empty, heading, statePill, waiting } from "../parts/states.js";
 import { Table } from "../parts/table.js";
 import { follow, isActive, runs } from "../store.js";
 import { kindOf, unitOf } from "./progress.js";
 
 const RESULTS = [
+  ...HEADLINES,
   "test_error",
   "validation_error",
   "validation_roc_auc",
