@@ -7,6 +7,7 @@ from typing import Self
 
 from april_bp.core.terminal import Bar, is_terminal, tell
 from april_bp.sweeps.jobs import Job, describe
+from april_bp.sweeps.results import Ranking
 from april_bp.sweeps.standings import Standings
 from april_bp.sweeps.trials import FINISHED, Trial
 
@@ -46,6 +47,8 @@ class Progress:
         self._cost_under_way = max(0.0, self._cost_under_way - job.cost)
         if trial.status != FINISHED:
             result = f"{trial.status} ({trial.reason})"
+        elif Ranking([trial]).measure == "validation_loss":
+            result = f"validation loss {trial.validation_loss:.4g}"
         elif trial.validation_error is not None:
             result = f"validation error {trial.validation_error:.2%}"
         elif trial.validation_rmse is not None:
