@@ -131,8 +131,9 @@ class MLP:
     def _examples(self, data: Source, dtype: np.dtype[Any]) -> Examples[MemoryBlock]:
         """Return the data's blocks, or say why it does not fit the net."""
         self._check_source(data)
-        if self._topology.output_activation == "exp" and (least := data.y.min()) < 0:
-            raise DataError(f"the poisson loss needs targets of 0 or more, but y holds {least:g}")
+        if self._topology.output_activation == "exp" and data.y.min() < 0:
+            row = np.nonzero(data.y < 0)[0][0]  # its value may be a scaled one
+            raise DataError(f"the poisson loss needs targets of 0 or more; y[{row}] is negative")
         if self._topology.tied and data.y.ndim != 1:
             raise DataError("a tied output takes each row's word as a label, so y must be 1-D")
         return data._examples(self._topology.outputs, dtype)

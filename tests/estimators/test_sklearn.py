@@ -159,7 +159,7 @@ def test_poisson_follows_scikit_learn(backend, solver):
 
 
 def test_poisson_refuses_negative_targets_and_a_net_of_another_loss():
-    with pytest.raises(ValueError, match="0 or more, but y holds -1"):
+    with pytest.raises(ValueError, match=r"0 or more; y\[0\] is negative"):
         MLPRegressor(loss="poisson").fit(X, LABELS - 1)
     with pytest.raises(ValueError, match="not the one that coefs_ was trained on"):
         MLPRegressor().partial_fit(X, LABELS).set_params(loss="poisson").partial_fit(X, LABELS)
