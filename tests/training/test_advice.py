@@ -46,7 +46,8 @@ def test_a_rare_class_that_is_never_predicted_gets_advice_that_works():
 def test_epochs_after_the_schedules_end_are_warned_of(tmp_path):
     def train(folder, epochs, **options):
         table = {"x": X[:200, 0], "y": X[:200, 0] ** 2}
-        ab.train(table, out=tmp_path / folder, epochs=epochs, resume=True, quiet=True, **options)
+        options |= {"epochs": epochs, "folds": 2, "hidden": 8}
+        ab.train(table, out=tmp_path / folder, resume=True, quiet=True, **options)
 
     train("short", 5)
     with pytest.warns(ab.TrainingWarning, match=r"cosine schedule ended with epoch 5, so 95 more"):
