@@ -5,7 +5,7 @@ PYTHON ?= python3
 VENV ?= .venv
 # Further packages for the tests, such as peers to compare with: make test ALSO="torch jax"
 ALSO ?=
-PYTEST_FLAGS ?= --numprocesses=auto --maxprocesses=4
+PYTEST_FLAGS ?= --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 BIN := $(VENV)/bin
 BUILD_INPUTS := setup.cfg setup.py pyproject.toml \
@@ -21,9 +21,10 @@ demo: $(VENV)/.installed
 ui: $(VENV)/.installed-ui
 	$(BIN)/april-bp ui $(UI_FLAGS)
 
+# OpenBLAS's idle threads would spin on the cores of the other test processes.
 test: lint
 	$(if $(ALSO),$(BIN)/python -m pip install --quiet $(ALSO))
-	$(BIN)/python -m pytest -ra $(PYTEST_FLAGS)
+	OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/python -m pytest -ra $(PYTEST_FLAGS)
 
 # Takes several minutes. With clang, aarch64-linux-gnu-g++ and QEMU it also checks those builds.
 sanitize: $(VENV)/.installed-dev

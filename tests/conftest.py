@@ -1,5 +1,6 @@
 """Fixtures for the whole suite. Only tests that need a GPU or an optional library may skip."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -11,6 +12,10 @@ from tests.backend_params import BACKENDS, CPU_BACKENDS, require_backend
 # The same examples in every run, no deadline on a busy machine, and no files left behind.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every collection of garbage would walk through all modules and tests
 
 
 def pytest_runtest_setup(item):
