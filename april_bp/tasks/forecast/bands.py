@@ -11,7 +11,7 @@ from april_bp.backends.memory import HostArray
 
 COVERAGES = np.r_[np.linspace(0, 0.99, 100), 0.995, 0.999, 1]  # saved models rely on these
 TRUSTED_HORIZONS = 10  # so many horizons of held-out errors count as much as all of training's
-DOUBT = 0.5  # over training's horizons; weights from few err more on new rows than on any so far
+DOUBT = 1.0  # over training's horizons; weights from few err more on new rows than on any so far
 
 
 class Errors(NamedTuple):
