@@ -9,7 +9,7 @@
 
 constexpr int kSide = 128;       // of a square of the bunch; so many rows of a strip stay in L1
 constexpr int kPairVectors = 4;  // for two items, enough sums to hide the multiplier's latency
-constexpr int kLeastListedValues = 1 << 16;  // of a bunch; on fewer sparse.h is as fast
+constexpr int kLeastListedRows = 512;  // fewer do not pay for reading other cores' lists
 
 // For each mask of eight lanes: the places of its bits, a byte each.
 constexpr auto kPlacesOfBits = [] {
@@ -100,8 +100,7 @@ class ListedBunch {
   // Judges by a stretch's first rows. A wrong guess costs time, and changes no sum.
   static bool suits(const Plan& plan, const Stretch& stretch) {
     const Rows& source = stretch.inputs;
-    const bool is_large = std::min(plan.bunch_size, source.width) >= kSide &&
-                          int64_t(plan.bunch_size) * source.width >= kLeastListedValues;
+    const bool is_large = plan.bunch_size >= kLeastListedRows && source.width >= kSide;
     if (!is_large || plan.stack.table.ids || plan.input_noise || source.runs > 1) return false;
     const int64_t rows = std::min<int64_t>(stretch.rows, kBlock);
     int64_t nonzeros = 0;

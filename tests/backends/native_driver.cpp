@@ -141,7 +141,7 @@ int main() {
   // Even numbers give sparse rows, which in such bunches are listed.
   for (const int threads : {1, 2, 3})
     for (const int units : {20, 128})
-      run_case({{259, units, 64, 3}, {3, 3, 0}}, 263, threads, 2 * number++);
+      run_case({{259, units, 64, 3}, {3, 3, 0}}, 519, threads, 2 * number++);
   for (const bool channels_first : {false, true})
     for (const int width : {1, 19}) run_distortion(5, width, 3, channels_first);
   for (const int kind : {0, 1})

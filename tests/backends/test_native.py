@@ -148,7 +148,7 @@ def test_listed_non_zeros_give_the_bits_of_the_other_kernels(
     instruction_set, units, threads, monkeypatch
 ):
     case = Case(
-        f"259 inputs {units} tanh 3 softmax", bunch_size=263, rows=600, epochs=1, density=0.2
+        f"259 inputs {units} tanh 3 softmax", bunch_size=519, rows=1100, epochs=1, density=0.2
     )
     listed = assert_follows_reference(case, "native", threads=threads)
     # Rows that are gathered in several runs are never listed.
