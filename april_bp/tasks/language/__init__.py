@@ -9,9 +9,7 @@ from april_bp.models.model import Model
 from april_bp.nn.network import MLP
 from april_bp.tasks.answers import check_csv_name, write_bytes, write_csv
 from april_bp.tasks.base import Prepared, Task
-from april_bp.tasks.language.model import LanguageModel, open_text
-from april_bp.tasks.language.preparing import LanguageOptions, prepare_text
-from april_bp.tasks.language.text import about_unknown
+from april_bp.tasks.language.options import LanguageOptions
 
 
 class LanguageTask(Task):
@@ -20,12 +18,19 @@ class LanguageTask(Task):
     def prepare(
         self, data: Any, options: LanguageOptions, settings: Mapping[str, Any], recipe_version: int
     ) -> Prepared:
+        from april_bp.tasks.language.preparing import prepare_text
+
         return prepare_text(data, options, settings)
 
     def restore(self, net: MLP, stored: Mapping[str, Any]) -> Model:
+        from april_bp.tasks.language.model import LanguageModel
+
         return LanguageModel._restored(net, stored)
 
     def write_answers(self, model: Model, file: Path, output: Path | None, **flags: Any) -> None:
+        from april_bp.tasks.language.model import LanguageModel, open_text
+        from april_bp.tasks.language.text import about_unknown
+
         assert isinstance(model, LanguageModel)
         backend = flags.pop("backend")
         text = open_text(file, flags)

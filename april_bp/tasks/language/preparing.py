@@ -1,17 +1,13 @@
 """From a text to the contexts to train on, with their vocabulary and their baseline."""
 
-# ruff: noqa: RUF009  (`option` makes a dataclass field)
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from april_bp.core import checks
 from april_bp.core.errors import DataError, SettingError
 from april_bp.datasets import Splits
-from april_bp.datasets.readers.options import option
 from april_bp.datasets.splitting import MIN_UNITS, PARTS, split_rows
 from april_bp.models.held_out import HeldOut
 from april_bp.models.measures import Measures
@@ -21,6 +17,7 @@ from april_bp.nn.topology import parse_topology
 from april_bp.tasks.base import Prepared
 from april_bp.tasks.language.model import LanguageModel, check_net
 from april_bp.tasks.language.ngrams import KneserNey
+from april_bp.tasks.language.options import MIN_COUNT, ORDER, WIDTH, LanguageOptions
 from april_bp.tasks.language.recipe import recipe
 from april_bp.tasks.language.text import (
     MANY_UNKNOWN,
@@ -31,26 +28,8 @@ from april_bp.tasks.language.text import (
     about_unknown,
 )
 
-ORDER, MAX_ORDER, MIN_COUNT, WIDTH = 5, 64, 3, 64
 HELD_OUT_TOKENS, HELD_OUT_SHARE = 20_000, 0.1  # for each part, whichever is less
 BASELINE_ORDER = 3
-
-
-@dataclass(frozen=True, kw_only=True)
-class LanguageOptions:
-    order: int | None = option(f"The words of an n-gram, with the predicted one: {ORDER}.")
-    min_count: int | None = option(f"A word that occurs less often is {UNKNOWN}: {MIN_COUNT}.")
-    embedding: int | None = option(f"The numbers that stand for a word: {WIDTH}.")
-    validation: Any = option("A file of sentences that choose the best epoch.")
-    test: Any = option("A file of sentences that measure the finished model.")
-    encoding: str | None = option("The text's encoding.")
-
-    def __post_init__(self) -> None:
-        if self.order is not None:
-            checks.whole_number("order", self.order, 2, MAX_ORDER)
-        for name in ("min_count", "embedding"):
-            if getattr(self, name) is not None:
-                checks.whole_number(name, getattr(self, name), 1)
 
 
 @dataclass(frozen=True, kw_only=True)
