@@ -1,13 +1,12 @@
 """april-bp export"""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from april_bp import load
-from april_bp.core.errors import SettingError
+from april_bp.core.files import refuse_to_replace
 
 
 def export(
@@ -19,8 +18,3 @@ def export(
     refuse_to_replace(out, model)
     loaded.export(out)
     print(f"wrote {out}")
-
-
-def refuse_to_replace(output: Path, *inputs: Path) -> None:
-    if os.path.isfile(output) and any(path.exists() and output.samefile(path) for path in inputs):
-        raise SettingError(f"writing {output} would replace an input; choose another name")

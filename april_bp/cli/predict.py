@@ -7,7 +7,7 @@ import typer
 
 from april_bp import load
 from april_bp.cli import flags as shared
-from april_bp.cli.export import refuse_to_replace
+from april_bp.core.files import refuse_to_replace
 from april_bp.tasks import TASKS, taken_by
 
 

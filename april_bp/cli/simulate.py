@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from april_bp.cli import flags as shared
-from april_bp.cli.export import refuse_to_replace
 from april_bp.cli.output import print_facts, print_json
 from april_bp.core import checks
 from april_bp.core.errors import DataWarning, SettingError
+from april_bp.core.files import refuse_to_replace
 from april_bp.core.interrupts import HeldSignals
 from april_bp.core.machine import usable_cores
 from april_bp.core.terminal import warn

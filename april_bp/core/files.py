@@ -168,3 +168,8 @@ def _descriptor(path: Path, flags: int) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def refuse_to_replace(output: Path, *inputs: Path) -> None:
+    if os.path.isfile(output) and any(path.exists() and output.samefile(path) for path in inputs):
+        raise SettingError(f"writing {output} would replace an input; choose another name")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from april_bp.core.errors import SettingError
+from april_bp.core.files import refuse_to_replace
 from april_bp.models.model import Model
 from april_bp.nn.network import MLP
 from april_bp.tasks.answers import check_csv_name, write_csv
@@ -45,7 +45,5 @@ class SequenceTask(Task):
         assert isinstance(model, SequenceModel)
         check_csv_name(output)
         if output and os.path.isfile(output):
-            inputs = items_of([file, flags.get("labels") or file])
-            if any(map(output.samefile, filter(os.path.exists, inputs))):
-                raise SettingError(f"writing {output} would replace an input; choose another name")
+            refuse_to_replace(output, *items_of([file, flags.get("labels") or file]))
         write_csv(*model._answer_columns(file, **flags), output)
