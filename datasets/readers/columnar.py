@@ -78,8 +78,9 @@ def read_parquet(file: DataFile) -> Table:
                 batch.validate(full=True)
                 if done + len(batch) > rows:
                     raise ValueError(f"it has more than the {rows} rows that it declares")
-                for name, numbers in ranges.items():
-                    batch = batch.append_column(name, pa.array(numbers[done : done + len(batch)]))
+                for name in ranges.keys() & kept:
+                    numbers = pa.array(ranges[name][done : done + len(batch)])
+                    batch = batch.append_column(name, numbers)
                 yield Batch(batch.select(kept).columns, np.arange(done, done + len(batch)) + 1)
                 done += len(batch)
 
