@@ -35,10 +35,8 @@ _SHEET_MONTH = re.compile(r"([A-Za-z]{3})-(\d\d)")  # Jan-24; a spreadsheet writ
 _WEEK = re.compile(r"(\d{4})[- ]?W(\d\d)")
 _RESPELLINGS = (
     (re.compile(r"^(\d{4})[年년] ?(\d+)[月월] ?(\d+)[日일]"), r"\1-\2-\3 "),
-    (
-        re.compile(r"^\[?(\d\d)/?([A-Za-z]{3})/?(\d{4}):([^]]*)]?$"),
-        r"\1 \2 \3 \4",
-    ),  # server logs, SAS
+    # Server logs and SAS
+    (re.compile(r"^\[?(\d\d)/?([A-Za-z]{3})/?(\d{4}):([^]]*)]?$"), r"\1 \2 \3 \4"),
     (re.compile(r"^(\d{4}):(\d\d):(\d\d) "), r"\1-\2-\3 "),  # EXIF
     # An offset says it all: JavaScript, Java and Go add the zone's name. dateutil would take
     # GMT+2 as POSIX does, for two hours behind.

@@ -290,11 +290,10 @@ def _find_classes(
     source, count, rows = columns.table.source, len(texts.levels), texts.counts().sum()
     is_unique = task is None and count > MAX_NUMBERED_CLASSES and count >= DISTINCT_SHARE * rows
     if count > MAX_CLASSES or is_unique:
+        hint = f"; {AS_QUANTITY}" if _are_measures(columns, texts) else ""
         raise DataError(
             f"{source}: the target {name!r} has {count:,} distinct values in {rows:,} rows, too "
-            "many for classes; name another column with --target"
-            + f"; {AS_QUANTITY}"
-            * _are_measures(columns, texts)
+            f"many for classes; name another column with --target{hint}"
         )
     labels: list[str] = texts.levels.to_pylist()
     keys = {label: level_key(label) for label in labels}

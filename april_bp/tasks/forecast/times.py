@@ -309,9 +309,8 @@ def _offsets(sheet: Sheet, name: str, dates: kinds.Dates) -> HostArray:
         return np.asarray(wall.to_numpy() - whole, np.float64)
     found = pc.extract_regex(dates.texts.levels, _ZONE)
     zones, by_level = pc.struct_field(found, "zone"), np.full(len(found), np.nan)
-    for (
-        zone
-    ) in zones.drop_null().unique():  # one date, read without it and with it, shows its offset
+    # One date, read without its zone and with it, shows that zone's offset.
+    for zone in zones.drop_null().unique():
         is_in_zone = pc.equal(zones, zone).fill_null(False).to_numpy(zero_copy_only=False)
         example = found[at := int(is_in_zone.argmax())].as_py()
         texts = [example["before"] + example["after"], dates.texts.levels[at].as_py()]
