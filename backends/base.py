@@ -22,6 +22,9 @@ PRECISIONS = ("float32", "float64", "tf32", "bf16")
 StepFunction: TypeAlias = Callable[[Bunches], None]
 # Maps rows on the backend's side to the (rows, outputs) of the net, on the host.
 Predictor: TypeAlias = Callable[[Rows[Array]], HostArray]
+# Takes a forward pass, its logits and their labels. What it returns runs that pass, and gives
+# (2, rows) on the host: a softmax's cross-entropies and likeliest classes.
+ClassScoring: TypeAlias = Callable[[Callable[[], None], Array, Array], Callable[[], HostArray]]
 
 
 class UnusableGpuError(BackendError):
@@ -176,12 +179,10 @@ class Backend(ABC):
 
     def queueing(self) -> AbstractContextManager[None]:
         """Let a device's calls follow each other without a wait for each."""
-        return nullcontext() if self.side is HOST else self.active()
+        return nullcontext()
 
     def copy_block(self, source: MemoryBlock, target: MemoryBlock) -> None:
-        values = source.read(self.side)
-        with self.queueing():
-            target.write(self.side)[:] = values
+        target.write()[:] = source.read()
 
     def take_steps(
         self, take: StepFunction, runner: Hashable, size: int, stretch: Stretch
@@ -213,4 +214,8 @@ class Backend(ABC):
 
     def fused_forward(self, net: Net, parameters: MemoryBlock) -> Predictor | None:
         """Offer a forward pass for the parameters as they are now, or decline."""
+        return None
+
+    def class_scoring(self) -> ClassScoring | None:
+        """Offer to score a softmax's logits where they are, or leave that to the host."""
         return None

@@ -130,7 +130,7 @@ class Source(ABC):
     def _check_suits(self, inputs: int, is_recurrent: bool = False) -> None:
         """Refuse stale data, and data that a net with so many inputs cannot take."""
         samples = zip(self._samples, self._take_samples(), strict=False)
-        if any(then.tobytes() != now.tobytes() for then, now in samples):
+        if not all(np.array_equal(then, now) for then, now in samples):
             name = type(self).__name__
             raise DataError(
                 f"an array was changed after this {name} was made from it; call the {name}'s "

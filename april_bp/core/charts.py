@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -13,6 +14,11 @@ if TYPE_CHECKING:
 
 PANEL_INCHES = (5.0, 3.6)
 MARKED_POINTS = 30  # at most; a longer curve is a bare line
+
+
+def preload() -> None:
+    """Spend now the half second that the first chart would."""
+    import_module("matplotlib.figure")
 
 
 def new_figure(panels: int, footer: float = 0.0) -> tuple[Figure, list[Axes]]:

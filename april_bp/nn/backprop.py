@@ -166,29 +166,48 @@ def _words(backend: Backend, activation: str, h: HostArray, table: Array, bias: 
 
 def _forward(backend: Backend, topology: Topology, flat: Array, inputs: Rows[Array]) -> HostArray:
     # Buffers are made anew in each call, so that any number of threads can be in here.
-    topology = topology.unrolled(inputs.width)
-    layers, weights = topology.layers, topology.split(flat)
-    is_sparse = inputs.is_sparse and _is_dense(layers[0])
-    gathers = not (inputs.is_matrix or is_sparse)
-    widths = [inputs.width * gathers, *(layer.outputs for layer in layers)]
-    scratch = sum(layer.scratch_width for layer in layers) // SCRATCH_PER_UNIT
-    most = FORWARD_VALUES * (GPU_FACTOR if backend.side else 1)
-    at_once = max(1, min(inputs.length, most // (sum(widths) + scratch)))
-    lengths = _lengths_buffer(backend, at_once, topology.steps) if topology.is_recurrent else None
-    layers = tuple(layer.bound(backend, lengths, False) for layer in layers)
-    buffers = [_buffer(backend, at_once, width) for width in widths[:-1]]
-    order = MemoryBlock.of(np.arange(inputs.length, dtype=np.int32)) if gathers else None
-    result = MemoryBlock((inputs.length, topology.outputs), backend.dtype)
-    outputs = result.write(backend.side)
+    forward = ForwardPass(backend, topology, flat, inputs)
     with backend.active():
-        for start in range(0, inputs.length, at_once):
-            rows = slice(start, min(start + at_once, inputs.length))
-            values = [*(buffer[: rows.stop - start] for buffer in buffers), outputs[rows]]
-            if order:
-                backend.gather(inputs, order.read(backend.side)[rows], values[0], 0.0, None)
-                _gather_lengths(backend, inputs, order.read(backend.side)[rows], lengths)
+        forward.launch()
+    return np.asarray(forward.outputs.modify())
+
+
+class ForwardPass:
+    """The way of some rows to their `outputs`, with the buffers that it needs."""
+
+    def __init__(
+        self, backend: Backend, topology: Topology, flat: Array, inputs: Rows[Array]
+    ) -> None:
+        topology = topology.unrolled(inputs.width)
+        layers, self._weights = topology.layers, topology.split(flat)
+        self._backend, self._inputs = backend, inputs
+        self._is_sparse = inputs.is_sparse and _is_dense(layers[0])
+        gathers = not (inputs.is_matrix or self._is_sparse)
+        widths = [inputs.width * gathers, *(layer.outputs for layer in layers)]
+        scratch = sum(layer.scratch_width for layer in layers) // SCRATCH_PER_UNIT
+        most = FORWARD_VALUES * (GPU_FACTOR if backend.side else 1)
+        self._at_once = rows = max(1, min(inputs.length, most // (sum(widths) + scratch)))
+        self._lengths = (
+            _lengths_buffer(backend, rows, topology.steps) if topology.is_recurrent else None
+        )
+        self._layers = [layer.bound(backend, self._lengths, False) for layer in layers]
+        self._buffers = [_buffer(backend, rows, width) for width in widths[:-1]]
+        self._order = MemoryBlock.of(np.arange(inputs.length, dtype=np.int32)) if gathers else None
+        self.outputs = MemoryBlock((inputs.length, topology.outputs), backend.dtype)
+        self._outputs = self.outputs.write(backend.side)
+
+    def launch(self) -> None:
+        """The backend must be active."""
+        backend, inputs = self._backend, self._inputs
+        for start in range(0, inputs.length, self._at_once):
+            rows = slice(start, min(start + self._at_once, inputs.length))
+            values = [*(each[: rows.stop - start] for each in self._buffers), self._outputs[rows]]
+            if self._order:
+                order = self._order.read(backend.side)[rows]
+                backend.gather(inputs, order, values[0], 0.0, None)
+                _gather_lengths(backend, inputs, order, self._lengths)
             else:
-                values[0] = inputs.take_sparse(rows) if is_sparse else inputs.base[rows]
-            for layer, own, x, y in zip(layers, weights, values, values[1:], strict=False):
+                values[0] = inputs.take_sparse(rows) if self._is_sparse else inputs.base[rows]
+            passes = zip(self._layers, self._weights, values, values[1:], strict=False)
+            for layer, own, x, y in passes:
                 layer.forward(backend, own, x, y, None)
-    return np.asarray(result.modify())

@@ -30,18 +30,12 @@ class Pieces:
     def predicted(
         cls, data: Source, outputs: int, predict: Predictor, side: Side, dtype: np.dtype[Any]
     ) -> Pieces:
-        # No fewer values than rows, so that work on all rows for each piece adds up to no more
-        # than work on all values.
-        at_once = max(1, max(PIECE_VALUES, len(data)) // outputs)
-
         def make() -> Iterator[tuple[slice, HostArray]]:
-            done = 0
-            for shard in inputs_for(data, side)._shards(dtype):
-                for start in range(0, shard.length, at_once):
-                    values = predict(_part(shard.read(side), start, at_once))
-                    yield slice(done, done := done + len(values)), values
+            return (
+                (rows, predict(each)) for rows, each in input_pieces(data, outputs, side, dtype)
+            )
 
-        return cls(make, keep=len(data) <= at_once)
+        return cls(make, keep=len(data) <= _rows_at_once(data, outputs))
 
     def __iter__(self) -> Iterator[tuple[slice, HostArray]]:
         return iter(self._kept) if self._kept else self._make()
@@ -51,6 +45,23 @@ class Pieces:
 
     def joined(self) -> HostArray:
         return np.concatenate([values for _, values in self])
+
+
+def input_pieces(
+    data: Source, outputs: int, side: Side, dtype: np.dtype[Any]
+) -> Iterator[tuple[slice, Rows[Array]]]:
+    """Yield the rows of each piece of so many outputs, and their inputs on that side."""
+    done, at_once = 0, _rows_at_once(data, outputs)
+    for shard in inputs_for(data, side)._shards(dtype):
+        for start in range(0, shard.length, at_once):
+            inputs = _part(shard.read(side), start, at_once)
+            yield slice(done, done := done + inputs.length), inputs
+
+
+def _rows_at_once(data: Source, outputs: int) -> int:
+    # No fewer values than rows, so that work on all rows for each piece adds up to no more than
+    # work on all values.
+    return max(1, max(PIECE_VALUES, len(data)) // outputs)
 
 
 def _part(rows: Rows[Array], start: int, most: int) -> Rows[Array]:

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from april_bp.backends.cuda.choice import free_gpus, gpu_states
 from april_bp.backends.sharing import NETS_ON_A_GPU
-from april_bp.core import checks
+from april_bp.core import charts, checks
 from april_bp.core.errors import BackendError, SettingError
 from april_bp.core.interrupts import HeldSignals
 from april_bp.core.machine import usable_cores
@@ -162,6 +162,7 @@ class Scheduler:
                 job = waiting.take(running)
                 running[job.id] = job
                 pool.submit(job)
+            charts.preload()  # for the report, while the workers start
             for job, outcome in ended:
                 if outcome.may_pass_later and not is_last:
                     again.append(job)

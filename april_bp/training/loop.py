@@ -19,12 +19,14 @@ from april_bp.core.machine import require_memory
 from april_bp.datasets.shards import inputs_for
 from april_bp.datasets.source import Source
 from april_bp.nn.backprop import Backprop, make_predictor
+from april_bp.nn.class_scores import ClassScorer
+from april_bp.nn.objective import Objective
 from april_bp.nn.pieces import Pieces
 from april_bp.nn.topology import Topology
 from april_bp.nn.word_scores import WordScorer
 from april_bp.training import advice
 from april_bp.training.distortion import DistortingRunner
-from april_bp.training.metrics import Evaluation, evaluate_logits, evaluate_words
+from april_bp.training.metrics import Evaluation, evaluate_labels, evaluate_logits, evaluate_words
 from april_bp.training.placement import Execution, Placement, is_left_open, placed_as_before
 from april_bp.training.state import CHECKED_DATA, Cursor, TrainState
 from april_bp.training.streaming import StreamingRunner, piece_rows
@@ -35,16 +37,16 @@ STRETCH_SECONDS = 0.3
 STRETCH_ROWS = 1 << 18  # at most, which bounds the memory of the step records
 FIRST_STRETCH_WORK = 2 * 10**8  # multiply-adds: little enough for the slowest backend
 FIRST_STRETCH_STEPS = 256
+SOFTMAX = Objective("softmax", "cross_entropy")
 
 
 class Loop:
     """Advances a state on one backend."""
 
     def __init__(self, state: TrainState) -> None:
-        self.state = state
+        self.state, self._up_to_logits = state, state.net._topology.up_to_logits()
         self.open(state.earlier_placement)
         self._fallback = state.new_weights_block()
-        self._up_to_logits = state.net._topology.up_to_logits()
         # These keep their last result, so that a GPU's next epoch can be prepared during this one.
         self._row_order = lru_cache(1)(
             randomness.shared_row_order if state.options.shares_gpu else randomness.row_order
@@ -61,6 +63,8 @@ class Loop:
         self.backend = registry.open_backend(name, plan.net, plan.bunch_size, options)
         self._runner: Runner | None = None
         self._prepared_for: object = None
+        scoring = self.backend.class_scoring()
+        self._scorer = scoring and ClassScorer(self.backend, scoring, self._up_to_logits)
         self._start_cautiously(plan.net)
         self._require_memory(self.state.net._topology, rows=1)
 
@@ -131,6 +135,9 @@ class Loop:
         with state.weights() as weights:
             if topology.tied and not with_roc_auc:
                 return evaluate_words(WordScorer(backend, topology, weights), data)
+            if self._scorer and objective == SOFTMAX and targets.ndim == 1 and not with_roc_auc:
+                losses, chosen = self._scorer.of_labels(weights, data)
+                return evaluate_labels(losses, chosen, data)
             predict = make_predictor(backend, topology, weights)
             logits = Pieces.predicted(data, topology.outputs, predict, backend.side, backend.dtype)
             return evaluate_logits(objective, logits, targets, data.sample_weight, with_roc_auc)[0]

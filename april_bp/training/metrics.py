@@ -1,4 +1,4 @@
-"""Measures of a net's answers, computed on the host in float64 from its logits."""
+"""Measures of a net's answers, computed in float64 from its logits."""
 
 from dataclasses import dataclass
 
@@ -49,8 +49,14 @@ def evaluate_words(scorer: WordScorer, data: Source) -> Evaluation:
     """The same for a tied output, whose logits would be too many."""
     with np.errstate(all="ignore"):
         scores, chosen = map(np.concatenate, zip(*scorer.of_targets(data), strict=True))
+    return evaluate_labels(-scores, chosen, data)
+
+
+def evaluate_labels(losses: HostArray, chosen: HostArray, data: Source) -> Evaluation:
+    """The same from each labelled row's loss and likeliest class."""
     weights = data.sample_weight
-    return Evaluation(-_mean(scores, weights), error(data.y, chosen, weights))
+    with np.errstate(all="ignore"):
+        return Evaluation(_mean(losses, weights), error(data.y, chosen, weights))
 
 
 def error(classes: HostArray, chosen: HostArray, weights: HostArray | None) -> float:

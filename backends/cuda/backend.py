@@ -3,17 +3,17 @@
 import logging
 from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from april_bp.core.errors import BackendError, TooLargeError
 
-from ..base import Options, Runner, StepFunction
+from ..base import ClassScoring, Options, Runner, StepFunction
 from ..column_major import ColumnMajorProducts
 from ..formulas import ACTIVATION_NUMBERS, LOSS_NUMBERS, RULE_NUMBERS
-from ..memory import Array, HostArray
+from ..memory import Array, HostArray, MemoryBlock
 from ..plan import Bunches, Dropout, Examples, Net, Plan, Stretch, TiedOutput
 from ..recurrence import Cells, Recurrence
 from ..rows import Rows
@@ -27,6 +27,7 @@ from .planner import plan_layout
 from .recurrent import Launcher, Program, make_scan
 from .replay import Replay
 from .resident import ResidentEpoch
+from .scoring import ClassScores
 from .sources import distortion_source
 from .tiling import THREADS, pieces
 
@@ -81,6 +82,9 @@ class CupyBackend(ColumnMajorProducts):
         with self._gpu.active():
             yield
 
+    def queueing(self) -> AbstractContextManager[None]:
+        return self.active()
+
     def aside(self) -> AbstractContextManager[None]:
         return self._gpu.lane.aside()
 
@@ -116,6 +120,10 @@ class CupyBackend(ColumnMajorProducts):
 
     def _tied_queue(self, shape: TiedOutput) -> "Streams":
         return Streams(self._gpu, tied.tied_source(tied.tiling_for(shape)))
+
+    def copy_block(self, source: MemoryBlock, target: MemoryBlock) -> None:
+        with self._gpu.active() as lane:
+            lane.copy(source.read(self.side), target.write(self.side))
 
     def take_steps(
         self, take: StepFunction, runner: Hashable, size: int, stretch: Stretch
@@ -173,6 +181,9 @@ class CupyBackend(ColumnMajorProducts):
             *(*formula, float(plan.loss_parameter), values, bias),
             *(*labels_or_matrix, weights, rows, losses, *values.shape),
         )
+
+    def class_scoring(self) -> ClassScoring:
+        return partial(ClassScores, self._gpu)
 
     def multiply(self, values: Array, factors: Array, out: Array) -> None:
         is_matrix = int(factors.ndim == 2)

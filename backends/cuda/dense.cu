@@ -11,14 +11,6 @@ KERNEL output_deltas(Factor* deltas, int rows, float* logits, OBJECTIVE) {
 }
 #endif
 
-#if TABLE
-// out <- a @ b', unpadded
-KERNEL lookup_gradient(PRODUCT, float* out) {
-  multiply_tile<BackwardTile, true, true>(JOB, blockIdx.x, Store{out, columns});
-}
-
-#endif
-
 #if WARPGROUPS
 KERNEL clear(Octet* octets, Index count) {
   const Index at = Index(blockIdx.x) * kThreads + threadIdx.x;
@@ -72,6 +64,11 @@ struct Learn {
 };
 
 #if TABLE
+// out <- a @ b', unpadded
+KERNEL lookup_gradient(PRODUCT, float* out) {
+  multiply_tile<BackwardTile, true, true>(JOB, blockIdx.x, Store{out, columns});
+}
+
 // The table starts the flat buffer. Its gradient is left at zero for the next step.
 KERNEL update_table(float* flat, float* state, Index count, const Step* step, float* gradient,
                     Index size) {

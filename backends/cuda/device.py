@@ -6,7 +6,7 @@ import math
 import os
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property
 from typing import Any
@@ -32,6 +32,8 @@ try:
     from cupy.cuda import nvrtc, runtime
 except ImportError as error:
     raise BackendError(explain_missing_cuda(error)) from error
+
+RELAXED = 2  # cudaStreamCaptureMode: other threads may allocate meanwhile
 
 _LOCK = threading.Lock()
 _GPUS: dict[int, Gpu] = {}
@@ -86,6 +88,15 @@ class Lane:
         # Asking keeps the GIL. Among a sweep's threads it takes long to get it back.
         if not self.stream.done:
             self.stream.synchronize()
+
+    def record(self, launch: Callable[[], None]) -> Any:
+        """Return a graph of what `launch` queues, none of which is done now."""
+        self.stream.begin_capture(RELAXED)
+        try:
+            launch()
+        finally:
+            graph = self.stream.end_capture()
+        return graph
 
     def clear(self, array: Array) -> None:
         runtime.memsetAsync(array.data.ptr, 0, array.nbytes, self.stream.ptr)

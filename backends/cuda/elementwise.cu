@@ -63,6 +63,32 @@ extern "C" __global__ void output_delta(int activation, int loss, float paramete
   }
 }
 
+// scores <- (2, rows): each row's cross-entropy after softmax, and its likeliest class. They are in
+// float64, as the host's would be, so that a loss near zero is not lost.
+extern "C" __global__ void score_classes(const float* logits, const int* labels, double* scores,
+                                         int rows, int width) {
+  FOR_EACH(thread, Index(rows) * 32) {
+    const Index row = thread / 32;
+    const float* own = logits + row * width;
+    const int lane = threadIdx.x % 32;
+    float peak = own[0];
+    for (int j = lane; j < width; j += 32) peak = fmaxf(peak, own[j]);
+    peak = OutputRow<32>{}.max(peak);
+    double total = 0;
+    int likeliest = width - 1;
+    for (int j = lane; j < width; j += 32) {
+      total += exp(double(own[j]) - peak);
+      if (own[j] == peak) likeliest = min(likeliest, j);
+    }
+    UNROLLED for (int d = 16; d > 0; d /= 2) {
+      total += __shfl_xor_sync(kWholeWarp, total, d);
+      likeliest = min(likeliest, __shfl_xor_sync(kWholeWarp, likeliest, d));
+    }
+    if (lane == 0)
+      scores[row] = log(total) - (double(own[labels[row]]) - peak), scores[rows + row] = likeliest;
+  }
+}
+
 extern "C" __global__ void multiply(const float* values, const float* factors, int is_matrix,
                                     float* out, int rows, int width) {
   FOR_EACH_CELL(row, j, rows, width)

@@ -1,6 +1,7 @@
 """Records steps as CUDA graphs, and replays them without Python in between."""
 
 from collections.abc import Hashable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,6 @@ from .tiling import THREADS, pieces
 WINDOW_STEPS = 32  # at most. Fewer go in powers of two
 CURSOR_WORDS = 4  # two of `struct Cursor` in elementwise.cu
 LEAST_TAPE_WORDS = 1 << 19  # enough for most stretches, since a longer tape needs new graphs
-RELAXED = 2  # cudaStreamCaptureMode: other threads may allocate meanwhile
 
 
 def _words(stretch: Stretch) -> int:
@@ -63,12 +63,12 @@ class Replay:
             if rows in graphs:
                 rows *= min(WINDOW_STEPS, 1 << (left // rows).bit_length() - 1)
                 if rows not in graphs:
-                    graphs[rows] = self._record(take, rows)
+                    graphs[rows] = lane.record(partial(self._slide, take, rows))
                 graphs[rows].launch(lane.stream)
             else:
                 calls = lane.cublas_calls
                 self._slide(take, rows)  # for real, which loads whatever such a step needs
-                graphs[rows] = self._record(take, rows)
+                graphs[rows] = lane.record(partial(self._slide, take, rows))
                 self._graphs[lane if lane.cublas_calls > calls else None] = graphs
             left -= rows
 
@@ -80,12 +80,3 @@ class Replay:
         kernel("load_window")(*grid, (tape, steps, step_words, order, np.int32(rows)))
         take(window)
         kernel("store_window")(*grid, (tape, step_words, losses, np.int32(rows)))
-
-    def _record(self, take: StepFunction, rows: int) -> Any:
-        stream = self._gpu.lane.stream
-        stream.begin_capture(RELAXED)
-        try:
-            self._slide(take, rows)
-        finally:
-            graph = stream.end_capture()
-        return graph

@@ -217,6 +217,11 @@ def gpu_suites() -> dict[str, Suite]:
             _bunches(STUDY_BUNCH_SIZES, rows=50_000, rates=STUDY_RATES),
             [cupy, replace(jax, name="JAX, vmap")],
         ),
+        "steady": Suite(
+            "The same twelve nets over ten epochs, with no wait between them, as in a sweep",
+            _bunches([128, 256, 512, 1024], rows=50_000, rates=STUDY_RATES, epochs=10),
+            [cupy, replace(jax, name="JAX, vmap")],
+        ),
         "choice": Suite(
             "What auto and the planner choose between, on MNIST or on 60,000 dense rows",
             [_shape(widths, size) for widths in around_auto for size in (1, 32, 1024)]

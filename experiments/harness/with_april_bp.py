@@ -22,7 +22,7 @@ class Train(Training):
     def __init__(self, case: Case, series: Series, steps: int) -> None:
         x, y = arrays(case)
         rows = case.rows if steps > case.steps else steps * case.bunch_size
-        self.share = rows / case.rows
+        self.share, self._epochs = case.epochs * rows / case.rows, case.epochs
         if case.as_windows:
             self._data = ab.Windows(made_up_series(case), y[:rows], case.widths[0] // case.channels)
         else:
@@ -36,8 +36,17 @@ class Train(Training):
         self._pool = ThreadPoolExecutor(len(self._trainers))
 
     def epoch(self, shuffle: bool) -> None:
-        each = self._pool.map if len(self._trainers) > 1 else map
-        list(each(lambda trainer: trainer.train_epoch(self._data, shuffle=shuffle), self._trainers))
+        self._train(1, shuffle)
+
+    def run(self) -> None:
+        self._train(self._epochs, shuffle=True)
+
+    def _train(self, epochs: int, shuffle: bool) -> None:
+        def train(trainer: ab.Trainer) -> None:
+            for _ in range(epochs):
+                trainer.train_epoch(self._data, shuffle=shuffle)
+
+        list((self._pool.map if len(self._trainers) > 1 else map)(train, self._trainers))
         self.execution = str(self._trainers[0].execution)
 
     def weights(self) -> list[Array]:

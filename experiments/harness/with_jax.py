@@ -161,17 +161,25 @@ class Train(Training):
         self._visited = compiled_steps(case, series) * case.bunch_size
         self._order = np.arange(case.rows, dtype=np.int32)
         self._random = np.random.default_rng(0)
-        self.share = self._visited / case.rows
+        self.share = case.epochs * self._visited / case.rows
         self.execution = jax.devices()[0].device_kind
 
     def epoch(self, shuffle: bool) -> None:
+        self._dispatch(shuffle)
+        jax.block_until_ready(self._state)
+
+    def run(self) -> None:
+        for _ in range(self._case.epochs - 1):
+            self._dispatch(shuffle=True)
+        self.epoch(shuffle=True)
+
+    def _dispatch(self, shuffle: bool) -> None:
         order = self._order
         if shuffle and self._on_gpu:
             order = shuffled_on_device(int(self._random.integers(2**31)), len(order))
         elif shuffle:
             self._random.shuffle(order[: self._visited])
-        state = self._program(self._state, self._rates, self._x, self._y, order)
-        self._state = jax.block_until_ready(state)
+        self._state = self._program(self._state, self._rates, self._x, self._y, order)
 
     def weights(self) -> list[Array]:
         parameters, nets = [np.array(array) for array in self._state[0]], len(self._case.rates)

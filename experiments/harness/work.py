@@ -48,6 +48,7 @@ class Case:
     sequence: int = 0  # with some, a row has so many steps, and `activation` is "gru" or "lstm"
     adamw: ab.AdamW | None = None  # in the place of SGD with `rates`
     dropout: float = 0.0
+    epochs: int = 1  # in one timing, for april_bp and JAX. Each counts for its share of the time
 
     @property
     def steps(self) -> int:

@@ -84,17 +84,17 @@ def test_twelve_nets_at_once_get_the_bits_of_each_alone(bunch_size, fused):
 
 @pytest.mark.parametrize("fused", [True, False])
 def test_nets_in_threads_record_their_graphs_once(fused):
-    from april_bp.backends.cuda.replay import Replay
+    from april_bp.backends.cuda.device import Lane
 
-    case = Case(STANDARD, bunch_size=1024, rows=1024, labels=True)  # so one graph serves a net
+    case = Case(STANDARD, bunch_size=1024, rows=1024, labels=True)  # so one graph trains a net
     trainers, data = [case.trainer("cupy", fused=fused) for _ in range(6)], case.data()
-    with mock.patch.object(Replay, "_record", autospec=True, side_effect=Replay._record) as record:
+    with mock.patch.object(Lane, "record", autospec=True, side_effect=Lane.record) as record:
         with ThreadPoolExecutor(6) as pool:
             list(pool.map(lambda each: each.fit(data, validation=data, epochs=20), trainers))
-        assert record.call_count == len(trainers)
+        assert record.call_count == 2 * len(trainers)  # and one validates
         for trainer in trainers:  # only those that use cuBLAS belong to their thread
             trainer.train_epoch(data)
-        assert record.call_count == len(trainers) * (1 if fused else 2)
+        assert record.call_count == len(trainers) * (2 if fused else 3)
 
 
 def test_tf32_is_close_to_float32_but_not_the_default():
