@@ -12,6 +12,7 @@ weights have such a copy too, which the update writes. Where cuBLAS does the pro
 before each kernel, which then has only the element-wise work left.
 """
 
+from contextlib import nullcontext
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -159,9 +160,18 @@ class DenseEpoch(ChainEpoch):
         self._launch("head", blocks + ahead.blocks, self._head_bytes, *own, *ahead.arguments)
 
     def _go_back(self, flat: Array, layers: list[Layer], rows: int) -> None:
-        for before, layer in reversed(list(pairwise(layers[:-1] if self._head_bytes else layers))):
-            outputs = before.deltas.values, before.slopes.values, self._pitch(layer.inputs)
-            self._multiply("input_gradient", "backward", flat, layer, rows, *outputs)
+        for at, layer in reversed(list(enumerate(layers))):
+            if self._tiling.by_cublas:  # nothing needs this gradient before `learn`
+                x, deltas = layer.x.values[:rows], layer.deltas.values[:rows]
+                gradient = layer.gradient.values.view(np.float32)
+                with self._queue.aside() if at else nullcontext():
+                    self._backend.gemm(x, deltas, gradient, transpose="a")
+            if at and not (self._head_bytes and layer is layers[-1]):
+                before = layers[at - 1]
+                outputs = before.deltas.values, before.slopes.values, self._pitch(layer.inputs)
+                self._multiply("input_gradient", "backward", flat, layer, rows, *outputs)
+        if self._tiling.by_cublas and len(layers) > 1:
+            self._queue.rejoin()
 
     def _learn(self, flat: Array, state: Array, turn: Turn, bunch: Bunches) -> None:
         backend, (layers, tasks), rows = self._backend, turn, len(bunch.order)
@@ -175,9 +185,6 @@ class DenseEpoch(ChainEpoch):
             self._launch(
                 "update_table", pieces(size, THREADS), 0, *updated, gradient, np.int64(size)
             )
-        for layer in layers if self._tiling.by_cublas else ():
-            x, deltas = layer.x.values[:rows], layer.deltas.values[:rows]
-            backend.gemm(x, deltas, layer.gradient.values.view(np.float32), transpose="a")
         shared_bytes = max(self._tiling.gradient.shared_bytes, BIAS_BYTES)
         self._launch(
             "learn", len(tasks), shared_bytes, *updated, tasks, self._matrices.factors, rows
