@@ -77,7 +77,8 @@ class SparseDataset(Dataset):
 
     def _take_samples(self) -> list[HostArray]:
         given = self._given
-        arrays = [given.data] if given.format in ("csr", "csc", "coo") and given.nnz else []
+        is_listed = given.format in ("csr", "csc", "coo") and given.nnz
+        arrays = [given.data[: given.nnz]] if is_listed else []  # its spare room may hold NaN
         return super()._take_samples() + [sample_rows(array) for array in arrays]
 
     def _rows(self, base: MemoryBlock) -> Rows[MemoryBlock]:

@@ -1,6 +1,7 @@
 """What a softmax says of labelled rows, where a device keeps the logits to itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,28 +14,35 @@ from april_bp.nn.backprop import ForwardPass
 from april_bp.nn.pieces import input_pieces
 from april_bp.nn.topology import Topology
 
+# At most one pass, by all that it reads. It holds that data and its buffers on the device.
+KeptPass: TypeAlias = dict[Hashable, Callable[[], HostArray]]
 
-class ClassScorer:
-    """It keeps its pass over data that stays on the device, since validation comes again."""
 
-    def __init__(self, backend: Backend, scoring: ClassScoring, topology: Topology) -> None:
-        self._backend, self._scoring, self._topology = backend, scoring, topology
-        self._kept: dict[object, Callable[[], HostArray]] = {}
+def class_scores(
+    backend: Backend,
+    scoring: ClassScoring,
+    topology: Topology,
+    parameters: MemoryBlock,
+    data: Source,
+    kept: KeptPass,
+) -> HostArray:
+    """Return (2, rows): the cross-entropies and likeliest classes, good until the next call."""
+    side, dtype = backend.side, backend.dtype
+    examples, flat = data._examples(topology.outputs, dtype), parameters.read(side)
+    if (key := (parameters, examples)) in kept:
+        return kept[key]()
+    kept.clear()
+    # Shards are made anew each time, and a recurrent net's buffers are too large to keep.
+    may_keep = not (isinstance(inputs_for(data, side), Sharded) or topology.is_recurrent)
 
-    def of_labels(self, parameters: MemoryBlock, data: Source) -> HostArray:
-        """Return (2, rows): the cross-entropies and likeliest classes, good until the next call."""
-        side, dtype, outputs = self._backend.side, self._backend.dtype, self._topology.outputs
-        examples, flat = data._examples(outputs, dtype), parameters.read(side)
-        if kept := self._kept.get(key := (parameters, examples)):
-            return kept()
-        self._kept, labels, scores = {}, examples.targets.read(side), np.empty((2, len(data)))
-        for rows, inputs in input_pieces(data, outputs, side, dtype):
-            score = self._scores(flat, inputs, labels[rows])
-            scores[:, rows] = score()
-            if inputs.length == len(data) and not isinstance(inputs_for(data, side), Sharded):
-                self._kept = {key: score}
-        return scores
+    def score(inputs: Rows[Array], labels: Array) -> HostArray:
+        forward = ForwardPass(backend, topology, flat, inputs)
+        scores = scoring(forward.launch, forward.outputs.read(side), labels)
+        if may_keep and inputs.length == len(data):
+            kept[key] = scores
+        return scores()
 
-    def _scores(self, flat: Array, inputs: Rows[Array], labels: Array) -> Callable[[], HostArray]:
-        forward = ForwardPass(self._backend, self._topology, flat, inputs)
-        return self._scoring(forward.launch, forward.outputs.read(self._backend.side), labels)
+    labels, result = examples.targets.read(side), np.empty((2, len(data)))
+    for rows, inputs in input_pieces(data, topology.outputs, side, dtype):
+        result[:, rows] = score(inputs, labels[rows])
+    return result

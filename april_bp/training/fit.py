@@ -15,6 +15,7 @@ from april_bp.core.errors import DivergedError, SettingError, StorageError, Trai
 from april_bp.core.interrupts import HeldSignals
 from april_bp.core.terminal import warn
 from april_bp.datasets.source import Source
+from april_bp.nn.class_scores import KeptPass
 from april_bp.training import advice, metrics
 from april_bp.training.checkpoints import Checkpoint, Checkpointing, run_settings, stored_fields
 from april_bp.training.events import Advanced, Event, Interrupted, Listener, Note, Started, Stopped
@@ -70,6 +71,7 @@ class Fit:
         self._progress = FitState()
         self._checkpoint: Checkpoint | None = None
         self._signals = HeldSignals()
+        self._validating: KeptPass = {}
 
     def run(
         self,
@@ -120,6 +122,7 @@ class Fit:
             self._restore_best()
             raise
         finally:
+            self._validating.clear()
             self._emit(Stopped())
         self._restore_best()
         return History(progress.records, progress.best_epoch, reason)
@@ -212,7 +215,8 @@ class Fit:
     def _validate(self, epoch: int) -> tuple[float | None, float | None, float | None]:
         if self._validation is None:
             return None, None, None
-        result = self._loop.evaluate(self._validation, self._metric == "roc_auc")
+        with_roc_auc = self._metric == "roc_auc"
+        result = self._loop.evaluate(self._validation, with_roc_auc, kept=self._validating)
         if not math.isfinite(result.loss):
             raise DivergedError(
                 f"training diverged in epoch {epoch}: the validation loss is no longer finite. "

@@ -19,7 +19,7 @@ from april_bp.core.machine import require_memory
 from april_bp.datasets.shards import inputs_for
 from april_bp.datasets.source import Source
 from april_bp.nn.backprop import Backprop, make_predictor
-from april_bp.nn.class_scores import ClassScorer
+from april_bp.nn.class_scores import KeptPass, class_scores
 from april_bp.nn.objective import Objective
 from april_bp.nn.pieces import Pieces
 from april_bp.nn.topology import Topology
@@ -44,9 +44,10 @@ class Loop:
     """Advances a state on one backend."""
 
     def __init__(self, state: TrainState) -> None:
-        self.state, self._up_to_logits = state, state.net._topology.up_to_logits()
+        self.state = state
         self.open(state.earlier_placement)
         self._fallback = state.new_weights_block()
+        self._up_to_logits = state.net._topology.up_to_logits()
         # These keep their last result, so that a GPU's next epoch can be prepared during this one.
         self._row_order = lru_cache(1)(
             randomness.shared_row_order if state.options.shares_gpu else randomness.row_order
@@ -63,8 +64,6 @@ class Loop:
         self.backend = registry.open_backend(name, plan.net, plan.bunch_size, options)
         self._runner: Runner | None = None
         self._prepared_for: object = None
-        scoring = self.backend.class_scoring()
-        self._scorer = scoring and ClassScorer(self.backend, scoring, self._up_to_logits)
         self._start_cautiously(plan.net)
         self._require_memory(self.state.net._topology, rows=1)
 
@@ -128,15 +127,20 @@ class Loop:
         """How many steps the next stretch should have."""
         return max(1, min(self._stretch_steps, STRETCH_ROWS // self.state.plan.bunch_size))
 
-    def evaluate(self, data: Source, with_roc_auc: bool = False, loss: str = "") -> Evaluation:
+    def evaluate(
+        self, data: Source, with_roc_auc: bool = False, loss: str = "", kept: KeptPass | None = None
+    ) -> Evaluation:
+        """Whoever will ask again about the same data passes the same `kept` each time."""
         state, backend, topology = self.state, self.backend, self._up_to_logits
         targets = state.net._examples(data, backend.dtype).targets.read()
         objective = replace(state.objective, loss=loss) if loss else state.objective
         with state.weights() as weights:
             if topology.tied and not with_roc_auc:
                 return evaluate_words(WordScorer(backend, topology, weights), data)
-            if self._scorer and objective == SOFTMAX and targets.ndim == 1 and not with_roc_auc:
-                losses, chosen = self._scorer.of_labels(weights, data)
+            has_labels = objective == SOFTMAX and targets.ndim == 1
+            if has_labels and not with_roc_auc and (scoring := backend.class_scoring()):
+                kept = {} if kept is None else kept
+                losses, chosen = class_scores(backend, scoring, topology, weights, data, kept)
                 return evaluate_labels(losses, chosen, data)
             predict = make_predictor(backend, topology, weights)
             logits = Pieces.predicted(data, topology.outputs, predict, backend.side, backend.dtype)

@@ -19,7 +19,7 @@ SPAN = 1024  # of a row's values, which one warp gathers
 MOST_WARPGROUP_WEIGHTS = 1 << 26  # of a layer. Our order of tiles would read more too often
 
 KERNEL_CYCLES = 6000  # that one takes to start, to fetch its first chunk and to finish
-LAUNCH_CYCLES = 2100  # between two kernels of any streams, at least
+LAUNCH_CYCLES = 1400  # between two kernels of any streams, at least
 UPDATED_FLOATS = 0.7  # in a multiprocessor's cycle
 TABLE_KERNELS = 5
 EXPOSED = 0.4  # the share of a lone step that other nets do not hide
@@ -58,12 +58,13 @@ class Tiling(NamedTuple):
 
 
 # A lone net needs small tiles to reach every multiprocessor. Larger ones fetch less.
-SMALL, TALL = WarpTile(32, 32, 128, 4, 8, 2), WarpTile(64, 32, 128, 4, 8, 3)
+SMALL, LARGE = WarpTile(32, 32, 128, 4, 8, 2), WarpTile(64, 64, 64, 4, 8, 2)
+TALL, TALL_ALONE = (WarpTile(64, 32, 128, 4, 8, stages) for stages in (2, 3))
 BY_WARPS = {
     "small": Tiling("float32", 75, 2, *[SMALL] * 4),
-    "medium": Tiling("float32", 88, 2, *[WarpTile(64, 32, 64, 4, 8, 3)] * 4),
-    "lone": Tiling("float32", 90, 1, TALL, SMALL, TALL._replace(stages=2), TALL),
-    "large": Tiling("float32", 98, 2, *[WarpTile(64, 64, 64, 4, 8, 2)] * 4),
+    "medium": Tiling("float32", 96, 2, TALL, TALL, TALL, LARGE),
+    "lone": Tiling("float32", 90, 1, TALL_ALONE, SMALL, TALL, TALL_ALONE),
+    "large": Tiling("float32", 98, 2, *[LARGE] * 4),
 }
 BY_THREADS = {
     "small": Tiling("float32", 60, 2, *[Tile(32, 32, 64, 8, 4, 3)] * 4),
@@ -130,7 +131,7 @@ def _step_cycles(plan: Plan, tiling: Tiling, limits: Limits, nets: int) -> float
     alone, launching = launches * KERNEL_CYCLES + busiest, launches * LAUNCH_CYCLES
     if nets == 1:
         return alone
-    return EXPOSED * alone + nets * max(launching, launching / 2 + mean)
+    return EXPOSED * alone + nets * math.hypot(launching, mean)  # the longer mostly hides the other
 
 
 def head_bytes(stack: DenseStack, tiling: Tiling, limits: Limits) -> int:

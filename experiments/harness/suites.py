@@ -218,7 +218,7 @@ def gpu_suites() -> dict[str, Suite]:
             [cupy, replace(jax, name="JAX, vmap")],
         ),
         "steady": Suite(
-            "The same twelve nets over ten epochs, with no wait between them, as in a sweep",
+            "The same twelve nets over ten epochs, with no wait between them",
             _bunches([128, 256, 512, 1024], rows=50_000, rates=STUDY_RATES, epochs=10),
             [cupy, replace(jax, name="JAX, vmap")],
         ),

@@ -1,5 +1,6 @@
 """Validation of labelled rows on a GPU, and on a CPU with a stand-in for its kernel."""
 
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -34,41 +35,49 @@ def backend(request, monkeypatch):
     return require_backend(request.param)
 
 
-def assert_scores_as_the_host(trainer, data):
-    found, expected = trainer.evaluate(data), trainer.evaluate(data, roc_auc=True)
+def assert_scores_as_the_host(trainer, data, kept):
+    found, expected = trainer._loop.evaluate(data, kept=kept), trainer.evaluate(data, roc_auc=True)
     assert found.loss == pytest.approx(expected.loss, rel=1e-7)
     assert found.error == expected.error
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_a_kept_pass_follows_the_weights_and_the_data(backend, case):
-    trainer, data, other = case.trainer(backend), case.data(), replace(case, seed=1).data()
+    trainer, data, kept = case.trainer(backend), case.data(), {}
     for _ in range(3):
         trainer.train_epoch(data)
-        assert_scores_as_the_host(trainer, data)
-    assert len(trainer._loop._scorer._kept) == 1
+        assert_scores_as_the_host(trainer, data, kept)
     trainer.net.set_weights(case.net().get_weights())
-    assert_scores_as_the_host(trainer, data)
-    assert_scores_as_the_host(trainer, other)
+    assert_scores_as_the_host(trainer, data, kept)
+    assert_scores_as_the_host(trainer, replace(case, seed=1).data(), kept)
+    assert len(kept) == (not case.steps)
 
 
 def test_refreshed_rows_are_scored_anew(backend):
     x, y, _ = CASES["plain"].arrays()
-    trainer, data = CASES["plain"].trainer(backend), ab.Dataset(x, y)
-    before = [trainer.evaluate(data) for _ in range(3)]
+    trainer, data, kept = CASES["plain"].trainer(backend), ab.Dataset(x, y), {}
+    for _ in range(3):
+        assert_scores_as_the_host(trainer, data, kept)
     x *= -1
-    with pytest.raises(ab.AprilError, match="refresh"):
-        trainer.evaluate(data)
     data.refresh()
-    assert trainer.evaluate(data) != before[0] == before[2]
-    assert_scores_as_the_host(trainer, data)
+    assert_scores_as_the_host(trainer, data, kept)
 
 
 def test_rows_in_pieces_are_not_kept(backend, monkeypatch):
     monkeypatch.setattr("april_bp.nn.pieces.PIECE_VALUES", 21_000)
-    trainer, data = CASES["weighted"].trainer(backend), CASES["weighted"].data()
-    assert_scores_as_the_host(trainer, data)
-    assert not trainer._loop._scorer._kept
+    assert_scores_as_the_host(
+        CASES["weighted"].trainer(backend), CASES["weighted"].data(), kept := {}
+    )
+    assert not kept
+
+
+def test_a_trainer_lets_go_of_the_rows_that_it_scored(backend):
+    trainer, data = CASES["plain"].trainer(backend), CASES["plain"].data()
+    history = trainer.fit(CASES["plain"].data(), validation=data, epochs=4)
+    assert trainer.evaluate(data).loss == history.best.validation_loss
+    rows = weakref.ref(data._inputs(np.dtype("f4")).base)
+    data.refresh()
+    assert rows() is None
 
 
 def test_a_tiny_loss_is_not_lost_and_a_tie_goes_to_the_first_class(backend):

@@ -103,6 +103,8 @@ def test_the_source_compiles(tiling, case, cuda, architecture):
     [
         (STANDARD, 1024, "float32", H100, 1, "warps-lone"),
         (STANDARD, 1024, "float32", H100, 12, "warps-large"),
+        (STANDARD, 256, "float32", H100, 12, "warps-medium"),
+        (STANDARD, 96, "float32", H100, 12, "warps-medium"),
         (STANDARD, 1024, "float32", replace(H100, name="NVIDIA H20"), 12, "threads-large"),
         (STANDARD, 256, "tf32", replace(RTX_3060, generation=7), 1, "threads-small"),
         (STANDARD, 256, "float32", RTX_3060, 1, "threads-small"),

@@ -121,6 +121,14 @@ def test_any_format_and_repeated_places_give_their_matrix():
     assert ab.MLP("4 inputs 3 tanh").forward(x[:0]).shape == (0, 3)
 
 
+def test_a_matrix_s_spare_room_is_no_change():
+    x = sparse.csr_array(np.eye(3))
+    x.data, x.indices = np.r_[x.data, np.nan], np.r_[x.indices, 0].astype(x.indices.dtype)
+    trainer = ab.Trainer(ab.MLP("3 inputs 3 softmax"), backend="numpy")
+    spare, tight = (ab.Dataset(each, [0, 1, 2]) for each in (x, np.eye(3)))
+    assert trainer.evaluate(spare) == trainer.evaluate(tight)
+
+
 def test_a_changed_matrix_needs_a_refresh():
     x, net = sparse.csc_array(np.eye(4)), ab.MLP("4 inputs 3 tanh")
     data = ab.Dataset(x, np.zeros(4))
