@@ -26,6 +26,7 @@ layers.cuh, finish.cuh            a chain's dense layers; what follows a tile of
 tiles.py, tiles.cuh, chunks.cuh   such a tile in float32
 warpgroups.cuh, library.cuh       the same in bf16 on Hopper, and after cuBLAS has found the sums
 recurrent.py, recurrent*.cu*      in the graph too: a recurrent layer's scans, a block for each row
+scoring.py                        a softmax's validation, without a trip of the logits to the host
 hardware.cuh                      all PTX; the tests replace it, to run the kernel without a GPU
 
 If a layout is a third slower than its neighbours, look at its polling loops with `nvdisasm`: all
