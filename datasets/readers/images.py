@@ -103,17 +103,18 @@ def upright_grey(image: Image.Image, what: str, may_change: bool = True) -> Grey
     if image.mode == "F":
         grey = in_bytes(np.asarray(image), what)
         return 255 - grey if zero_is_white else grey
-    if image.mode.startswith("I"):  # which `convert` would clip at 255
-        values = np.asarray(image)
+    signed_bits = tags.get(Tag.BitsPerSample) if tags.get(Tag.SampleFormat) == 2 else None
+    if image.mode.startswith("I") or signed_bits == 8:  # which `convert` would clip or misread
+        values = np.asarray(image).view(np.int8) if signed_bits == 8 else np.asarray(image)
         upward = 65535 - values if zero_is_white else values
         white = _white(upward)
-        if tags.get(Tag.SampleFormat) == 2 and tags.get(Tag.BitsPerSample) == 16:  # signed
-            if values.min() < 0:  # black may then be 0, or -32768
+        if signed_bits in (8, 16):
+            if values.min() < 0:  # black may then be 0, or the least value
                 raise FormatError(
-                    f"{what} has signed 16-bit pixels, some of them negative, so its black is "
-                    "unknown; save it with unsigned pixels"
+                    f"{what} has signed {signed_bits}-bit pixels, some of them negative, so its "
+                    "black is unknown; save it with unsigned pixels"
                 )
-            white = min(white, 32767)
+            white = min(white, 2 ** (signed_bits - 1) - 1)
         grey = in_bytes(upward, what, white)
         if "transparency" in image.info:
             grey[values == image.info["transparency"]] = 255

@@ -21,6 +21,7 @@ from .table import Batch, Table, check_width, counted, is_position, listing, nam
 HEAD_ROWS = 200
 MAX_WIDE_TITLES = 10
 MAX_UNIT_LENGTH = 16
+MAX_LABEL_WORDS = 4  # a first column with more is free text, which no note stands out from
 _PADDING = ' \t\xa0"\ufeff'
 _NUMBER_OR_DATE = re.compile(r"[^\w]{0,4}\d[\d.,:/'\u2019\sT+-]*+(?:[eE][-+]?\d+)?Z?[^\w]{0,3}")
 
@@ -51,6 +52,7 @@ class TableLayout:
     has_header: bool
     first_line: int  # of the data, below titles, the header and its units
     notes: list[str]
+    label_words: int  # the most that a first cell has, in the first rows that hold more than it
 
     def batch(self, records: Iterable[Record]) -> Batch:
         """Turn records into columns of text, or name the first one that does not fit the table."""
@@ -81,23 +83,41 @@ class TableLayout:
         return table
 
     def _records(self, batches: Iterator[Batch], table: Table) -> Iterator[Batch]:
-        """Leave out totals, the headers of joined files, and the empty rows that end the table."""
-        empty = np.empty(0, np.int64)  # the places of empty rows that nothing has followed so far
+        """Leave out totals, joined files' headers, and the empty rows and notes that end it."""
+        ending: list[Batch] = []  # such rows, which no record has followed so far
         for batch in batches:
             is_kept = batch.places != table.totals_place
             if self.has_header and len(self.names) > 1:
                 if (repeats := _rows_holding(batch, self.names)).any():
                     table.note("skipped the rows that repeat the header")
                 is_kept &= ~repeats
-            filled = np.flatnonzero(is_kept & ~_rows_holding(batch, [""] * len(self.names)))
-            end = filled[-1] + 1 if len(filled) else 0
-            if end and len(empty):
-                yield Batch([pa.repeat("", len(empty))] * len(self.names), empty)
-            empty = np.append(empty[:0] if end else empty, batch.places[end:][is_kept[end:]])
-            is_kept[end:] = False
-            yield batch.only(is_kept)
-        if len(empty):
-            table.note(f"skipped {counted(len(empty), f'empty {self.unit}')} at the end")
+            records = np.flatnonzero(is_kept & ~self._may_end(batch))
+            if len(records):
+                yield from ending
+                ending = []
+            is_last = np.arange(len(is_kept)) > records.max(initial=-1)
+            if (is_kept & is_last).any():
+                ending.append(batch.only(is_kept & is_last))
+            yield batch.only(is_kept & ~is_last)
+        self._tell_of(ending, table)
+
+    def _may_end(self, batch: Batch) -> HostArray:
+        """Find the empty rows, and notes: lone first cells, wordier than those of the records."""
+        first, *others = batch.columns
+        is_lone = _rows_holding(Batch(others, batch.places), [""] * len(others))
+        if not is_lone.any():
+            return is_lone
+        note = rf"|\W*\pL\S*(:|(\s+\S+){{{self.label_words},}})"
+        has_notes = len(others) > 1 and 0 < self.label_words <= MAX_LABEL_WORDS
+        fits = pc.match_substring_regex(pc.utf8_trim(first, _PADDING), f"^({note * has_notes})$")
+        return np.asarray(is_lone & fits.to_numpy(zero_copy_only=False))
+
+    def _tell_of(self, ending: list[Batch], table: Table) -> None:
+        texts = [cell.strip(_PADDING) for batch in ending for cell in batch.columns[0].to_pylist()]
+        if empty := texts.count(""):
+            table.note(f"skipped {counted(empty, f'empty {self.unit}')} at the end")
+        if notes := list(filter(None, texts)):
+            table.note(f"skipped as notes below the table: {listing(notes)}", is_surprise=True)
 
 
 def _rows_holding(batch: Batch, texts: list[str]) -> HostArray:
@@ -143,17 +163,18 @@ def find_layout(file: DataFile, unit: str, head: list[Record], header: bool | No
     ]
     # Empty cells at the end of every row come from a trailing separator, and are no columns.
     width = max(row.extent for row in (first, *body) if len(row.cells) == len(first.cells))
+    words = max((len(row.cells[0].split()) for row in body if len(row.filled) > 1), default=0)
     if not has_header:
         notes.append(f"{source}: no header, so the columns are numbered from 1 (see --header)")
         line = first.line if titles else 1 + (options.skip_lines or 0)
-        return TableLayout(source, unit, [""] * width, False, line, notes)
+        return TableLayout(source, unit, [""] * width, False, line, notes, words)
     if header is None and any(map(looks_numeric, first.filled)):
         notes.append(f"{source}, {unit} {first.line}: taken for the header (see --no-header)")
     if has_units := len(body) > 1 and _is_units(body[0], body[1:]):
         units = quoted(" ".join(body[0].filled))
         notes.append(f"{source}, {unit} {body[0].line}: skipped as a row of units: {units}")
     line = (body[0] if has_units else first).next_line
-    return TableLayout(source, unit, first.cells[:width], True, line, notes)
+    return TableLayout(source, unit, first.cells[:width], True, line, notes, words)
 
 
 def _named(record: Record, keys: set[str]) -> int:

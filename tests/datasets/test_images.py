@@ -158,6 +158,17 @@ def test_signed_16_bit_pixels_give_the_same_page(spare, tmp_path):
     np.testing.assert_array_equal(read(save_signed(WIDE >> spare, tmp_path / "a.tif"))[0], PAGE)
 
 
+def test_signed_8_bit_pixels_have_their_white_at_127(tmp_path):
+    def saved(*values):
+        stored = Image.fromarray(np.array([values], np.int8).view(np.uint8))
+        stored.save(tmp_path / "a.tif", tiffinfo={ExifTags.Base.SampleFormat: 2})
+        return tmp_path / "a.tif"
+
+    assert read(saved(0, 32, 127))[0].tolist() == [[0, 64, 255]]
+    with pytest.raises(FormatError, match="signed 8-bit pixels, some of them negative"):
+        read(saved(-128, 0, 127))
+
+
 def test_negative_pixels_are_refused_as_signed(tmp_path):
     with pytest.raises(FormatError, match="signed 16-bit pixels, some of them negative"):
         read(save_signed(WIDE.astype(int) - 32768, tmp_path / "a.tif"))

@@ -275,12 +275,38 @@ def test_a_broken_or_ambiguous_file_is_explained(content, message, tmp_path, run
 
 
 @pytest.mark.parametrize("first", ["{}", "19{}-01-31"])
-@pytest.mark.parametrize("footer", ["Source: us", "Source: us,,\nIn euros,,", "Source: us,a,b,c"])
+@pytest.mark.parametrize("footer", ["Source: us", "Source: us,a,b,c"])
 def test_a_footer_is_named_with_what_to_do(first, footer, tmp_path):
     rows = "".join(f"{first.format(at)},{at % 7},{'pq'[at % 2]}\n" for at in range(10, 60))
     with pytest.raises(DataError, match=r"line 53: .*'Source: us.*a note below the table") as found:
         prepared(write(tmp_path, f"a,b,y\n{rows}\n{footer}\n"))
     assert "delete it" in str(found.value)
+
+
+@pytest.mark.parametrize("names", ["a,kind,y", "kind,a,y", "y,kind,a"])
+@pytest.mark.parametrize("footer", ["Source: us,,", ',,\nNotes:,,\n"* In euros, net",,\n,,'])
+def test_notes_that_a_spreadsheet_padded_are_skipped(names, footer, tmp_path, run_length):
+    rows = [{"a": at % 7, "kind": "uvw"[at % 3], "y": "pq"[at % 2]} for at in range(50)]
+    text = "\n".join([names, *(",".join(str(row[n]) for n in names.split(",")) for row in rows)])
+    found = prepared(write(tmp_path, f"{text}\n{footer}\n"), target="y")
+    assert essence(found) == essence(prepared(write(tmp_path, text), target="y"))
+    assert "skipped as notes below the table" in " ".join(found.notes)
+
+
+@pytest.mark.parametrize(
+    ("label", "last"),
+    [
+        ("Ann Lee", "Bo Ray,,"),
+        ("Ann", "Bo Ray,,\nCy,3,p"),
+        ("2024-01-01", "2024-01-02 10:00,,"),
+        ("a remark of five words", "a remark of more than five words,,"),
+    ],
+)
+def test_a_record_with_only_its_first_cell_stays(label, last, tmp_path, run_length):
+    text = "name,a,y\n" + f"{label},1,p\n" * 30 + last
+    batches = open_table(write(tmp_path, text), ReadOptions()).batches()
+    names = [cell for batch in batches for cell in batch.columns[0].to_pylist()]
+    assert names == [line.split(",")[0] for line in text.splitlines()[1:]]
 
 
 def test_a_stray_text_far_from_the_end_is_not_called_a_note(tmp_path):
