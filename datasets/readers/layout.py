@@ -84,7 +84,7 @@ class TableLayout:
 
     def _records(self, batches: Iterator[Batch], table: Table) -> Iterator[Batch]:
         """Leave out totals, joined files' headers, and the empty rows and notes that end it."""
-        ending: list[Batch] = []  # such rows, which no record has followed so far
+        ending: list[Batch] = []  # the first cells of such rows, until a record follows
         for batch in batches:
             is_kept = batch.places != table.totals_place
             if self.has_header and len(self.names) > 1:
@@ -93,11 +93,13 @@ class TableLayout:
                 is_kept &= ~repeats
             records = np.flatnonzero(is_kept & ~self._may_end(batch))
             if len(records):
-                yield from ending
+                for (first,), places in ending:
+                    others = [pa.repeat("", len(places))] * (len(self.names) - 1)
+                    yield Batch([first, *others], places)
                 ending = []
             is_last = np.arange(len(is_kept)) > records.max(initial=-1)
-            if (is_kept & is_last).any():
-                ending.append(batch.only(is_kept & is_last))
+            if len(held := np.flatnonzero(is_kept & is_last)):  # copied: columns share a buffer
+                ending.append(Batch([batch.columns[0].take(held)], batch.places[held]))
             yield batch.only(is_kept & ~is_last)
         self._tell_of(ending, table)
 
@@ -107,9 +109,11 @@ class TableLayout:
         is_lone = _rows_holding(Batch(others, batch.places), [""] * len(others))
         if not is_lone.any():
             return is_lone
-        note = rf"|\W*\pL\S*(:|(\s+\S+){{{self.label_words},}})"
+        # A note starts with a word, which a colon or `label_words` more words follow.
+        note = rf"\W*\pL\S*(:|(\s+\S+){{{self.label_words},}})"
         has_notes = len(others) > 1 and 0 < self.label_words <= MAX_LABEL_WORDS
-        fits = pc.match_substring_regex(pc.utf8_trim(first, _PADDING), f"^({note * has_notes})$")
+        pattern = f"^({note})?$" if has_notes else "^$"
+        fits = pc.match_substring_regex(pc.utf8_trim(first, _PADDING), pattern)
         return np.asarray(is_lone & fits.to_numpy(zero_copy_only=False))
 
     def _tell_of(self, ending: list[Batch], table: Table) -> None:
