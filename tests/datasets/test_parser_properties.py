@@ -19,7 +19,7 @@ from april_bp.datasets.tables.dates import parse_dates
 from april_bp.datasets.tables.notation import parse_numbers
 from april_bp.tasks import prepare
 from tests import DATA
-from tests.datasets.test_readers import ARRAY_FILES
+from tests.datasets.test_array_files import ARRAY_FILES
 from tests.models.test_model import APRIL_NET, april_net
 from tests.sample_files import NAMES, csv_text, customers, write
 

@@ -16,7 +16,8 @@ from april_bp.datasets.readers.file import DataFile
 from april_bp.datasets.readers.options import ReadOptions
 from april_bp.datasets.readers.ts import read_recordings
 from april_bp.datasets.tables.columns import Columns, Texts
-from tests.datasets.test_readers import essence, prepared, saved
+from tests.datasets.test_array_files import saved
+from tests.datasets.test_readers import essence, prepared
 from tests.models.test_model import APRIL_NET
 from tests.sample_files import csv_text, idx_bytes, write
 
